@@ -1,0 +1,129 @@
+#include "buffer.hpp"
+
+#include <cstring>
+#include <vector>
+
+#include "describe.hpp"
+#include "view.hpp"
+
+namespace bridge {
+namespace {
+
+static_assert(sizeof(Py_ssize_t) == sizeof(int64_t));
+
+// What an exported buffer owns, so that it outlives the view's release().
+struct Exported {
+  Ref holder;
+  std::vector<Py_ssize_t> shape_then_strides;
+};
+
+bool requests(int flags, int mask) { return (flags & mask) == mask; }
+
+void check_contiguity(const Layout& layout, int flags) {
+  const bool c = layout.is_c_contiguous(), f = layout.is_f_contiguous();
+  const char* wanted = nullptr;
+  if (!c && (requests(flags, PyBUF_C_CONTIGUOUS) || !requests(flags, PyBUF_STRIDES))) {
+    wanted = "C-contiguous";
+  } else if (!f && requests(flags, PyBUF_F_CONTIGUOUS)) {
+    wanted = "Fortran-contiguous";
+  } else if (!c && !f && requests(flags, PyBUF_ANY_CONTIGUOUS)) {
+    wanted = "contiguous";
+  }
+  if (wanted) {
+    fail(PyExc_BufferError,
+         "the consumer needs %s memory and this view is not; view a copy that is", wanted);
+  }
+}
+
+const DType& dtype_of_buffer(const Py_buffer& buffer) {
+  const char* format = buffer.format ? buffer.format : "B";
+  const char* code = format;
+  if (*code && std::strchr("@=<>!", *code)) ++code;
+  const bool swapped = code != format && std::strchr(PY_LITTLE_ENDIAN ? ">!" : "<", *format);
+  if (swapped && buffer.itemsize > 1) {
+    reject("the buffer is not in native byte order (it is %s-endian); swap its bytes first",
+           PY_LITTLE_ENDIAN ? "big" : "little");
+  }
+  const DType* dtype;
+  // An integer code's width depends on the prefix and the platform, so the itemsize decides.
+  if (std::strlen(code) == 1 && std::strchr("bhilqnBHILQNcP", *code) && buffer.itemsize <= 8) {
+    const uint8_t kind = std::strchr("bhilqn", *code) ? dl::kInt : dl::kUInt;
+    const dl::DataType integer = {kind, static_cast<uint8_t>(8 * buffer.itemsize), 1};
+    dtype = dtype_of_dlpack(integer.packed());
+  } else {
+    dtype = dtype_of_format(code);
+  }
+  if (!dtype || dtype->itemsize != buffer.itemsize) {
+    reject("the buffer's format '%.80s' is not a number type; cast it to bytes or pick one field",
+           format);
+  }
+  return *dtype;
+}
+
+}  // namespace
+
+int get_buffer(PyObject* view, Py_buffer* buffer, int flags) {
+  buffer->obj = nullptr;
+  return status_of([&] {
+    const Array& array = host_array(view);
+    const Layout& layout = array.layout;
+    if (array.readonly && requests(flags, PyBUF_WRITABLE)) {
+      fail(PyExc_BufferError, "the consumer needs writable memory and this view is read-only");
+    }
+    // A request without a format takes plain bytes, which every dtype has.
+    if (requests(flags, PyBUF_FORMAT) && array.dtype->format.empty()) {
+      fail(PyExc_BufferError,
+           "the buffer protocol has no format for %s; use numpy(), or view(dtype='uint8')",
+           array.dtype->name.c_str());
+    }
+    check_contiguity(layout, flags);
+
+    const int ndim = layout.axes.ndim();
+    auto exported = std::make_unique<Exported>();
+    exported->holder = array.anchor.holder();
+    auto& values = exported->shape_then_strides;
+    values.assign(layout.axes.shape(), layout.axes.shape() + 2 * ndim);
+    for (int axis = 0; axis < ndim; ++axis) values[ndim + axis] *= layout.itemsize;
+
+    const bool shaped = requests(flags, PyBUF_ND);
+    *buffer = {};
+    buffer->buf = host_address(layout.data);
+    buffer->len = layout.size() * layout.itemsize;
+    buffer->itemsize = layout.itemsize;
+    buffer->readonly = array.readonly;
+    buffer->ndim = shaped ? ndim : 1;
+    if (requests(flags, PyBUF_FORMAT)) {
+      buffer->format = const_cast<char*>(array.dtype->format.c_str());
+    }
+    if (ndim && shaped) buffer->shape = values.data();
+    if (ndim && requests(flags, PyBUF_STRIDES)) buffer->strides = values.data() + ndim;
+    buffer->internal = exported.release();
+    buffer->obj = Py_NewRef(view);
+  });
+}
+
+void release_buffer(PyObject*, Py_buffer* buffer) {
+  delete static_cast<Exported*>(buffer->internal);
+}
+
+bool describe_buffer(PyObject* object, Array& out) {
+  if (!PyObject_CheckBuffer(object)) return false;
+  // A memoryview holds the export in a form that the garbage collector can see through.
+  Ref memory = own(PyMemoryView_FromObject(object));
+  Py_buffer buffer;
+  check(PyObject_GetBuffer(memory.get(), &buffer, PyBUF_RECORDS_RO));
+  const std::unique_ptr<Py_buffer, decltype(&PyBuffer_Release)> held(&buffer, PyBuffer_Release);
+  out.set_dtype(dtype_of_buffer(buffer));
+  out.readonly = buffer.readonly;
+  Layout& layout = out.layout;
+  layout.data = reinterpret_cast<uintptr_t>(buffer.buf);
+  layout.axes.assign(buffer.ndim, reinterpret_cast<const int64_t*>(buffer.shape),
+                     reinterpret_cast<const int64_t*>(buffer.strides));
+  if (buffer.strides) layout.axes.divide_strides(layout.itemsize);
+  layout.check_foreign();
+  // In a tuple, so that nobody who finds the holder as an ndarray's base can release() it.
+  out.anchor.hold(own(PyTuple_Pack(1, memory.get())));
+  return true;
+}
+
+}  // namespace bridge

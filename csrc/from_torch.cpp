@@ -1,0 +1,173 @@
+// A torch tensor to an Array, with the checks that make its pointer exact.
+#include "describe.hpp"
+
+namespace bridge {
+namespace {
+
+// For a tensor with no plain memory. Python finds out which kind it is.
+[[noreturn, gnu::cold]] void refuse(PyObject* tensor) {
+  PyErr_Clear();  // A failed shim may leave the exception of a subclass's method.
+  static Hook explain("torchbridge._refusals", "explain");
+  fail(PyExc_BufferError, "%U", explain("(O)", tensor).get());
+}
+
+[[noreturn, gnu::cold]] void refuse_lazy_bit(const char* bit, const char* remedy) {
+  fail(PyExc_BufferError,
+       "the tensor has its %s bit set, so its memory does not hold its values; call %s() first",
+       bit, remedy);
+}
+
+void check_negative_bit(PyObject* tensor, AtenTensorHandle handle) {
+  if (has_negative_bit(tensor, handle)) refuse_lazy_bit("negative", "resolve_neg");
+}
+
+void check_conjugate_bit(PyObject* tensor, AtenTensorHandle handle, const DType& dtype) {
+  if (dtype.is_complex && has_conjugate_bit(tensor, handle)) {
+    refuse_lazy_bit("conjugate", "resolve_conj");
+  }
+}
+
+// The table gives uint4 and its kin the spelling of 8-bit integers.
+const DType* dtype_by_table(PyObject* tensor, dl::DataType dtype) {
+  const bool ambiguous = dtype.bits == 8 && (dtype.code == dl::kInt || dtype.code == dl::kUInt);
+  return ambiguous ? dtype_of_torch(torch_dtype_of(tensor).get()) : dtype_of_dlpack(dtype.packed());
+}
+
+// The short way for an ordinary tensor on a torch with no handle shim. Returns false at anything
+// unusual, so that describe_by_handle() alone words the refusals.
+bool describe_by_table(PyObject* tensor, Access access, Array& out) {
+  if (access.readonly || !is_stock_tensor(tensor) || is_intercepted(tensor)) return false;
+  Ref storage;
+  StorageBytes bytes{};
+  if (access.checked) {
+    // First, because it lets other threads run.
+    if (has_negative_bit(tensor, nullptr)) return false;
+    storage = storage_of(tensor);
+    if (!storage) return false;
+    bytes = bytes_of(storage.get());
+    if (!bytes.base && bytes.size) return false;
+  } else if (access.hold_storage) {
+    return false;
+  }
+
+  dl::Tensor read;
+  if (!read_by_table(tensor, read)) return false;
+  const int32_t device = read.device.type;
+  if (device != dl::kCpu && device != dl::kCuda && device != dl::kRocm) return false;
+  Layout& layout = out.layout;
+  layout.axes.assign(read.ndim, read.shape, read.strides);
+  layout.data = reinterpret_cast<uintptr_t>(read.data) + read.byte_offset;
+  layout.device = read.device;
+  const DType* dtype = dtype_by_table(tensor, read.dtype);
+  if (!dtype) return false;
+  out.set_dtype(*dtype);
+  if (!access.checked) return true;
+
+  const Extent extent = layout.measure();
+  const uint64_t offset = layout.data - bytes.base;
+  if (!extent.empty() && (extent.low < 0 || extent.high > bytes.size ||
+                          offset > static_cast<uint64_t>(bytes.size - extent.high))) {
+    return false;
+  }
+  check_conjugate_bit(tensor, nullptr, *dtype);
+  if (!extent.empty()) {
+    out.anchor.hold_storage(std::move(storage), bytes.base, offset + extent.high);
+  }
+  return true;
+}
+
+const DType& dtype_by_handle(PyObject* tensor, AtenTensorHandle handle) {
+  int32_t code;
+  const DType* dtype = aoti_torch_get_dtype(handle, &code) ? nullptr : dtype_of_torch_code(code);
+  if (!dtype) refuse(tensor);
+  return *dtype;
+}
+
+uintptr_t data_by_handle(PyObject* tensor, AtenTensorHandle handle, bool readonly) {
+  void* data;
+  if (readonly ? torch_get_const_data_ptr(handle, const_cast<const void**>(&data))
+               : torch_get_mutable_data_ptr(handle, &data)) {
+    refuse(tensor);
+  }
+  return reinterpret_cast<uintptr_t>(data);
+}
+
+void read_metadata(PyObject* tensor, AtenTensorHandle handle, Array& out) {
+  int64_t ndim, *shape, *strides;
+  const auto device = device_of(handle);
+  if (!device || aoti_torch_get_dim(handle, &ndim) || aoti_torch_get_sizes(handle, &shape) ||
+      aoti_torch_get_strides(handle, &strides)) {
+    refuse(tensor);
+  }
+  out.layout.axes.assign(ndim, shape, strides);
+  out.layout.device = *device;
+  out.set_dtype(dtype_by_handle(tensor, handle));
+}
+
+[[noreturn, gnu::cold]] void refuse_small_storage(int64_t size, int64_t needed) {
+  fail(PyExc_BufferError,
+       "the tensor's storage has %lld bytes but its elements need %lld: the storage was freed or "
+       "shrunk, as FSDP leaves a parameter; unshard it, or resize the storage, first",
+       static_cast<long long>(size), static_cast<long long>(needed));
+}
+
+void describe_by_handle(PyObject* tensor, Access access, Array& out) {
+  if (!can_read_quietly(tensor)) refuse(tensor);
+  const Handle owned = handle_of(tensor);
+  const AtenTensorHandle handle = owned.get();
+  if (access.checked) {
+    // First, because they may let other threads run, and the sizes are only borrowed.
+    check_conjugate_bit(tensor, handle, dtype_by_handle(tensor, handle));
+    check_negative_bit(tensor, handle);
+  }
+  read_metadata(tensor, handle, out);
+  Layout& layout = out.layout;
+  if (!access.checked && !access.hold_storage) {
+    layout.data = data_by_handle(tensor, handle, access.readonly);
+    return;
+  }
+
+  int64_t size, offset, needed;
+  if (aoti_torch_get_storage_size(handle, &size) ||
+      aoti_torch_get_storage_offset(handle, &offset)) {
+    refuse(tensor);
+  }
+  const Extent extent = layout.measure();
+  const bool stock = is_stock_tensor(tensor);
+  if (extent.empty()) {
+    // With no element there is no pointer to show that a subclass only wraps other tensors.
+    static Hook may_wrap("torchbridge._refusals", "handles_own_operators");
+    if (!stock && truth(may_wrap("(O)", tensor).get())) refuse(tensor);
+    layout.data = 0;
+    return;
+  }
+  if (__builtin_mul_overflow(offset, int64_t{layout.itemsize}, &offset) ||
+      __builtin_add_overflow(offset, extent.high, &needed) || offset < -extent.low) {
+    reject("the tensor's offset and strides reach outside any storage");
+  }
+  if (size < needed) refuse_small_storage(size, needed);
+
+  // Torch adds the offset even to a null base. A subclass is read through the constant pointer
+  // first, because the mutable one warns on a FakeTensor.
+  const auto has_base = [&](uintptr_t data) { return data != static_cast<uintptr_t>(offset); };
+  if (!stock && !has_base(data_by_handle(tensor, handle, true))) refuse(tensor);
+  layout.data = data_by_handle(tensor, handle, access.readonly);
+  if (!has_base(layout.data)) refuse(tensor);
+
+  if (!access.hold_storage) return;
+  if (!access.readonly && !is_intercepted(tensor)) {
+    if (Ref storage = storage_of(tensor)) {
+      return out.anchor.hold_storage(std::move(storage), layout.data - offset, needed);
+    }
+  }
+  out.anchor.hold_alias(handle, access.readonly, layout.data, needed);
+}
+
+}  // namespace
+
+void describe_tensor(PyObject* tensor, Access access, Array& out) {
+  if (prefers_table() && describe_by_table(tensor, access, out)) return;
+  describe_by_handle(tensor, access, out);
+}
+
+}  // namespace bridge

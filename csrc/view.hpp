@@ -1,0 +1,29 @@
+// The C base of StridedView. torchbridge/_view.py adds what no kernel launch needs.
+#pragma once
+
+#include "array.hpp"
+
+namespace bridge {
+
+bool is_view(PyObject* object);
+
+// A view with an empty array, for the caller to fill. It counts as released until `source` is set.
+Ref new_view();
+Array& array_of(PyObject* view);
+
+// These raise BufferError for a released view. Python code may release the view at any time, so
+// copy the holder out of the result before running any.
+const Array& live_array(PyObject* view);
+// Also checks that the memory is still in place.
+const Array& exportable_array(PyObject* view);
+// Also checks that it is host memory.
+const Array& host_array(PyObject* view);
+
+PyObject* view_function(PyObject*, PyObject* const* args, Py_ssize_t nargs, PyObject* kwnames);
+
+// Names the Python subclass that new_view() makes.
+PyObject* set_view_class(PyObject*, PyObject* subclass);
+
+Ref make_view_base();
+
+}  // namespace bridge

@@ -1,0 +1,20 @@
+"""Builds row_sums.c and matmul.cpp, and calls them on tensors and NumPy arrays."""
+
+import tempfile
+
+import numpy as np
+import torch
+from toolchain import EXAMPLES, build_extension
+
+with tempfile.TemporaryDirectory() as directory:
+    row_sums = build_extension(EXAMPLES / "row_sums.c", directory).row_sums
+    matmul = build_extension(EXAMPLES / "matmul.cpp", directory).matmul
+
+matrix = torch.arange(12.0).reshape(3, 4).T
+print(row_sums(matrix))
+assert torch.equal(row_sums(matrix), matrix.sum(1))
+
+out = torch.empty(4, 3, dtype=torch.float64)
+matmul(matrix.double(), np.eye(3)[::-1], out)
+print(out)
+assert torch.equal(out, matrix.double().flip(1))

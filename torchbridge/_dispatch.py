@@ -1,0 +1,36 @@
+"""Exact answers about a tensor on a torch whose stable ABI lacks the shim for them.
+
+A redispatch to the CPU key goes straight to a kernel that reads only metadata, on any device.
+So no mode or subclass can answer in the tensor's place, and nothing resolves a lazy bit by copying.
+"""
+
+import torch
+
+_KERNEL_ONLY = torch.DispatchKeySet(torch.DispatchKey.CPU)  # type: ignore[attr-defined]
+
+
+def handle(tensor: torch.Tensor) -> int:
+    """An owning AtenTensorHandle, from the operator in csrc/torch_routes.cpp."""
+    return int(torch.ops.torchbridge._handle.default.redispatch(_KERNEL_ONLY, tensor))
+
+
+def is_neg(tensor: torch.Tensor) -> bool:
+    return bool(torch.ops.aten.is_neg.default.redispatch(_KERNEL_ONLY, tensor))
+
+
+def is_conj(tensor: torch.Tensor) -> bool:
+    return bool(torch.ops.aten.is_conj.default.redispatch(_KERNEL_ONLY, tensor))
+
+
+def has_sizes_and_storage(tensor: torch.Tensor) -> bool:
+    try:
+        # It reads the storage, the offset, the sizes and the strides, and no data.
+        torch.ops.aten.is_set_to.default.redispatch(_KERNEL_ONLY, tensor, tensor)
+    except Exception:  # A subclass that computes its own sizes may raise anything.
+        return False
+    return True
+
+
+def retype(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    """For a dtype that had to travel as an unsigned integer."""
+    return tensor.view(dtype)

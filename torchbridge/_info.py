@@ -1,0 +1,22 @@
+"""Facts about this installation."""
+
+import os
+
+import torch
+
+from . import _native, _release
+
+
+def get_include() -> str:
+    """The folder that holds torchbridge.h and torchbridge.hpp."""
+    return os.path.join(os.path.dirname(os.path.abspath(__file__)), "include")
+
+
+def build_info() -> dict[str, str]:
+    """The torch release this build targets, the one that is running, and the routes in use."""
+    return {
+        "version": _release.VERSION,
+        "torch_target": "{}.{}".format(*_release.TORCH_TARGET),
+        "torch_version": str(torch.__version__),
+        **_native.ROUTES,
+    }

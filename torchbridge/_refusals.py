@@ -1,0 +1,54 @@
+"""Why a tensor has no plain memory, and what to call instead. Off the fast path."""
+
+import torch
+
+
+def handles_own_operators(tensor: torch.Tensor) -> bool:
+    return type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+
+
+def _cause(tensor: torch.Tensor) -> str | None:
+    kinds = {kind.__name__ for kind in type(tensor).__mro__}
+    if "DTensor" in kinds:
+        return "a DTensor has no memory of its own; view its to_local() or full_tensor()"
+    if "FakeTensor" in kinds:
+        return (
+            "a FakeTensor has no data; under torch.compile or export, call the kernel from a"
+            " torch.library.custom_op with a fake implementation"
+        )
+    if tensor.is_nested:
+        return "a nested or jagged tensor has no single shape; view its values(), or unbind() it"
+    if tensor.is_mkldnn:
+        return "an mkldnn tensor has an opaque layout; call to_dense() first"
+    if tensor.layout != torch.strided:
+        return f"a {tensor.layout} tensor is not strided; call to_dense(), or view its values()"
+    if tensor.is_quantized:
+        return "a quantized tensor needs its scale to be read; call int_repr() or dequantize()"
+    if torch.func.debug_unwrap(tensor, recurse=False) is not tensor:
+        return (
+            "a tensor inside torch.vmap, torch.func.grad or another torch.func transform has no"
+            " memory of its own; view it outside the transform, or in a torch.library.custom_op"
+        )
+    if tensor.is_meta:
+        return "a tensor on the meta device has no data; allocate it on a real device first"
+    if tensor.device.type not in ("cpu", "cuda", "xpu", torch.device("privateuseone").type):
+        return (
+            f"memory on {tensor.device.type} has no address that a pointer could hold;"
+            " move the tensor with cpu() first"
+        )
+    return None
+
+
+def explain(tensor: torch.Tensor) -> str:
+    try:
+        cause = _cause(tensor)
+    except Exception:  # A subclass or a mode may refuse even these questions.
+        cause = None
+    if cause:
+        return cause
+    if handles_own_operators(tensor):
+        return (
+            f"{type(tensor).__name__} is a wrapper subclass with no memory of its own;"
+            " view the plain tensor inside it"
+        )
+    return f"this {type(tensor).__name__} has no data in strided memory; view its clone()"

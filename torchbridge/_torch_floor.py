@@ -1,0 +1,26 @@
+"""Refuses a torch that is too old, before the extension fails to load with a linker's message."""
+
+import re
+
+import torch
+
+from ._release import OLDEST_TORCH, TORCH_TARGET, VERSION
+
+
+def _check() -> None:
+    running = tuple(map(int, re.findall(r"\d+", str(torch.__version__))[:2]))
+    if running >= TORCH_TARGET:
+        return
+    needed, oldest = (f"{major}.{minor}" for major, minor in (TORCH_TARGET, OLDEST_TORCH))
+    remedy = "upgrade torch"
+    if TORCH_TARGET != OLDEST_TORCH:
+        remedy += (
+            f", or install the default wheel, torchbridge-{VERSION} with no '+torch' label,"
+            f" which runs on torch {oldest} and later"
+        )
+    raise ImportError(
+        f"this torchbridge needs torch {needed} or later, and found {torch.__version__}; {remedy}"
+    )
+
+
+_check()
