@@ -16,6 +16,11 @@ void delete_alias(PyObject* capsule) {
   DeleteHandle()(alias_in(capsule));
 }
 
+[[noreturn, gnu::cold]] void fail_moved() {
+  fail(PyExc_BufferError,
+       "the tensor's storage was resized or moved after it was viewed; make a new view");
+}
+
 std::vector<int64_t> int_vector(PyObject* tuple) {
   std::vector<int64_t> values(check(PyTuple_Size(tuple)));
   for (size_t i = 0; i < values.size(); ++i) values[i] = as_int64(PyTuple_GetItem(tuple, i));
@@ -35,24 +40,37 @@ void Anchor::hold_alias(AtenTensorHandle source, bool readonly, uintptr_t data, 
   watch(readonly ? Kind::kReadOnlyAlias : Kind::kAlias, std::move(capsule), data, needed);
 }
 
-bool Anchor::is_in_place() const {
-  if (kind_ == Kind::kStorage) {
-    const StorageBytes bytes = bytes_of(holder_.get());
-    return bytes.base == address_ && bytes.size >= needed_;
+Ref Anchor::checked_storage_base() const {
+  Ref base = base_of(holder_.get());
+  if (!base || as_address(base.get()) != address_ || PyObject_Size(holder_.get()) < needed_) {
+    fail_moved();
   }
+  return base;
+}
+
+void Anchor::check_alias() const {
   const AtenTensorHandle alias = alias_in(holder_.get());
   int64_t size;
-  if (aoti_torch_get_storage_size(alias, &size) || size < needed_) return false;
+  if (aoti_torch_get_storage_size(alias, &size) || size < needed_) fail_moved();
   void* data;
   const bool failed = kind_ == Kind::kAlias
                           ? torch_get_mutable_data_ptr(alias, &data)
                           : torch_get_const_data_ptr(alias, const_cast<const void**>(&data));
-  return !failed && reinterpret_cast<uintptr_t>(data) == address_;
+  if (failed || reinterpret_cast<uintptr_t>(data) != address_) fail_moved();
 }
 
-void Anchor::fail_moved() {
-  fail(PyExc_BufferError,
-       "the tensor's storage was resized or moved after it was viewed; make a new view");
+void Anchor::check_in_place() const {
+  if (kind_ == Kind::kStorage) {
+    checked_storage_base();
+  } else if (kind_ != Kind::kFixed) {
+    check_alias();
+  }
+}
+
+Ref Anchor::checked_address(uintptr_t data) const {
+  if (kind_ == Kind::kStorage && data == address_) return checked_storage_base();
+  check_in_place();
+  return address(data);
 }
 
 void Array::clear() {

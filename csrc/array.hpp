@@ -23,9 +23,9 @@ class Anchor {
   void hold_alias(AtenTensorHandle source, bool readonly, uintptr_t data, int64_t needed);
 
   // Raises BufferError where the memory has moved or shrunk. Runs no Python code.
-  void check_in_place() const {
-    if (kind_ != Kind::kFixed && !is_in_place()) fail_moved();
-  }
+  void check_in_place() const;
+  // The same, and then `data` as an int.
+  Ref checked_address(uintptr_t data) const;
 
   // One reference to this object owns the memory.
   const Ref& holder() const { return holder_; }
@@ -39,8 +39,8 @@ class Anchor {
     address_ = address;
     needed_ = needed;
   }
-  bool is_in_place() const;
-  [[noreturn, gnu::cold]] static void fail_moved();
+  Ref checked_storage_base() const;
+  void check_alias() const;
 
   Kind kind_ = Kind::kFixed;
   Ref holder_;
@@ -71,6 +71,11 @@ struct Array {
   void set_dtype(const DType& type) {
     dtype = &type;
     layout.itemsize = type.itemsize;
+  }
+
+  // Tells autograd of a write. Runs Python code.
+  void mark_modified() const {
+    if (const Ref written = tensor) increment_version(written.get());
   }
 
   // Drops every reference. The layout stays, since borrowers may still point into it.

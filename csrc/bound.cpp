@@ -48,8 +48,7 @@ PyObject* getter(PyObject* self, void*) {
 Ref ptrs(Bound& bound) {
   return tuple_of(bound.array_count, [&](Py_ssize_t i) {
     const Array& array = live(bound).begin()[i];
-    array.anchor.check_in_place();
-    return address(array.layout.data);
+    return array.anchor.checked_address(array.layout.data);
   });
 }
 

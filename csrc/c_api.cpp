@@ -53,10 +53,7 @@ int fill(PyObject* object, uint32_t flags, bool hold_storage, torchbridge_array*
     describe(object, access, request, array);
     if (flags & TORCHBRIDGE_WRITES) check_writable(array);
     request.wait(array, Rejoin::kNo);
-    if (flags & TORCHBRIDGE_WRITES && array.tensor) {
-      static Hook increment_version("torch.autograd.graph", "increment_version");
-      increment_version("(O)", array.tensor.get());
-    }
+    if (flags & TORCHBRIDGE_WRITES) array.mark_modified();
 
     const Layout& layout = array.layout;
     out->data = reinterpret_cast<void*>(layout.data);

@@ -17,11 +17,11 @@ namespace {
        bit, remedy);
 }
 
-void check_negative_bit(PyObject* tensor, AtenTensorHandle handle) {
+void check_negative_bit(Tensor& tensor, AtenTensorHandle handle) {
   if (has_negative_bit(tensor, handle)) refuse_lazy_bit("negative", "resolve_neg");
 }
 
-void check_conjugate_bit(PyObject* tensor, AtenTensorHandle handle, const DType& dtype) {
+void check_conjugate_bit(Tensor& tensor, AtenTensorHandle handle, const DType& dtype) {
   if (dtype.is_complex && has_conjugate_bit(tensor, handle)) {
     refuse_lazy_bit("conjugate", "resolve_conj");
   }
@@ -33,46 +33,53 @@ const DType* dtype_by_table(PyObject* tensor, dl::DataType dtype) {
   return ambiguous ? dtype_of_torch(torch_dtype_of(tensor).get()) : dtype_of_dlpack(dtype.packed());
 }
 
-// The short way for an ordinary tensor on a torch with no handle shim. Returns false at anything
-// unusual, so that describe_by_handle() alone words the refusals.
-bool describe_by_table(PyObject* tensor, Access access, Array& out) {
-  if (access.readonly || !is_stock_tensor(tensor) || is_intercepted(tensor)) return false;
-  Ref storage;
-  StorageBytes bytes{};
-  if (access.checked) {
-    // First, because it lets other threads run.
-    if (has_negative_bit(tensor, nullptr)) return false;
-    storage = storage_of(tensor);
-    if (!storage) return false;
-    bytes = bytes_of(storage.get());
-    if (!bytes.base && bytes.size) return false;
-  } else if (access.hold_storage) {
-    return false;
+// Which bytes of its storage a tensor with elements uses.
+struct Usage {
+  int64_t offset;  // Of the first element.
+  int64_t needed;
+
+  Usage(int64_t element_offset, int64_t itemsize, Extent extent) {
+    if (__builtin_mul_overflow(element_offset, itemsize, &offset) ||
+        __builtin_add_overflow(offset, extent.high, &needed) || offset < -extent.low) {
+      reject("the tensor's offset and strides reach outside any storage");
+    }
   }
 
+  // Torch adds the offset even to a null base, so only this tells whether there is memory.
+  uintptr_t base(uintptr_t data) const { return data - offset; }
+};
+
+bool read_metadata_by_table(PyObject* tensor, Array& out) {
   dl::Tensor read;
   if (!read_by_table(tensor, read)) return false;
   const int32_t device = read.device.type;
   if (device != dl::kCpu && device != dl::kCuda && device != dl::kRocm) return false;
-  Layout& layout = out.layout;
-  layout.axes.assign(read.ndim, read.shape, read.strides);
-  layout.data = reinterpret_cast<uintptr_t>(read.data) + read.byte_offset;
-  layout.device = read.device;
+  out.layout.axes.assign(read.ndim, read.shape, read.strides);
+  out.layout.data = reinterpret_cast<uintptr_t>(read.data) + read.byte_offset;
+  out.layout.device = read.device;
   const DType* dtype = dtype_by_table(tensor, read.dtype);
-  if (!dtype) return false;
-  out.set_dtype(*dtype);
-  if (!access.checked) return true;
+  if (dtype) out.set_dtype(*dtype);
+  return dtype;
+}
 
-  const Extent extent = layout.measure();
-  const uint64_t offset = layout.data - bytes.base;
-  if (!extent.empty() && (extent.low < 0 || extent.high > bytes.size ||
-                          offset > static_cast<uint64_t>(bytes.size - extent.high))) {
-    return false;
-  }
-  check_conjugate_bit(tensor, nullptr, *dtype);
+// The short way for an ordinary tensor on a torch with no handle shim. Returns false at anything
+// unusual, so that describe_by_handle() alone words the refusals.
+bool describe_by_table(Tensor& tensor, Access access, Array& out) {
+  if (access.readonly || !is_stock_tensor(tensor) || tensor.is_intercepted()) return false;
+  if (!access.checked && !access.hold_storage) return read_metadata_by_table(tensor, out);
+  // First, because it lets other threads run.
+  if (access.checked && has_negative_bit(tensor, nullptr)) return false;
+  Ref storage = storage_of(tensor);
+  if (!storage || !read_metadata_by_table(tensor, out)) return false;
+
+  const Extent extent = out.layout.measure();
   if (!extent.empty()) {
-    out.anchor.hold_storage(std::move(storage), bytes.base, offset + extent.high);
+    const Usage usage(storage_offset_of(tensor), out.layout.itemsize, extent);
+    const uintptr_t base = usage.base(out.layout.data);
+    if (!base || PyObject_Size(storage.get()) < usage.needed) return false;
+    out.anchor.hold_storage(std::move(storage), base, usage.needed);
   }
+  if (access.checked) check_conjugate_bit(tensor, nullptr, *out.dtype);
   return true;
 }
 
@@ -94,13 +101,13 @@ uintptr_t data_by_handle(PyObject* tensor, AtenTensorHandle handle, bool readonl
 
 void read_metadata(PyObject* tensor, AtenTensorHandle handle, Array& out) {
   int64_t ndim, *shape, *strides;
-  const auto device = device_of(handle);
-  if (!device || aoti_torch_get_dim(handle, &ndim) || aoti_torch_get_sizes(handle, &shape) ||
+  const dl::Device device = device_of(handle);
+  if (!device.type || aoti_torch_get_dim(handle, &ndim) || aoti_torch_get_sizes(handle, &shape) ||
       aoti_torch_get_strides(handle, &strides)) {
     refuse(tensor);
   }
   out.layout.axes.assign(ndim, shape, strides);
-  out.layout.device = *device;
+  out.layout.device = device;
   out.set_dtype(dtype_by_handle(tensor, handle));
 }
 
@@ -111,7 +118,7 @@ void read_metadata(PyObject* tensor, AtenTensorHandle handle, Array& out) {
        static_cast<long long>(size), static_cast<long long>(needed));
 }
 
-void describe_by_handle(PyObject* tensor, Access access, Array& out) {
+void describe_by_handle(Tensor& tensor, Access access, Array& out) {
   if (!can_read_quietly(tensor)) refuse(tensor);
   const Handle owned = handle_of(tensor);
   const AtenTensorHandle handle = owned.get();
@@ -127,7 +134,7 @@ void describe_by_handle(PyObject* tensor, Access access, Array& out) {
     return;
   }
 
-  int64_t size, offset, needed;
+  int64_t size, offset;
   if (aoti_torch_get_storage_size(handle, &size) ||
       aoti_torch_get_storage_offset(handle, &offset)) {
     refuse(tensor);
@@ -137,35 +144,32 @@ void describe_by_handle(PyObject* tensor, Access access, Array& out) {
   if (extent.empty()) {
     // With no element there is no pointer to show that a subclass only wraps other tensors.
     static Hook may_wrap("torchbridge._refusals", "handles_own_operators");
-    if (!stock && truth(may_wrap("(O)", tensor).get())) refuse(tensor);
+    if (!stock && truth(may_wrap("(O)", tensor.get()).get())) refuse(tensor);
     layout.data = 0;
     return;
   }
-  if (__builtin_mul_overflow(offset, int64_t{layout.itemsize}, &offset) ||
-      __builtin_add_overflow(offset, extent.high, &needed) || offset < -extent.low) {
-    reject("the tensor's offset and strides reach outside any storage");
-  }
-  if (size < needed) refuse_small_storage(size, needed);
+  const Usage usage(offset, layout.itemsize, extent);
+  if (size < usage.needed) refuse_small_storage(size, usage.needed);
 
-  // Torch adds the offset even to a null base. A subclass is read through the constant pointer
-  // first, because the mutable one warns on a FakeTensor.
-  const auto has_base = [&](uintptr_t data) { return data != static_cast<uintptr_t>(offset); };
-  if (!stock && !has_base(data_by_handle(tensor, handle, true))) refuse(tensor);
+  // A subclass is read through the constant pointer first: the mutable one warns on a FakeTensor.
+  if (!stock && !usage.base(data_by_handle(tensor, handle, true))) refuse(tensor);
   layout.data = data_by_handle(tensor, handle, access.readonly);
-  if (!has_base(layout.data)) refuse(tensor);
+  const uintptr_t base = usage.base(layout.data);
+  if (!base) refuse(tensor);
 
   if (!access.hold_storage) return;
-  if (!access.readonly && !is_intercepted(tensor)) {
+  if (!access.readonly && !tensor.is_intercepted()) {
     if (Ref storage = storage_of(tensor)) {
-      return out.anchor.hold_storage(std::move(storage), layout.data - offset, needed);
+      return out.anchor.hold_storage(std::move(storage), base, usage.needed);
     }
   }
-  out.anchor.hold_alias(handle, access.readonly, layout.data, needed);
+  out.anchor.hold_alias(handle, access.readonly, layout.data, usage.needed);
 }
 
 }  // namespace
 
-void describe_tensor(PyObject* tensor, Access access, Array& out) {
+void describe_tensor(PyObject* object, Access access, Array& out) {
+  Tensor tensor(object);
   if (prefers_table() && describe_by_table(tensor, access, out)) return;
   describe_by_handle(tensor, access, out);
 }

@@ -88,7 +88,7 @@ struct Layout {
 
   // Rejects negative sizes, and sizes or strides whose bytes overflow. The other methods rely on
   // this one having passed.
-  Extent measure() const {
+  [[gnu::always_inline]] Extent measure() const {
     const int64_t *shape = axes.shape(), *strides = axes.strides();
     Extent extent{0, itemsize};
     int64_t nbytes = itemsize, span;

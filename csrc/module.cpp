@@ -26,7 +26,7 @@ PyMethodDef traced_functions[] = {
 };
 
 PyMethodDef private_functions[] = {
-    {"set_view_class", set_view_class, METH_O, nullptr},
+    {"seal_view_class", seal_view_class, METH_O, nullptr},
     {},
 };
 

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <exception>
+#include <type_traits>
 #include <utility>
 
 static_assert(Py_LIMITED_API == 0x030B0000, "the buffer protocol joins the limited API in 3.11");
@@ -94,10 +95,6 @@ Ref tuple_of(Py_ssize_t count, Item item) {
   return tuple;
 }
 
-inline Ref int_tuple(const int64_t* values, int count) {
-  return tuple_of(count, [&](Py_ssize_t i) { return integer(values[i]); });
-}
-
 // A function in this package's Python half, imported on first call and kept for good.
 class Hook {
  public:
@@ -106,6 +103,7 @@ class Hook {
   // `format` is Py_BuildValue's and must describe a tuple.
   template <class... Values>
   Ref operator()(const char* format, Values... values) {
+    static_assert((std::is_scalar_v<Values> && ...), "these pass through C varargs");
     if (!function_) load();
     return own(PyObject_CallFunction(function_, format, values...));
   }

@@ -114,18 +114,6 @@ void check_same_device(const Spec& spec, const Array& array, const Spec& first_s
        device_name(expected).get(), first_spec.name(), device_name(device).get());
 }
 
-void mark_written(const std::vector<Spec>& specs, Bound& bound) {
-  static Hook increment_version("torch.autograd.graph", "increment_version");
-  Ref tensors;
-  for (size_t i = 0; i < specs.size(); ++i) {
-    PyObject* tensor = bound.begin()[i].tensor.get();
-    if (!specs[i].writes() || !tensor) continue;
-    if (!tensors) tensors = own(PyList_New(0));
-    check(PyList_Append(tensors.get(), tensor));
-  }
-  if (tensors) increment_version("(O)", tensors.get());
-}
-
 PyObject* bind(PyObject* self, PyObject* const* args, Py_ssize_t nargs, PyObject* kwnames) {
   return object_of([&] {
     const Compiled& signature = compiled_of(self);
@@ -155,7 +143,9 @@ PyObject* bind(PyObject* self, PyObject* const* args, Py_ssize_t nargs, PyObject
       request.wait(array, Rejoin::kYes);
       if (bound.stream == kNoStream) bound.stream = array.streams.ready;
     }
-    mark_written(specs, bound);
+    for (Py_ssize_t i = 0; i < bound.array_count; ++i) {
+      if (specs[i].writes()) bound.begin()[i].mark_modified();
+    }
     bound.axis_names = signature.axis_names;
     return result;
   });

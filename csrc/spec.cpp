@@ -1,5 +1,7 @@
 #include "spec.hpp"
 
+#include "tuples.hpp"
+
 namespace bridge {
 namespace {
 

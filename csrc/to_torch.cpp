@@ -5,6 +5,7 @@
 #include "arguments.hpp"
 #include "describe.hpp"
 #include "gil.hpp"
+#include "tuples.hpp"
 #include "view.hpp"
 
 namespace bridge {

@@ -68,7 +68,8 @@ class Callable {
 
 // All set at import and kept for good.
 PyTypeObject *tensor_type, *parameter_type;
-Callable has_torch_function, is_neg, is_conj, untyped_storage, storage_data_ptr;
+Callable has_torch_function, is_neg, is_conj, storage_offset, untyped_storage, storage_data_ptr,
+    bump_version;
 PyObject *dtype_name, *is_nested_name;
 const dl::ExchangeTable* table;
 int32_t strided_code;
@@ -161,7 +162,7 @@ bool is_tensor(PyObject* object) {
   return is_stock_tensor(object) || PyType_IsSubtype(Py_TYPE(object), tensor_type);
 }
 
-bool is_intercepted(PyObject* tensor) { return has_torch_function.holds_for(tensor); }
+bool Tensor::ask_if_intercepted() const { return has_torch_function.holds_for(object_); }
 
 Handle handle_of(PyObject* tensor) {
   if (shim.torch_tensor_from_pyobject) {
@@ -173,31 +174,33 @@ Handle handle_of(PyObject* tensor) {
   return Handle(reinterpret_cast<AtenTensorHandle>(as_int64(by_operator("(O)", tensor).get())));
 }
 
-bool can_read_quietly(PyObject* tensor) {
+bool can_read_quietly(Tensor& tensor) {
   // A torch that keeps the text of a failure no longer prints it.
   if (shim.torch_exception_get_what_without_backtrace) return true;
-  if (is_stock_tensor(tensor) && !is_intercepted(tensor)) {
+  if (is_stock_tensor(tensor) && !tensor.is_intercepted()) {
     return storage_of(tensor) && own(PyObject_GetAttr(tensor, is_nested_name)).get() == Py_False;
   }
   static Hook has_sizes_and_storage(kDispatch, "has_sizes_and_storage");
-  return truth(has_sizes_and_storage("(O)", tensor).get());
+  return truth(has_sizes_and_storage("(O)", tensor.get()).get());
 }
 
-bool has_negative_bit(PyObject* tensor, AtenTensorHandle handle) {
+bool has_negative_bit(Tensor& tensor, AtenTensorHandle handle) {
   bool set = true;
   if (shim.torch_is_neg) return shim.torch_is_neg(handle, &set) || set;
-  if (!handle || !is_intercepted(tensor)) return is_neg.holds_for(tensor);
+  if (!tensor.is_intercepted()) return is_neg.holds_for(tensor);
   static Hook by_dispatcher(kDispatch, "is_neg");
-  return truth(by_dispatcher("(O)", tensor).get());
+  return truth(by_dispatcher("(O)", tensor.get()).get());
 }
 
-bool has_conjugate_bit(PyObject* tensor, AtenTensorHandle handle) {
+bool has_conjugate_bit(Tensor& tensor, AtenTensorHandle handle) {
   bool set = true;
   if (shim.torch_is_conj) return shim.torch_is_conj(handle, &set) || set;
-  if (!handle || !is_intercepted(tensor)) return is_conj.holds_for(tensor);
+  if (!tensor.is_intercepted()) return is_conj.holds_for(tensor);
   static Hook by_dispatcher(kDispatch, "is_conj");
-  return truth(by_dispatcher("(O)", tensor).get());
+  return truth(by_dispatcher("(O)", tensor.get()).get());
 }
+
+void increment_version(PyObject* tensor) { own(bump_version(tensor)); }
 
 bool prefers_table() { return !shim.torch_tensor_from_pyobject; }
 
@@ -209,21 +212,21 @@ bool read_by_table(PyObject* tensor, dl::Tensor& out) {
 
 Ref torch_dtype_of(PyObject* tensor) { return own(PyObject_GetAttr(tensor, dtype_name)); }
 
+int64_t storage_offset_of(PyObject* tensor) { return as_int64(own(storage_offset(tensor)).get()); }
+
 Ref storage_of(PyObject* tensor) {
   PyObject* storage = untyped_storage(tensor);
   if (!storage) PyErr_Clear();
   return Ref::steal(storage);
 }
 
-StorageBytes bytes_of(PyObject* storage) {
-  const Ref base = Ref::steal(storage_data_ptr(storage));
-  const Py_ssize_t size = base ? PyObject_Size(storage) : -1;
-  if (size >= 0) return {as_address(base.get()), size};
-  PyErr_Clear();
-  return {};
+Ref base_of(PyObject* storage) {
+  PyObject* base = storage_data_ptr(storage);
+  if (!base) PyErr_Clear();
+  return Ref::steal(base);
 }
 
-std::optional<dl::Device> device_of(AtenTensorHandle handle) {
+dl::Device device_of(AtenTensorHandle handle) {
   int32_t type, index = 0;
   if (aoti_torch_get_device_type(handle, &type)) return {};
   for (const DeviceCode& code : device_codes) {
@@ -276,6 +279,9 @@ void init_torch_routes() {
   const Ref tensor = own(PyObject_CallNoArgs(reinterpret_cast<PyObject*>(tensor_type)));
   is_neg.bind_method(tensor.get(), "is_neg");
   is_conj.bind_method(tensor.get(), "is_conj");
+  storage_offset.bind_method(tensor.get(), "storage_offset");
+  bump_version.bind_function(own(PyImport_ImportModule("torch.autograd.graph")).get(),
+                             "increment_version");
   untyped_storage.bind_method(tensor.get(), "untyped_storage");
   has_torch_function.bind_function(attribute(torch.get(), "overrides").get(),
                                    "has_torch_function_unary");

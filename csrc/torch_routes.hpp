@@ -3,7 +3,6 @@
 #pragma once
 
 #include <memory>
-#include <optional>
 
 #include "dlpack.hpp"
 #include "python.hpp"
@@ -23,18 +22,37 @@ using Handle = std::unique_ptr<AtenTensorOpaque, DeleteHandle>;
 bool is_stock_tensor(PyObject* object);
 bool is_tensor(PyObject* object);
 
-// Whether a mode or a subclass would intercept this tensor's Python methods.
-bool is_intercepted(PyObject* tensor);
+// A borrowed tensor, for the length of one description.
+class Tensor {
+ public:
+  explicit Tensor(PyObject* object) : object_(object) {}
+  PyObject* get() const { return object_; }
+  operator PyObject*() const { return object_; }
+
+  // Whether a mode or a subclass would intercept its Python methods. Torch is asked once.
+  bool is_intercepted() {
+    if (intercepted_ < 0) intercepted_ = ask_if_intercepted();
+    return intercepted_;
+  }
+
+ private:
+  bool ask_if_intercepted() const;
+
+  PyObject* object_;
+  int intercepted_ = -1;
+};
 
 // An owning handle on the very tensor, whatever its kind and whichever modes are on.
 Handle handle_of(PyObject* tensor);
 
 // False where a shim that reads this tensor's sizes or storage would fail and print to stderr.
-bool can_read_quietly(PyObject* tensor);
+bool can_read_quietly(Tensor& tensor);
 
-// These may run Python code, and so other threads. `handle` may be null on the table route.
-bool has_negative_bit(PyObject* tensor, AtenTensorHandle handle);
-bool has_conjugate_bit(PyObject* tensor, AtenTensorHandle handle);
+// These may run Python code, and so other threads. `handle` is null on the table route.
+bool has_negative_bit(Tensor& tensor, AtenTensorHandle handle);
+bool has_conjugate_bit(Tensor& tensor, AtenTensorHandle handle);
+
+void increment_version(PyObject* tensor);
 
 // Whether torch's DLPack exchange table is a much cheaper way to metadata than a handle.
 bool prefers_table();
@@ -45,19 +63,16 @@ bool read_by_table(PyObject* tensor, dl::Tensor& out);
 
 // The following take a tensor that is not intercepted.
 Ref torch_dtype_of(PyObject* tensor);
+int64_t storage_offset_of(PyObject* tensor);
 // The UntypedStorage; null, with no exception set, where there is none.
 Ref storage_of(PyObject* tensor);
 
-struct StorageBytes {
-  uintptr_t base;
-  int64_t size;
-};
+// The address as an int; null, with no exception set, where the storage has no memory. Copies
+// copy-on-write storage.
+Ref base_of(PyObject* storage);
 
-// All zero where the storage has no memory. Copies copy-on-write storage.
-StorageBytes bytes_of(PyObject* storage);
-
-// Empty where the device has no memory that an address can name.
-std::optional<dl::Device> device_of(AtenTensorHandle handle);
+// Of type 0 where the device has no memory that an address can name.
+dl::Device device_of(AtenTensorHandle handle);
 
 // The native handle of torch's current stream on a CUDA or ROCm device.
 uintptr_t current_gpu_stream(dl::Device device);

@@ -1,5 +1,8 @@
 #include "view.hpp"
 
+#include <structmember.h>
+
+#include <cstddef>
 #include <new>
 
 #include "arguments.hpp"
@@ -8,6 +11,7 @@
 #include "exchange_table.hpp"
 #include "ndarray.hpp"
 #include "to_dlpack.hpp"
+#include "tuples.hpp"
 
 namespace bridge {
 namespace {
@@ -20,11 +24,17 @@ struct State {
 
 struct View {
   PyObject ob_base;
+  PyObject* weak_references;
   State state;
 };
 
 // Kept for good.
-PyTypeObject *base_class, *view_class;
+PyTypeObject* view_class;
+PyObject *ptr_name, *shape_name, *strides_name, *dtype_name;
+
+// Dead views, kept so that a launch's views cost no allocation.
+PyObject* spare_views[16];
+size_t spare_count = 0;
 
 State& state_of(PyObject* self) { return reinterpret_cast<View*>(self)->state; }
 
@@ -42,8 +52,11 @@ int clear(PyObject* self) {
 
 void dealloc(PyObject* self) {
   PyObject_GC_UnTrack(self);
+  if (reinterpret_cast<View*>(self)->weak_references) PyObject_ClearWeakRefs(self);
   state_of(self).~State();
-  free_instance(self);
+  if (spare_count == std::size(spare_views)) return free_instance(self);
+  spare_views[spare_count++] = self;
+  Py_DECREF(view_class);
 }
 
 template <Ref (*read)(const Array&)>
@@ -51,10 +64,7 @@ PyObject* getter(PyObject* self, void*) {
   return object_of([&] { return read(live_array(self)); });
 }
 
-Ref ptr(const Array& array) {
-  array.anchor.check_in_place();
-  return address(array.layout.data);
-}
+Ref ptr(const Array& a) { return a.anchor.checked_address(a.layout.data); }
 Ref shape(const Array& a) { return int_tuple(a.layout.axes.shape(), a.layout.axes.ndim()); }
 Ref strides(const Array& a) { return int_tuple(a.layout.axes.strides(), a.layout.axes.ndim()); }
 Ref byte_strides(const Array& a) {
@@ -78,7 +88,6 @@ Ref is_f_contiguous(const Array& a) { return boolean(a.layout.is_f_contiguous())
 Ref alignment(const Array& a) { return address(a.layout.alignment()); }
 Ref stream(const Array& a) { return stream_object(a.streams.ready); }
 Ref entry(const Array& a) { return Ref::share(a.dtype->entry); }
-Ref tensor(const Array& a) { return a.tensor ? a.tensor : none(); }
 
 PyGetSetDef getters[] = {
     {"ptr", getter<ptr>, nullptr, "Address of the first element, offset included.", nullptr},
@@ -99,9 +108,28 @@ PyGetSetDef getters[] = {
     {"alignment", getter<alignment>, nullptr, "Largest power of two that divides ptr.", nullptr},
     {"stream", getter<stream>, nullptr, "Handle of the stream the data is ready on.", nullptr},
     {"_dtype", getter<entry>, nullptr, nullptr, nullptr},
-    {"_tensor", getter<tensor>, nullptr, nullptr, nullptr},
     {},
 };
+
+// What every launch reads, ahead of the search through the class.
+PyObject* get_attribute(PyObject* self, PyObject* name) {
+  if (name == ptr_name) return getter<ptr>(self, nullptr);
+  if (name == shape_name) return getter<shape>(self, nullptr);
+  if (name == strides_name) return getter<strides>(self, nullptr);
+  if (name == dtype_name) return getter<dtype>(self, nullptr);
+  return PyObject_GenericGetAttr(self, name);
+}
+
+PyObject* mark_modified(PyObject* self, PyObject*) {
+  return object_of([&] {
+    const Array& array = live_array(self);
+    if (array.readonly) {
+      fail(PyExc_BufferError, "a read-only view must not be written; make a writable one");
+    }
+    array.mark_modified();
+    return none();
+  });
+}
 
 PyObject* numpy(PyObject* self, PyObject*) {
   return object_of([&] { return to_ndarray(host_array(self)); });
@@ -168,6 +196,8 @@ PyMethodDef methods[] = {
     {"release", release, METH_NOARGS,
      "release($self, /)\n--\n\nMake the producer's stream wait for this view's, and let go of "
      "the source."},
+    {"mark_modified", mark_modified, METH_NOARGS,
+     "mark_modified($self, /)\n--\n\nTell autograd that the memory was written."},
     {"__enter__", enter, METH_NOARGS, nullptr},
     {"__exit__", release, METH_VARARGS, nullptr},
     {"__dlpack__", as_method(dlpack_method), METH_FASTCALL | METH_KEYWORDS,
@@ -181,13 +211,17 @@ PyMethodDef methods[] = {
 
 }  // namespace
 
-bool is_view(PyObject* object) {
-  return Py_TYPE(object) == view_class || PyType_IsSubtype(Py_TYPE(object), base_class);
-}
+bool is_view(PyObject* object) { return Py_TYPE(object) == view_class; }
 
 Ref new_view() {
-  Ref view = own(PyType_GenericAlloc(view_class, 0));
+  if (!spare_count) {
+    Ref view = own(PyType_GenericAlloc(view_class, 0));
+    new (&state_of(view.get())) State;
+    return view;
+  }
+  Ref view = Ref::steal(PyObject_Init(spare_views[--spare_count], view_class));
   new (&state_of(view.get())) State;
+  PyObject_GC_Track(view.get());
   return view;
 }
 
@@ -230,23 +264,33 @@ PyObject* view_function(PyObject*, PyObject* const* args, Py_ssize_t nargs, PyOb
   });
 }
 
-PyObject* set_view_class(PyObject*, PyObject* subclass) {
+PyObject* seal_view_class(PyObject*, PyObject* python_half) {
   return object_of([&] {
-    auto* type = reinterpret_cast<PyTypeObject*>(subclass);
-    if (!PyType_Check(subclass) || !PyType_IsSubtype(type, base_class)) {
-      fail(PyExc_TypeError, "%R is not a subclass of the view base", subclass);
-    }
-    Py_INCREF(subclass);
-    view_class = type;
-    return none();
+    if (view_class) fail(PyExc_ImportError, "torchbridge cannot be imported twice in one process");
+    static PyMemberDef members[] = {
+        {"__weaklistoffset__", T_PYSSIZET, offsetof(View, weak_references), READONLY, nullptr},
+        {},
+    };
+    PyType_Slot slots[] = {
+        {Py_tp_dealloc, as_slot(dealloc)}, {Py_tp_traverse, as_slot(traverse)},
+        {Py_tp_clear, as_slot(clear)},     {Py_tp_getattro, as_slot(get_attribute)},
+        {Py_tp_members, members},          {},
+    };
+    PyType_Spec spec = {"torchbridge.StridedView", sizeof(View), 0,
+                        Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC, slots};
+    Ref type = own(PyType_FromSpecWithBases(&spec, python_half));
+    check(PyObject_SetAttrString(type.get(), "__doc__", attribute(python_half, "__doc__").get()));
+    ptr_name = intern("ptr").release();
+    shape_name = intern("shape").release();
+    strides_name = intern("strides").release();
+    dtype_name = intern("dtype").release();
+    view_class = reinterpret_cast<PyTypeObject*>(Py_NewRef(type.get()));
+    return type;
   });
 }
 
 Ref make_view_base() {
   PyType_Slot slots[] = {
-      {Py_tp_dealloc, as_slot(dealloc)},
-      {Py_tp_traverse, as_slot(traverse)},
-      {Py_tp_clear, as_slot(clear)},
       {Py_tp_getset, getters},
       {Py_tp_methods, methods},
       {Py_bf_getbuffer, as_slot(get_buffer)},
@@ -254,13 +298,11 @@ Ref make_view_base() {
       {},
   };
   PyType_Spec spec = {"torchbridge._native.ViewBase", sizeof(View), 0,
-                      Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_GC |
-                          Py_TPFLAGS_DISALLOW_INSTANTIATION,
+                      Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_DISALLOW_INSTANTIATION,
                       slots};
   Ref type = own(PyType_FromSpec(&spec));
   check(PyObject_SetAttrString(type.get(), dl::ExchangeTable::kAttribute,
                                exchange_table_capsule().get()));
-  view_class = base_class = reinterpret_cast<PyTypeObject*>(Py_NewRef(type.get()));
   return type;
 }
 

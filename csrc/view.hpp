@@ -21,8 +21,9 @@ const Array& host_array(PyObject* view);
 
 PyObject* view_function(PyObject*, PyObject* const* args, Py_ssize_t nargs, PyObject* kwnames);
 
-// Names the Python subclass that new_view() makes.
-PyObject* set_view_class(PyObject*, PyObject* subclass);
+// A class decorator for the Python half. It returns a final subclass of that, which is the only
+// class with instances: a class made in Python would free them by CPython's slower general route.
+PyObject* seal_view_class(PyObject*, PyObject* python_half);
 
 Ref make_view_base();
 

@@ -1,4 +1,4 @@
-"""What this build is. setup.py reads it, and scripts/release.py sets TORCH_TARGET for each wheel."""
+"""What this build is. setup.py reads it; scripts/release.py sets TORCH_TARGET for each wheel."""
 
 VERSION = "0.1.0"
 OLDEST_TORCH = (2, 11)

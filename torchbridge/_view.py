@@ -14,11 +14,11 @@ class _NotOffered(AttributeError, BufferError):
     """Makes a consumer's hasattr() probe false, and tells anyone who insists the reason."""
 
 
+@_native.seal_view_class
 class StridedView(_native.ViewBase):
     """The pointer, shape, strides, dtype, device and stream of an array. Made by view()."""
 
-    __module__ = "torchbridge"
-    __slots__ = ("__weakref__",)
+    __slots__ = ()
 
     def __new__(cls, *args: object, **kwargs: object) -> NoReturn:
         raise TypeError("a StridedView is made by torchbridge.view(array)")
@@ -38,13 +38,6 @@ class StridedView(_native.ViewBase):
     def to_torch(self) -> torch.Tensor:
         """The same memory as a tensor, ready on torch's current stream."""
         return _native.to_torch(self)
-
-    def mark_modified(self) -> None:
-        """Tell autograd that the memory was written, so that it refuses a stale backward pass."""
-        if self.readonly:
-            raise BufferError("a read-only view must not be written; make a writable one")
-        if self._tensor is not None:
-            torch.autograd.graph.increment_version(self._tensor)
 
     def view(
         self,
@@ -113,6 +106,3 @@ class StridedView(_native.ViewBase):
         if self.stream is not None:
             fields += f", stream={self.stream:#x}"
         return f"StridedView({fields}{', readonly=True' if self.readonly else ''})"
-
-
-_native.set_view_class(StridedView)

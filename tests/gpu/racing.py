@@ -1,0 +1,41 @@
+"""Races that are won or lost by a wide margin."""
+
+import torch
+
+import torchbridge
+
+COUNT = 1024
+
+
+def stall():
+    """Keeps the current stream busy for about a tenth of a second."""
+    torch.cuda._sleep(200_000_000)
+
+
+def zeros():
+    """Also loads the kernels that the races use, since loading one waits for the device."""
+    tensor = torch.zeros(COUNT, device="cuda")
+    tensor.fill_(0).copy_(tensor.clone())
+    torch.cuda._sleep(1)
+    torch.cuda.synchronize()
+    return tensor
+
+
+def write_ones_late(tensor):
+    stall()
+    tensor.fill_(1)
+
+
+def unordered(view):
+    """The view's memory as a tensor that knows nothing of streams."""
+    return torchbridge.from_blob(view.ptr, view.shape, dtype=view.dtype, device="cuda")
+
+
+def copy_on(stream, source, out):
+    with torch.cuda.stream(stream):
+        out.copy_(source)
+
+
+def settled(tensor):
+    torch.cuda.synchronize()
+    return set(tensor.tolist())

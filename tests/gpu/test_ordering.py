@@ -1,0 +1,174 @@
+"""Each race has a control with stream=-1, which must lose it."""
+
+import threading
+
+import numpy as np
+import pytest
+import torch
+from racing import COUNT, copy_on, settled, stall, unordered, write_ones_late, zeros
+
+from torchbridge import Signature, Spec, to_torch, view
+
+
+class Protocol:
+    def __init__(self, stream):
+        self.__cuda_stream__ = lambda: (0, stream.cuda_stream)
+
+
+def generic(stream):
+    return torch.Stream(stream.stream_id, stream.device_index, stream.device_type)
+
+
+def driver_handle(stream):
+    from cuda.bindings import driver
+
+    return driver.CUstream(stream.cuda_stream)
+
+
+FORMS = {
+    "torch.cuda.Stream": lambda stream: stream,
+    "torch.Stream": generic,
+    "int": lambda stream: stream.cuda_stream,
+    "numpy": lambda stream: np.uint64(stream.cuda_stream),
+    "CUstream": driver_handle,
+    "protocol": Protocol,
+    "control": lambda stream: -1,
+}
+ordered_or_control = pytest.mark.parametrize("ordered", [True, False], ids=["ordered", "control"])
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("producer", ["default", "side"])
+def test_the_consumer_waits_for_the_producer(form, producer):
+    t, out, consumer = zeros(), zeros(), torch.cuda.Stream()
+    with torch.cuda.stream(torch.cuda.Stream() if producer == "side" else None):
+        write_ones_late(t)
+        v = view(t, stream=FORMS[form](consumer))
+        assert not torch.cuda.current_stream().query(), "the host must not block"
+    copy_on(consumer, unordered(v), out)
+    assert settled(out) == ({0} if form == "control" else {1})
+    assert v.stream == (None if form == "control" else consumer.cuda_stream)
+
+
+@pytest.mark.parametrize("handle", [0, 1, 2, -1])
+def test_a_default_stream_waits_for_a_side_stream(handle):
+    t, out = zeros(), zeros()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        write_ones_late(t)
+        v = view(t, stream=handle)
+    out.copy_(unordered(v))
+    assert settled(out) == ({0} if handle == -1 else {1})
+
+
+def test_the_default_is_torchs_current_stream():
+    t, side = zeros(), torch.cuda.Stream()
+    assert view(t).stream == 1
+    with torch.cuda.stream(side):
+        assert view(t).stream == view(t, readonly=True).stream == side.cuda_stream
+
+
+@ordered_or_control
+@pytest.mark.parametrize("binds", [False, True], ids=["view", "bind"])
+def test_release_makes_the_producer_wait(ordered, binds):
+    t, out, consumer = zeros(), zeros(), torch.cuda.Stream()
+    make = Signature(t=Spec(writes=True)).bind if binds else view
+    with make(t, stream=consumer if ordered else -1), torch.cuda.stream(consumer):
+        write_ones_late(t)
+    out.copy_(t)
+    assert settled(out) == {int(ordered)}
+
+
+@ordered_or_control
+def test_the_allocator_does_not_reuse_memory_early(ordered):
+    out, consumer = zeros(), torch.cuda.Stream()
+    t = zeros().fill_(1)
+    torch.cuda.synchronize()
+    with view(t, stream=consumer if ordered else -1) as v:
+        address, source = v.ptr, unordered(v)
+        with torch.cuda.stream(consumer):
+            stall()
+            out.copy_(source)
+    del t
+    reused = torch.empty(COUNT, device="cuda").fill_(2)
+    assert reused.data_ptr() == address
+    assert settled(out) == ({1} if ordered else {2})
+
+
+@ordered_or_control
+@pytest.mark.parametrize("export", ["dlpack", "copy", "to_torch", "to_torch copy", "view"])
+def test_exports_order_after_the_views_stream(ordered, export):
+    t, out, consumer = zeros(), zeros(), torch.cuda.Stream()
+
+    def take(v):
+        with torch.cuda.stream(consumer):
+            if export in ("dlpack", "copy"):
+                capsule = v.__dlpack__(stream=consumer.cuda_stream, copy=export == "copy")
+                return torch.from_dlpack(capsule)
+            return unordered(view(v)) if export == "view" else to_torch(v, copy="copy" in export)
+
+    take(view(t))  # An allocation's first use may wait for the device.
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        write_ones_late(t)
+        v = view(t, stream=None if ordered else -1)
+    copy_on(consumer, take(v), out)
+    assert settled(out) == {int(ordered)}
+
+
+@ordered_or_control
+def test_a_copy_to_the_host_waits(ordered):
+    t = zeros()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        write_ones_late(t)
+        v = view(t, stream=None if ordered else -1)
+    assert set(np.from_dlpack(v, device="cpu").tolist()) == {int(ordered)}
+
+
+@ordered_or_control
+def test_the_exchange_table_readies_data_on_the_stream_it_reports(ordered):
+    from capsules import table_of
+
+    t, out, consumer = zeros(), zeros(), torch.cuda.Stream()
+    write_ones_late(t)
+    v = view(t, stream=None if ordered else -1)
+    with torch.cuda.stream(consumer):
+        table = table_of(v)
+        assert table.borrow(v).data == v.ptr
+        assert table.stream(2, 0) == consumer.cuda_stream
+        out.copy_(t)
+    assert settled(out) == {int(ordered)}
+
+
+@ordered_or_control
+def test_a_thread_with_no_context_orders_and_still_has_none(ordered):
+    from cuda.bindings import driver
+
+    t, out, consumer = zeros(), zeros(), torch.cuda.Stream()
+    contexts = []
+
+    def work():
+        contexts.append(int(driver.cuCtxGetCurrent()[1]))
+        view(t, stream=consumer if ordered else -1)
+        contexts.append(int(driver.cuCtxGetCurrent()[1]))
+
+    write_ones_late(t)
+    thread = threading.Thread(target=work)
+    thread.start()
+    thread.join()
+    copy_on(consumer, t, out)
+    assert contexts == [0, 0]
+    assert settled(out) == {int(ordered)}
+
+
+@ordered_or_control
+def test_a_device_that_is_not_current(ordered):
+    if torch.cuda.device_count() < 2:
+        pytest.skip("needs two CUDA devices")
+    with torch.cuda.device(1):
+        t, out, consumer = zeros(), zeros(), torch.cuda.Stream()
+        write_ones_late(t)
+    v = view(t, stream=consumer if ordered else -1)
+    assert (v.device_id, torch.cuda.current_device()) == (1, 0)
+    with torch.cuda.device(1):
+        copy_on(consumer, t, out)
+        assert settled(out) == {int(ordered)}
