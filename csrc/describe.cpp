@@ -16,8 +16,8 @@ bool describe_view(PyObject* object, Array& out) {
   return true;
 }
 
-bool describe_interface(Hook& read, PyObject* object, Array& out) {
-  const Ref found = read("(O)", object);
+// `found` is what torchbridge/_interfaces.py calls a Found, or None.
+bool describe_interface(const Ref& found, PyObject* object, Array& out) {
   if (found.get() == Py_None) return false;
   PyObject *description, *producer, *holder, *bounds;
   int readonly;
@@ -43,23 +43,16 @@ bool describe_interface(Hook& read, PyObject* object, Array& out) {
   return true;
 }
 
-void describe_foreign(PyObject* object, StreamRequest& stream, Array& out) {
+bool describe_foreign(PyObject* object, StreamRequest& stream, Array& out) {
   static Hook read_cuda(kInterfaces, "read_cuda"), read_host(kInterfaces, "read_host");
-  // The CUDA interface comes before a buffer, which managed memory may offer too.
-  const auto has_cuda_interface = [&] { return describe_interface(read_cuda, object, out); };
-  const bool builtin_buffer =
-      PyBytes_CheckExact(object) || PyByteArray_CheckExact(object) || PyMemoryView_Check(object);
-  const bool found = builtin_buffer ? describe_buffer(object, out)
-                                    : describe_ndarray(object, out) || describe_view(object, out) ||
-                                          describe_dlpack(object, stream, out) ||
-                                          has_cuda_interface() || describe_buffer(object, out) ||
-                                          describe_interface(read_host, object, out);
-  if (!found) {
-    fail(PyExc_TypeError,
-         "an object of type %U is not an array: pass a torch.Tensor, or an object that offers "
-         "DLPack, the buffer protocol or an array interface",
-         type_name(object).get());
+  if (describe_ndarray(object, out) || describe_view(object, out)) return true;
+  if (PyBytes_CheckExact(object) || PyByteArray_CheckExact(object) || PyMemoryView_Check(object)) {
+    return describe_buffer(object, out);
   }
+  // The CUDA interface comes before a buffer, which managed memory may offer too.
+  return describe_dlpack(object, stream, out) ||
+         describe_interface(read_cuda("(OO)", object, stream.argument()), object, out) ||
+         describe_buffer(object, out) || describe_interface(read_host("(O)", object), object, out);
 }
 
 }  // namespace
@@ -70,7 +63,12 @@ void describe(PyObject* object, Access access, StreamRequest& stream, Array& out
     out.tensor = Ref::share(object);
     if (!is_host(out.layout.device)) stream.choose_for_tensor(out);
   } else {
-    describe_foreign(object, stream, out);
+    if (!describe_foreign(object, stream, out)) {
+      fail(PyExc_TypeError,
+           "an object of type %U is not an array: pass a torch.Tensor, or an object that offers "
+           "DLPack, the buffer protocol or an array interface",
+           type_name(object).get());
+    }
     if (!is_host(out.layout.device)) stream.choose(out);
   }
   out.readonly |= access.readonly;

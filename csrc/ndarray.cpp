@@ -2,10 +2,21 @@
 
 #define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
 #include <numpy/arrayobject.h>
+#include <numpy/arrayscalars.h>
 
 #include "describe.hpp"
 
 namespace bridge {
+namespace {
+
+// A scalar is a value that cannot change, so NumPy's array of it serves as its memory.
+bool describe_scalar(PyObject* scalar, Array& out) {
+  describe_ndarray(own(PyArray_FromScalar(scalar, nullptr)).get(), out);
+  out.readonly = true;
+  return true;
+}
+
+}  // namespace
 
 Ref to_ndarray(const Array& array) {
   Ref holder = array.anchor.holder();
@@ -25,7 +36,12 @@ Ref to_ndarray(const Array& array) {
 }
 
 bool describe_ndarray(PyObject* object, Array& out) {
-  if (!PyArray_Check(object)) return false;
+  if (!PyArray_CheckExact(object)) {
+    if (PyArray_IsScalar(object, Generic)) return describe_scalar(object, out);
+    if (!PyArray_Check(object)) return false;
+    static Hook refuse_masked("torchbridge._interfaces", "refuse_masked");
+    refuse_masked("(O)", object);
+  }
   auto* ndarray = reinterpret_cast<PyArrayObject*>(object);
   const Ref descr = Ref::share(reinterpret_cast<PyObject*>(PyArray_DESCR(ndarray)));
   Layout& layout = out.layout;

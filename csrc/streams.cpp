@@ -67,7 +67,7 @@ void StreamRequest::choose_for_tensor(Array& array) {
 }
 
 void StreamRequest::check_kind() {
-  static Hook check_argument(kModule, "check_kind");
+  static Hook check_argument(kModule, "wants_ordering");
   if (!kind_checked_) check_argument("(O)", argument_);
   kind_checked_ = true;
 }

@@ -31,6 +31,8 @@ class StreamRequest {
  public:
   explicit StreamRequest(PyObject* argument = Py_None) : argument_(argument) {}
 
+  PyObject* argument() const { return argument_; }
+
   // Sets the stream that the user will read a device array on.
   void choose(Array& array);
   void choose_for_tensor(Array& array);
@@ -56,6 +58,7 @@ class StreamRequest {
     Stream first, second;
   };
 
+  // Host memory ignores a stream, but not a value that could never be one.
   void check_kind();
   void order_once(dl::Device device, Stream first, Stream second, Rejoin rejoin);
 

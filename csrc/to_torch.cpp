@@ -121,7 +121,9 @@ PyObject* to_torch_function(PyObject*, PyObject* const* args, Py_ssize_t nargs, 
       return copy_tensor("(O)", view.get());
     }
     // A tensor's own alias follows its storage through a resize, which no pointer can.
-    if (is_tensor(args[0])) return own(PyObject_CallMethod(args[0], "detach", nullptr));
+    if (is_stock_tensor(args[0]) && !Tensor(args[0]).is_intercepted()) {
+      return own(PyObject_CallMethod(args[0], "detach", nullptr));
+    }
     Ref holder = array.anchor.holder();
     Ref tensor = share_with_torch(array.layout, *array.dtype, {drop_anywhere, holder.get()},
                                   "pass copy=True");

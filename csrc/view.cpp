@@ -53,7 +53,13 @@ int clear(PyObject* self) {
 void dealloc(PyObject* self) {
   PyObject_GC_UnTrack(self);
   if (reinterpret_cast<View*>(self)->weak_references) PyObject_ClearWeakRefs(self);
+  Ref source = std::move(array_of(self).source);
   state_of(self).~State();
+  // A view of a view of a view is undone in a loop, since recursion could exhaust the stack.
+  while (source && is_view(source.get()) && Py_REFCNT(source.get()) == 1) {
+    source = std::move(array_of(source.get()).source);
+  }
+  source = Ref();
   if (spare_count == std::size(spare_views)) return free_instance(self);
   spare_views[spare_count++] = self;
   Py_DECREF(view_class);

@@ -33,4 +33,5 @@ def has_sizes_and_storage(tensor: torch.Tensor) -> bool:
 
 def retype(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     """For a dtype that had to travel as an unsigned integer."""
-    return tensor.view(dtype)
+    retyped: torch.Tensor = torch.ops.aten.view.dtype.redispatch(_KERNEL_ONLY, tensor, dtype)
+    return retyped

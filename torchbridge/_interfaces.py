@@ -1,6 +1,7 @@
 """Reads __array_interface__ and __cuda_array_interface__."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -53,7 +54,7 @@ def _host(source: Any, fields: Mapping[str, Any]) -> Found:
     return Found(description, bool(readonly), None, holder, bounds)
 
 
-def _cuda(source: Any, fields: Mapping[str, Any]) -> Found:
+def _cuda(source: Any, fields: Mapping[str, Any], ordered: bool) -> Found:
     version = _layouts.integer(fields["version"], "version")
     if version not in (2, 3):
         raise ValueError(f"it has version {version}, and only 2 and 3 are known")
@@ -68,7 +69,7 @@ def _cuda(source: Any, fields: Mapping[str, Any]) -> Found:
         device = _devices.CUDA, _devices.current_index(_devices.CUDA)
     if device[0] == _devices.CUDA_HOST:
         # The host may read pinned memory at once, so only a wait on the host makes it ready.
-        if producer is not None:
+        if ordered and producer is not None:
             _driver.load().synchronize(device[1], producer)
         device = _devices.CUDA_HOST, 0
     return Found(description._replace(device=device), bool(readonly), producer, source, None)
@@ -89,9 +90,17 @@ def _read(
         raise BufferError(f"cannot read {type(source).__name__}.{name}: {reason}") from None
 
 
+def refuse_masked(array: object) -> None:
+    if isinstance(array, np.ma.MaskedArray):
+        raise BufferError(
+            "a view cannot carry a masked array's mask; pass its filled() or its data"
+        )
+
+
 def read_host(source: object) -> Found | None:
     return _read(source, "__array_interface__", _host)
 
 
-def read_cuda(source: object) -> Found | None:
-    return _read(source, "__cuda_array_interface__", _cuda)
+def read_cuda(source: object, stream: object) -> Found | None:
+    ordered = _streams.wants_ordering(stream)
+    return _read(source, "__cuda_array_interface__", partial(_cuda, ordered=ordered))

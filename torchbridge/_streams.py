@@ -70,11 +70,10 @@ def _current(kind: int, index: int) -> int:
     return _native_handle(torch.accelerator.current_stream(index))
 
 
-def check_kind(stream: Any) -> None:
-    """Host memory ignores a stream, but not a value that could never be one."""
-    is_object = isinstance(stream, torch.Stream | torch.cpu.Stream)
-    if not is_object and not hasattr(stream, "__cuda_stream__"):
-        _number(stream)
+def wants_ordering(stream: Any) -> bool:
+    """False for -1. Raises for a value that could be no stream on any device."""
+    is_object = stream is None or isinstance(stream, torch.Stream | torch.cpu.Stream)
+    return is_object or hasattr(stream, "__cuda_stream__") or _number(stream) != _NO_ORDERING
 
 
 def resolve(stream: Any, kind: int, index: int) -> int | None:

@@ -1,8 +1,9 @@
 /* Exposes each entry of the C API to the tests, and runs deleters on native threads. */
 #define Py_LIMITED_API 0x030B0000
+#include <torchbridge.h>
+
 #include <pthread.h>
 #include <stdlib.h>
-#include <torchbridge.h>
 #include <unistd.h>
 
 static const torchbridge_api* api;

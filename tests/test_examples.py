@@ -1,0 +1,70 @@
+import os
+import subprocess
+import threading
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from support import ROOT, STRICT, run_example
+from toolchain import build_extension, import_library
+
+
+@pytest.mark.parametrize(
+    ("name", "output"),
+    [
+        ("first_view.py", "shape=(2, 3), strides=(6, 2)"),
+        ("extensions.py", "tensor([12., 15., 18., 21.])"),
+        ("custom_op.py", "agree with torch"),
+    ],
+)
+def test_an_example_runs(name, output):
+    assert output in run_example(name)
+
+
+def test_the_c_extension_needs_nothing_of_torch(tmp_path):
+    # scripts/matrix.py builds it once, and names that one binary for every torch release.
+    if prebuilt := os.environ.get("PREBUILT_ROW_SUMS"):
+        module = import_library(Path(prebuilt))
+    else:
+        module = build_extension(ROOT / "examples/row_sums.c", tmp_path, *STRICT)
+    needs = subprocess.check_output(["objdump", "-pT", module.__file__], text=True)
+    assert not [line for line in needs.splitlines()[2:] if "torch" in line or "c10" in line]
+    matrix = torch.arange(35.0).view(5, 7)[1::2, ::3]
+    assert torch.equal(module.row_sums(matrix), matrix.sum(1))
+    with pytest.raises(BufferError, match="resolve_neg"):
+        module.row_sums(torch._neg_view(matrix))
+
+
+@pytest.fixture(scope="module")
+def matmul(tmp_path_factory):
+    directory = tmp_path_factory.mktemp("matmul")
+    return build_extension(ROOT / "examples/matmul.cpp", directory, *STRICT).matmul
+
+
+@pytest.mark.parametrize(
+    ("a", "out", "message"),
+    [
+        (np.ones((2, 2), "f4"), np.ones((2, 2)), "a: expected dtype float64, got float32"),
+        (np.ones(2), np.ones((2, 2)), "a: expected rank 2, got 1"),
+        (np.ones(33, "u1")[1:].view("f8").reshape(2, 2), np.ones((2, 2)), "a: .* aligned to 8"),
+        (np.ones((2, 2)), np.broadcast_to(1.0, (2, 2)), "read-only"),
+        (np.ones((2, 3)), np.ones((2, 2)), "expected shapes"),
+    ],
+)
+def test_typed_indexing_checks_its_array(matmul, a, out, message):
+    with pytest.raises(ValueError, match=message):
+        matmul(a, np.ones((2, 2)), out)
+
+
+def test_python_runs_while_the_cpp_kernel_computes(matmul):
+    a, out = np.ones((500, 500)), np.zeros((500, 500))
+    seen_midway = False
+    worker = threading.Thread(target=matmul, args=(a, a, out))
+    worker.start()
+    while worker.is_alive() and not seen_midway:
+        # One call reads both ends, so a kernel that held the GIL could not run in between.
+        seen_midway = out[0::499, 0].tolist() == [500, 0]
+    worker.join()
+    assert seen_midway
+    assert (out == 500).all()

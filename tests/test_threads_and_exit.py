@@ -1,0 +1,51 @@
+import ctypes
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from capsules import consume
+from support import run_quietly
+
+from torchbridge import from_blob, to_torch, view
+
+
+def deleter_call(header):
+    return ctypes.cast(header.deleter, ctypes.c_void_p).value, ctypes.addressof(header)
+
+
+@pytest.mark.parametrize("max_version", [None, (1, 3)])
+@pytest.mark.parametrize(
+    "source", [view, lambda t: view(t.numpy()), lambda t: view(to_torch(view(t)))]
+)
+def test_a_native_thread_runs_the_deleter(source, max_version, probe):
+    memory, freed = np.ones(4), []
+    t = from_blob(memory.ctypes.data, 4, dtype=torch.float64, deleter=freed.append)
+    header = consume(source(t).__dlpack__(max_version=max_version))
+    del t
+    assert not freed
+    probe.on_thread(*deleter_call(header))
+    assert freed == [memory.ctypes.data]
+
+
+def test_exit_with_everything_alive_and_deleters_racing_it(probe):
+    program = f"""
+        import numpy as np, pathlib, torch, torchbridge as tb
+        from capsules import consume
+        from test_threads_and_exit import deleter_call
+        from toolchain import import_library
+        probe = import_library(pathlib.Path({str(Path(probe.__file__))!r}))
+        def export():
+            return deleter_call(consume(tb.view(torch.ones(4)).__dlpack__()))
+        a = np.ones(4)
+        v = tb.view(torch.ones(4))
+        alive = [v, v.numpy(), v.__dlpack__(), memoryview(v), v.to_torch(), tb.to_torch(a),
+                 torch.from_dlpack(v), tb.from_blob(a.ctypes.data, 4, dtype="f8", deleter=abs)]
+        alive.append(alive)
+        probe.after_exit(*export())
+        for delay in range(1, 600_000, 2000):
+            probe.on_thread(*export(), delay)
+            probe.on_thread(*probe.acquire(np.ones(4), 0)[1], delay)
+        print("leaving")
+    """
+    assert run_quietly(program) == "leaving\n"
