@@ -179,3 +179,8 @@ def table_of(array):
 
 def delete(header):
     header.deleter(ctypes.addressof(header))
+
+
+def deleter_call(header):
+    """The deleter's address and its argument, for a native thread."""
+    return ctypes.cast(header.deleter, c_void_p).value, ctypes.addressof(header)

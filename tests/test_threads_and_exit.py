@@ -1,17 +1,12 @@
-import ctypes
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from capsules import consume
+from capsules import consume, deleter_call
 from support import run_quietly
 
 from torchbridge import from_blob, to_torch, view
-
-
-def deleter_call(header):
-    return ctypes.cast(header.deleter, ctypes.c_void_p).value, ctypes.addressof(header)
 
 
 @pytest.mark.parametrize("max_version", [None, (1, 3)])
@@ -31,8 +26,7 @@ def test_a_native_thread_runs_the_deleter(source, max_version, probe):
 def test_exit_with_everything_alive_and_deleters_racing_it(probe):
     program = f"""
         import numpy as np, pathlib, torch, torchbridge as tb
-        from capsules import consume
-        from test_threads_and_exit import deleter_call
+        from capsules import consume, deleter_call
         from toolchain import import_library
         probe = import_library(pathlib.Path({str(Path(probe.__file__))!r}))
         def export():

@@ -6,7 +6,7 @@ So no mode or subclass can answer in the tensor's place, and nothing resolves a 
 
 import torch
 
-_KERNEL_ONLY = torch.DispatchKeySet(torch.DispatchKey.CPU)  # type: ignore[attr-defined]
+_KERNEL_ONLY = torch.DispatchKeySet(torch.DispatchKey.CPU)
 
 
 def handle(tensor: torch.Tensor) -> int:

@@ -52,7 +52,7 @@ def _by_protocol(stream: Any) -> int:
     return cuda_handle(answer[1])
 
 
-def _native_handle(stream: torch.Stream) -> int:
+def _native_handle(stream: Any) -> int:
     try:
         return int(stream.native_handle)
     except (AttributeError, RuntimeError) as error:

@@ -1,6 +1,6 @@
 """StridedView: the part that no kernel launch needs. csrc/view.cpp has the rest."""
 
-from typing import Any, NoReturn
+from typing import Any, Self
 
 import numpy as np
 import numpy.typing as npt
@@ -20,7 +20,7 @@ class StridedView(_native.ViewBase):
 
     __slots__ = ()
 
-    def __new__(cls, *args: object, **kwargs: object) -> NoReturn:
+    def __new__(cls, *args: object, **kwargs: object) -> Self:
         raise TypeError("a StridedView is made by torchbridge.view(array)")
 
     @property

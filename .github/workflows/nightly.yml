@@ -1,0 +1,34 @@
+name: nightly
+
+on:
+  schedule:
+    - cron: "17 3 * * *"
+  workflow_dispatch:
+
+permissions:
+  contents: read
+
+jobs:
+  latest-torch:
+    runs-on: ubuntu-latest
+    timeout-minutes: 60
+    strategy:
+      fail-fast: false
+      matrix:
+        torch: [newest, pre]
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - name: Make room for three torch installations
+        run: sudo rm -rf /usr/share/dotnet /usr/local/lib/android /opt/ghc
+      - run: python -m pip install 'pip>=25.1' && python -m pip install --group release
+      - run: python scripts/release.py --targets 2.11
+      - run: python scripts/matrix.py dist/*.whl --cells "3.13:$TORCH"
+        env:
+          TORCH: ${{ matrix.torch }}
+          # Set this repository variable to torch's nightly index; without it, `pre` finds only
+          # the pre-releases on the default index.
+          UV_INDEX: ${{ matrix.torch == 'pre' && vars.TORCH_NIGHTLY_INDEX || '' }}
+          UV_INDEX_STRATEGY: unsafe-best-match

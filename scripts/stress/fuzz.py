@@ -1,0 +1,194 @@
+"""Fuzzes the code that reads foreign descriptions. Arguments go to libFuzzer.
+
+The pointers are made up, so memory is read only where a description stays inside a real block.
+`scripts/sanitize.sh fuzz` adds coverage of the C++ code, and the sanitizers.
+"""
+
+import contextlib
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import atheris
+import numpy as np
+import torch
+
+with atheris.instrument_imports(include=["torchbridge"]):
+    from torchbridge import Signature, Spec, StridedView, from_blob, to_torch, view
+
+sys.path.append(str(Path(__file__).resolve().parents[2] / "tests"))
+from capsules import Producer
+
+BLOCK = np.arange(4096).astype(np.uint8)
+MIDDLE = BLOCK.ctypes.data + 2048
+EDGES = [2**31 - 1, 2**31, 2**32, 2**61, 2**62, 2**63 - 1, -(2**31), -(2**62), -(2**63)]
+JUNK = [None, "", "N", 1.5, True, b"ab", (), [None], {}, 2**64, -(2**70), np.int8(3), object()]
+DTYPES = ["<f4", "|u1", "<c16", "<i2", ">i4", "|V2", "<f16", "O", "bfloat16", torch.uint4, "f4,("]
+SPELLINGS = [(2, 32, 1), (1, 8, 1), (5, 128, 1), (4, 16, 1), (17, 4, 2), (7, 8, 1)]
+DEVICES = ["cpu", "cpu", "cpu:1", "cuda", "cuda:300", "xpu:1", "meta", "privateuseone", "cuda:-1"]
+
+
+def refusals() -> contextlib.suppress:
+    return contextlib.suppress(BufferError, ValueError)
+
+
+class Draw:
+    def __init__(self, data: bytes) -> None:
+        self.bytes = atheris.FuzzedDataProvider(data)
+        self.pick, self.between = self.bytes.PickValueInList, self.bytes.ConsumeIntInRange
+
+    def rarely(self) -> bool:
+        return bool(self.between(0, 15) == 15)
+
+    def number(self) -> int:
+        if self.rarely():
+            return int(self.pick([*EDGES, self.bytes.ConsumeInt(8)]))
+        return int(self.pick([1, 2, 3, 4, 0, 8, 16, -1, -4]))
+
+    def axes(self, rank: int | None = None) -> list[int]:
+        if rank is None:
+            rank = self.between(0, 70 if self.rarely() else 4)
+        return [self.number() for _ in range(rank)]
+
+    def layout(self) -> tuple[list[int], list[int] | None]:
+        shape = self.axes()
+        return shape, self.axes(len(shape)) if self.bytes.ConsumeBool() else None
+
+    def pointer(self) -> int:
+        return self.number() % 2**64 if self.rarely() else MIDDLE + self.between(0, 16)
+
+    def or_junk(self, value: object) -> Any:
+        return self.pick(JUNK) if self.rarely() else value
+
+
+def extent(v: StridedView) -> tuple[int, int]:
+    reaches = [stride * (size - 1) for size, stride in zip(v.shape, v.byte_strides, strict=True)]
+    low, high = sum(min(r, 0) for r in reaches), sum(max(r, 0) for r in reaches)
+    return v.ptr + low, v.ptr + high + v.itemsize
+
+
+def use(v: StridedView, draw: Draw) -> None:
+    assert 0 <= v.nbytes < 2**63 and repr(v)
+    low, high = extent(v)
+    assert v.size == 0 or 0 < low < high <= 2**64
+    with refusals():
+        again = view(v.__dlpack__(stream=-1, max_version=(1, 3)), stream=-1)
+        assert (again.shape, again.strides, again.dtype) == (v.shape, v.strides, v.dtype)
+    with refusals():
+        assert Signature(x=Spec(writes=draw.rarely())).bind(v, stream=-1).key
+    with refusals():
+        shape, strides = draw.layout()
+        other = v.view(dtype=draw.pick(DTYPES), shape=draw.pick([shape, None]), strides=strides)
+        assert other.size == 0 or (v.size and low <= extent(other)[0] and extent(other)[1] <= high)
+    if v.device_id >= 0:
+        return
+    with refusals():
+        assert memoryview(v).shape == v.shape
+    with refusals():
+        assert to_torch(v).shape == v.shape
+    if v.size == 0 or (v.size < 4096 and low >= MIDDLE - 2048 and high <= MIDDLE + 2048):
+        with refusals():
+            assert view(to_torch(v, copy=True)).numpy().tobytes() == v.numpy().tobytes()
+
+
+def capsule(draw: Draw) -> None:
+    shape, strides = draw.layout()
+    raw = draw.between(0, 20), draw.between(0, 255), draw.between(0, 4)
+    code, bits, lanes = raw if draw.rarely() else draw.pick(SPELLINGS)
+    producer = Producer(
+        None if draw.rarely() else shape,
+        strides,
+        legacy=draw.rarely(),
+        major=draw.between(0, 3) if draw.rarely() else 1,
+        flags=draw.between(0, 7),
+        data=draw.pointer(),
+        ndim=draw.pick([-1, 65, 2**31 - 1]) if draw.rarely() else len(shape),
+        device_type=draw.between(-1, 18) if draw.rarely() else 1,
+        device_id=draw.number() % 2**32 if draw.rarely() else 0,
+        byte_offset=draw.number() % 2**64 if draw.rarely() else 0,
+        **{"code": code, "bits": bits, "lanes": lanes},
+    )
+    try:
+        v = view(producer.capsule(), stream=-1)
+    except BufferError:
+        pass
+    else:
+        assert v.shape == tuple(shape)
+        use(v, draw)
+        del v
+    assert producer.deleted == 1
+
+
+def interface(draw: Draw) -> None:
+    shape, strides = draw.layout()
+    data = BLOCK.data if draw.bytes.ConsumeBool() else (draw.or_junk(draw.pointer()), draw.rarely())
+    fields = {"shape": shape, "strides": strides, "typestr": draw.pick(DTYPES), "data": data}
+    fields |= {"version": 3, "offset": draw.number(), "descr": [("", "<f4")], "mask": None}
+    fields = {key: draw.or_junk(value) for key, value in fields.items() if not draw.rarely()}
+    try:
+        v = view(SimpleNamespace(__array_interface__=fields))
+    except BufferError:
+        return
+    if v.size and fields.get("data") is data and isinstance(data, memoryview):
+        assert extent(v)[0] >= MIDDLE - 2048 and extent(v)[1] <= MIDDLE + 2048
+    use(v, draw)
+
+
+def blob(draw: Draw) -> None:
+    shape, strides = draw.layout()
+    freed: list[int] = []
+    try:
+        tensor = from_blob(
+            draw.or_junk(draw.pointer()),
+            draw.or_junk([draw.or_junk(size) for size in shape]),
+            strides=draw.or_junk(strides),
+            dtype=draw.or_junk(draw.pick(DTYPES)),
+            device=draw.or_junk(draw.pick(DEVICES)),
+            deleter=freed.append,
+        )
+    except ValueError:
+        assert not freed
+        return
+    use(view(tensor), draw)
+    del tensor
+    assert len(freed) == 1
+
+
+def specs(draw: Draw) -> None:
+    def axis() -> object:
+        return draw.or_junk(draw.pick([None, "M", "N", draw.number()]))
+
+    with refusals():
+        signature = Signature(
+            **{
+                f"x{i}": Spec(
+                    draw.or_junk(draw.pick([None, "uint8", DTYPES[:2], draw.pick(DTYPES)])),
+                    draw.or_junk([axis() for _ in draw.axes()]),
+                    contiguous=draw.rarely(),
+                    align=draw.or_junk(draw.number()),
+                    device=draw.or_junk(draw.pick([None, *DEVICES])),
+                    writes=draw.rarely(),
+                    optional=True,
+                )
+                for i in range(draw.between(0, 3))
+            }
+        )
+        layouts = [draw.layout() for _ in range(3)]
+        arrays = [view(BLOCK).view(shape=shape, strides=strides) for shape, strides in layouts]
+        with contextlib.suppress(TypeError):
+            bound = signature.bind(*arrays[: draw.between(0, 3)])
+            assert set(bound.dims) <= {"M", "N"} and len(bound.ptrs) == len(bound.views)
+
+
+def one_input(data: bytes) -> None:
+    draw = Draw(data)
+    draw.pick([capsule, interface, blob, specs])(draw)
+
+
+if __name__ == "__main__":
+    atheris.Setup(
+        [sys.argv[0], "-rss_limit_mb=3072", "-len_control=0", "-max_len=256", *sys.argv[1:]],
+        one_input,
+    )
+    atheris.Fuzz()
