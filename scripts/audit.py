@@ -33,6 +33,12 @@ def run(*command: str | Path, text: str | None = None) -> subprocess.CompletedPr
     return subprocess.run(command, input=text, capture_output=True, text=True)
 
 
+def late_shims() -> dict[tuple[int, int], list[str]]:
+    """The shims that are newer than the oldest target, by the release that they are used from."""
+    groups = SHIMS.read_text().split("#define TORCHBRIDGE_SHIMS_")[1:]
+    return {release_of(group): re.findall(r"X\((\w+),", group) for group in groups}
+
+
 def audit_binaries(folder: Path, target: tuple[int, int]) -> None:
     done = run("torch-abi-audit", "--check", "both", "--json", folder.resolve())
     require(done.returncode == 0, f"torch-abi-audit failed: {done.stdout}{done.stderr}")
@@ -41,8 +47,12 @@ def audit_binaries(folder: Path, target: tuple[int, int]) -> None:
     require(len(report["extensions"]) == 1, "there is not exactly one extension")
     require(len([*folder.rglob("*.so*")]) == 1, "another library is bundled")
     library, torch = Path(report["extensions"][0]["path"]), report["extensions"][0]["torch"]
-    require(torch["uses_torch"] and not torch["unknown_shim_symbols"], f"unknown shims: {torch}")
-    needed = release_of(torch["min_torch_version"])
+    require(torch["uses_torch"], "it uses nothing of torch")
+    # The tool's list of shims lags behind torch. Ours is checked against the stable headers.
+    listed = {name: release for release, names in late_shims().items() for name in names}
+    newer = torch["unknown_shim_symbols"]
+    require(set(newer) <= set(listed), f"unknown shims: {newer}")
+    needed = max([release_of(torch["min_torch_version"]), *(listed[name] for name in newer)])
     require(needed <= target, f"it needs torch {needed}, which is above its target")
     require(needed == target, f"it links only the shims of {needed}, not those of its target")
     done = run("abi3audit", "--strict", "--assume-minimum-abi3", "3.11", library)
@@ -67,16 +77,16 @@ def audit_wheel(wheel: Path) -> None:
 
 def audit_late_shims(header: str, torch_headers: Path) -> None:
     """Shims that are looked up at run time leave no symbol, so the compiler checks them."""
-    groups = re.findall(r"#define (TORCHBRIDGE_SHIMS_(\d+)_(\d+))", header)
-    require(groups, "no late shim was found")
-    for group, major, minor in groups:
+    require(late_shims(), "no late shim was found")
+    for major, minor in late_shims():
+        group = f"TORCHBRIDGE_SHIMS_{major}_{minor}"
         source = f"""{header}
             #include <type_traits>
             #define SAME(name, result, parameters) \\
               static_assert(std::is_same_v<decltype(&::name), result(*) parameters>);
             {group}(SAME)
         """
-        target = f"-DTORCH_TARGET_VERSION=0x{int(major):02x}{int(minor):02x}000000000000"
+        target = f"-DTORCH_TARGET_VERSION=0x{major:02x}{minor:02x}000000000000"
         flags = "-std=c++17", "-fsyntax-only", target, f"-I{torch_headers}"
         done = run("c++", *flags, "-xc++", "-", text=source)
         require(done.returncode == 0, f"{group} differs from the stable headers: {done.stderr}")

@@ -3,6 +3,7 @@
 import ctypes
 import itertools
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -64,3 +65,18 @@ def run_quietly(program):
 
 def run_example(name):
     return run_python(ROOT / "examples" / name).stdout
+
+
+MANUAL = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+GPU_PAGE = ROOT / "docs/streams.md"
+
+
+def code_in(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+def run_page(page):
+    """A page's Python blocks make one program."""
+    program = "\n".join(code_in(page, "python"))
+    assert "assert" in program
+    exec(compile(program, str(page), "exec"), {})

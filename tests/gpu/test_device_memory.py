@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from capsules import header_of
-from support import TORCH_DTYPES, run_example, tensor_of
+from support import GPU_PAGE, TORCH_DTYPES, run_example, run_page, tensor_of
 
 from torchbridge import Signature, Spec, from_blob, to_torch, view
 
@@ -128,6 +128,10 @@ def test_the_c_api(probe):
         found = probe.describe(t, 0)
         assert found["stream"] == probe.current_stream((2, 0)) == side.cuda_stream
     assert (t.device.type, found["device"], found["data"]) == ("cuda", (2, 0), t.data_ptr())
+
+
+def test_the_manuals_example():
+    run_page(GPU_PAGE)
 
 
 def test_the_example():
