@@ -46,7 +46,9 @@ const DType& dtype_of_buffer(const Py_buffer& buffer) {
   }
   const DType* dtype;
   // An integer code's width depends on the prefix and the platform, so the itemsize decides.
-  if (std::strlen(code) == 1 && std::strchr("bhilqnBHILQNcP", *code) && buffer.itemsize <= 8) {
+  // ctypes also writes "B" for a whole structure.
+  const char* integers = buffer.itemsize == 1 ? "bBc" : "hilqnHILQNP";
+  if (std::strlen(code) == 1 && std::strchr(integers, *code) && buffer.itemsize <= 8) {
     const uint8_t kind = std::strchr("bhilqn", *code) ? dl::kInt : dl::kUInt;
     const dl::DataType integer = {kind, static_cast<uint8_t>(8 * buffer.itemsize), 1};
     dtype = dtype_of_dlpack(integer.packed());
@@ -109,7 +111,11 @@ void release_buffer(PyObject*, Py_buffer* buffer) {
 bool describe_buffer(PyObject* object, Array& out) {
   if (!PyObject_CheckBuffer(object)) return false;
   // A memoryview holds the export in a form that the garbage collector can see through.
-  Ref memory = own(PyMemoryView_FromObject(object));
+  PyObject* exported = PyMemoryView_FromObject(object);
+  if (!exported && PyErr_ExceptionMatches(PyExc_ValueError)) {
+    fail_from_pending(PyExc_BufferError, "the object gives no buffer");
+  }
+  const Ref memory = own(exported);
   Py_buffer buffer;
   check(PyObject_GetBuffer(memory.get(), &buffer, PyBUF_RECORDS_RO));
   const std::unique_ptr<Py_buffer, decltype(&PyBuffer_Release)> held(&buffer, PyBuffer_Release);
@@ -121,7 +127,7 @@ bool describe_buffer(PyObject* object, Array& out) {
                      reinterpret_cast<const int64_t*>(buffer.strides));
   if (buffer.strides) layout.axes.divide_strides(layout.itemsize);
   layout.check_foreign();
-  // In a tuple, so that nobody who finds the holder as an ndarray's base can release() it.
+  // In a tuple, since an ndarray's base that is a memoryview invites a release().
   out.anchor.hold(own(PyTuple_Pack(1, memory.get())));
   return true;
 }

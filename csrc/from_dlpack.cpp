@@ -55,6 +55,23 @@ bool consume(PyObject* capsule, Array& out) {
   return try_consume<dl::Versioned>(capsule, out) || try_consume<dl::Legacy>(capsule, out);
 }
 
+// A capsule names no stream, so its work is taken to be where a tensor's would be.
+bool import_capsule(PyObject* capsule, StreamRequest& stream, Array& out) {
+  if (!consume(capsule, out)) return false;
+  const dl::Device device = out.layout.device;
+  if (!is_host(device) && stream.consumer(device) != kNoStream) {
+    out.streams.producer = current_stream(device);
+  }
+  return true;
+}
+
+// Writes to a copy would be lost without a word.
+void refuse_if_copied(const dl::Versioned& managed) {
+  if (managed.flags & dl::kIsCopied) {
+    reject("the array can export only a copy of its memory; to take that, pass its __dlpack__()");
+  }
+}
+
 void import_by_table(const dl::ExchangeTable& table, PyObject* object, StreamRequest& stream,
                      Array& out) {
   const auto check_slot = [](bool failed) {
@@ -65,6 +82,7 @@ void import_by_table(const dl::ExchangeTable& table, PyObject* object, StreamReq
   dl::Versioned* managed = nullptr;
   check_slot(table.export_owned(object, &managed) || !managed);
   bridge::adopt(managed, out);
+  refuse_if_copied(*managed);
   const dl::Device device = out.layout.device;
   if (is_host(device) || stream.consumer(device) == kNoStream) return;
   void* producer = nullptr;
@@ -85,6 +103,10 @@ void import_by_method(PyObject* object, StreamRequest& stream, Array& out) {
   const Ref capsule = capsule_of("(OiO)", object, claimed.type, stream_object(consumer).get());
   if (!consume(capsule.get(), out)) {
     fail(PyExc_BufferError, "__dlpack__ returned %R, not a DLPack capsule", capsule.get());
+  }
+  if (PyCapsule_IsValid(capsule.get(), dl::Versioned::kUsedName)) {
+    refuse_if_copied(*static_cast<dl::Versioned*>(
+        PyCapsule_GetPointer(capsule.get(), dl::Versioned::kUsedName)));
   }
   dl::Device& device = out.layout.device;
   if (compute_device(device) != compute_device(claimed)) {
@@ -134,7 +156,7 @@ void adopt(dl::Versioned* managed, Array& out) {
 
 bool describe_dlpack(PyObject* object, StreamRequest& stream, Array& out) {
   static PyObject* const method = intern("__dlpack__").release();
-  if (PyCapsule_CheckExact(object)) return consume(object, out);
+  if (PyCapsule_CheckExact(object)) return import_capsule(object, stream, out);
   if (const dl::ExchangeTable* table = exchange_table_of(Py_TYPE(object))) {
     import_by_table(*table, object, stream, out);
     return true;

@@ -142,9 +142,9 @@ void describe_by_handle(Tensor& tensor, Access access, Array& out) {
   const Extent extent = layout.measure();
   const bool stock = is_stock_tensor(tensor);
   if (extent.empty()) {
-    // With no element there is no pointer to show that a subclass only wraps other tensors.
-    static Hook may_wrap("torchbridge._refusals", "handles_own_operators");
-    if (!stock && truth(may_wrap("(O)", tensor.get()).get())) refuse(tensor);
+    // With no element there is no pointer to show that a subclass has no memory.
+    static Hook is_hollow("torchbridge._refusals", "is_hollow");
+    if (!stock && truth(is_hollow("(O)", tensor.get()).get())) refuse(tensor);
     layout.data = 0;
     return;
   }

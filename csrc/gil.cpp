@@ -5,6 +5,7 @@
 #include <atomic>
 #include <chrono>
 #include <thread>
+#include <vector>
 
 namespace bridge {
 namespace {
@@ -12,15 +13,16 @@ namespace {
 // CPython kills a thread that asks for the GIL during finalization, which aborts the process
 // when the thread is inside a destructor. Py_IsInitialized() alone is racy, so an atexit callback
 // closes the door first and waits for the threads that are already through it.
-std::atomic<bool> exiting{false};
 std::atomic<int> scopes_open{0};
 thread_local int own_scopes_open = 0;
 thread_local bool runs_the_exit = false;
 
+constexpr int kDeepestNesting = 32;
+
 PyObject* close_the_door(PyObject*, PyObject*) {
   using namespace std::chrono_literals;
   runs_the_exit = true;
-  exiting = true;
+  exit_has_begun = true;
   PyThreadState* thread = PyEval_SaveThread();
   // Bounded, since a user's deleter may never return.
   const auto deadline = std::chrono::steady_clock::now() + 2s;
@@ -33,21 +35,48 @@ PyObject* close_the_door(PyObject*, PyObject*) {
 
 }  // namespace
 
+void park_thread() {
+  for (;;) std::this_thread::sleep_for(std::chrono::hours(1));
+}
+
+void park_if_left_behind() {
+  if (!runs_the_exit && !Py_IsInitialized()) park_thread();
+}
+
 GilScope::GilScope() {
   ++scopes_open;
   ++own_scopes_open;
-  held_ = (!exiting || runs_the_exit) && Py_IsInitialized();
+  held_ = (!exit_has_begun || runs_the_exit) && Py_IsInitialized();
   if (held_) state_ = PyGILState_Ensure();
 }
 
 GilScope::~GilScope() {
-  if (held_) PyGILState_Release(state_);
+  if (held_) {
+    park_if_killed();
+    PyGILState_Release(state_);
+  }
   --own_scopes_open;
   --scopes_open;
 }
 
 void drop_anywhere(void* object) {
-  if (GilScope gil{}) Py_XDECREF(static_cast<PyObject*>(object));
+  const GilScope gil;
+  if (!gil) return;
+  Ref dropped = Ref::steal(static_cast<PyObject*>(object));
+  // An export of an import of an export is undone in a loop: recursion could exhaust the stack.
+  thread_local std::vector<Ref>* postponed = nullptr;
+  if (postponed) {
+    if (own_scopes_open > kDeepestNesting) postponed->push_back(std::move(dropped));
+    return;
+  }
+  std::vector<Ref> later;
+  postponed = &later;
+  dropped = Ref();
+  while (!later.empty()) {
+    const Ref next = std::move(later.back());
+    later.pop_back();
+  }
+  postponed = nullptr;
 }
 
 void init_gil() {

@@ -3,6 +3,7 @@
 
 #include <Python.h>
 
+#include <atomic>
 #include <cstdint>
 #include <exception>
 #include <type_traits>
@@ -21,6 +22,15 @@ struct PythonError {};
 // Like fail(), with the text of the pending exception after `context`.
 [[noreturn, gnu::cold]] void fail_from_pending(PyObject* type, const char* context);
 
+// CPython ends a daemon thread at exit by unwinding it, which would run our destructors without the
+// GIL. They stop the thread for good instead, as CPython itself does from 3.14. See gil.cpp.
+inline std::atomic<bool> exit_has_begun{false};
+[[noreturn, gnu::cold]] void park_thread();
+[[gnu::cold]] void park_if_left_behind();
+inline void park_if_killed() {
+  if (exit_has_begun.load(std::memory_order_relaxed)) park_if_left_behind();
+}
+
 // An owned reference, or null.
 class Ref {
  public:
@@ -32,7 +42,15 @@ class Ref {
     std::swap(object_, other.object_);
     return *this;
   }
-  ~Ref() { Py_XDECREF(object_); }
+  [[gnu::always_inline]] ~Ref() {
+    if (!object_) return;
+    park_if_killed();
+    try {
+      Py_DECREF(object_);
+    } catch (...) {  // The thread was ended inside a finalizer.
+      park_thread();
+    }
+  }
 
   static Ref steal(PyObject* object) {
     Ref ref;
@@ -120,7 +138,10 @@ class Hook {
 class SavedError {
  public:
   SavedError() { PyErr_Fetch(&type_, &value_, &traceback_); }
-  ~SavedError() { PyErr_Restore(type_, value_, traceback_); }
+  ~SavedError() {
+    park_if_killed();
+    PyErr_Restore(type_, value_, traceback_);
+  }
   SavedError(const SavedError&) = delete;
   SavedError& operator=(const SavedError&) = delete;
 

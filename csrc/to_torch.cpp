@@ -63,6 +63,17 @@ Ref share_with_torch(const Layout& layout, const DType& dtype, Loan loan, const 
   return tensor;
 }
 
+// A tensor's own alias shares its version counter and follows its storage through a resize, which
+// no pointer can. Null where `object` is no plain tensor, or a mode answers with other memory.
+Ref detached(PyObject* object, const Array& array) {
+  if (!is_stock_tensor(object)) return Ref();
+  Ref alias = own(PyObject_CallMethod(object, "detach", nullptr));
+  if (!is_stock_tensor(alias.get())) return Ref();
+  Array found;
+  describe_tensor(alias.get(), Access(), found);
+  return found.layout.data == array.layout.data && found.dtype == array.dtype ? alias : Ref();
+}
+
 // `context` is an owned (owner, deleter, ptr).
 void end_blob_loan(void* context) {
   const GilScope gil;
@@ -110,8 +121,10 @@ PyObject* to_torch_function(PyObject*, PyObject* const* args, Py_ssize_t nargs, 
     Array array;
     describe(args[0], access, request, array);
     check_torch_has(*array.dtype);
+    const char* remedy = PyCapsule_CheckExact(args[0]) ? "export a new capsule, and pass copy=True"
+                                                       : "pass copy=True";
     if (array.readonly && !access.readonly) {
-      reject("the array is read-only, and a torch tensor is always writable; pass copy=True");
+      reject("the array is read-only, and a torch tensor is always writable; %s", remedy);
     }
     request.wait(array, access.readonly ? Rejoin::kYes : Rejoin::kNo);
     if (access.readonly) {
@@ -120,13 +133,10 @@ PyObject* to_torch_function(PyObject*, PyObject* const* args, Py_ssize_t nargs, 
       array_of(view.get()) = array;
       return copy_tensor("(O)", view.get());
     }
-    // A tensor's own alias follows its storage through a resize, which no pointer can.
-    if (is_stock_tensor(args[0]) && !Tensor(args[0]).is_intercepted()) {
-      return own(PyObject_CallMethod(args[0], "detach", nullptr));
-    }
+    if (Ref alias = detached(args[0], array)) return alias;
     Ref holder = array.anchor.holder();
-    Ref tensor = share_with_torch(array.layout, *array.dtype, {drop_anywhere, holder.get()},
-                                  "pass copy=True");
+    Ref tensor =
+        share_with_torch(array.layout, *array.dtype, {drop_anywhere, holder.get()}, remedy);
     holder.release();
     return tensor;
   });

@@ -101,16 +101,18 @@ void register_handle_operator() {
 
 constexpr const char* kRefusedMemory = "torch refused the memory";
 
-// Torch may or may not run a deleter when it fails, so a loan counts only once it is `taken`.
+// Torch may or may not run a deleter when it fails, so this belongs to torch only once there is a
+// tensor, and the loan counts only once that tensor is sure to reach the caller.
 struct PendingLoan {
   Loan loan;
+  bool owned_by_torch = false;
   bool taken = false;
   dl::Versioned managed{};
 
   static void end(void* self) {
-    if (!static_cast<PendingLoan*>(self)->taken) return;
+    if (!static_cast<PendingLoan*>(self)->owned_by_torch) return;
     const std::unique_ptr<PendingLoan> pending(static_cast<PendingLoan*>(self));
-    pending->loan.release(pending->loan.context);
+    if (pending->taken) pending->loan.release(pending->loan.context);
   }
 };
 
@@ -147,9 +149,7 @@ Ref tensor_by_table(void* data, const Layout& layout, const DType& dtype, Pendin
   if (table->import_owned(&pending->managed, &made)) {
     fail_from_pending(PyExc_BufferError, kRefusedMemory);
   }
-  Ref tensor = Ref::steal(static_cast<PyObject*>(made));
-  static Hook retype(kDispatch, "retype");
-  return dtype.travels_by_dlpack() ? tensor : retype("(OO)", tensor.get(), dtype.torch);
+  return Ref::steal(static_cast<PyObject*>(made));
 }
 
 }  // namespace
@@ -250,9 +250,14 @@ uintptr_t current_gpu_stream(dl::Device device) {
 
 Ref tensor_over(void* data, const Layout& layout, const DType& dtype, Loan loan) {
   auto pending = std::make_unique<PendingLoan>(PendingLoan{loan});
-  const auto route = shim.torch_tensor_to_pyobject ? tensor_by_shim : tensor_by_table;
-  Ref tensor = route(data, layout, dtype, pending.get());
-  pending.release()->taken = true;
+  const bool by_shim = shim.torch_tensor_to_pyobject;
+  const Ref made = (by_shim ? tensor_by_shim : tensor_by_table)(data, layout, dtype, pending.get());
+  PendingLoan* kept_by_made = pending.release();
+  kept_by_made->owned_by_torch = true;
+  static Hook retype(kDispatch, "retype");
+  Ref tensor =
+      by_shim || dtype.travels_by_dlpack() ? made : retype("(OO)", made.get(), dtype.torch);
+  kept_by_made->taken = true;
   return tensor;
 }
 

@@ -170,6 +170,18 @@ def test_a_masked_array_would_lose_its_mask():
         view(np.ma.array([1.0, 2.0], mask=[True, False]))
 
 
+def test_buffers_that_would_mislead():
+    class Pair(ctypes.Structure):
+        _pack_ = 1
+        _fields_ = [("x", ctypes.c_float), ("y", ctypes.c_float)]
+
+    released = memoryview(b"ab")
+    released.release()
+    for source, message in ((Pair(), "not a number type"), (released, "released")):
+        with pytest.raises(BufferError, match=message):
+            view(source)
+
+
 def test_a_viewed_buffer_cannot_be_resized():
     source = bytearray(4)
     with view(source), pytest.raises(BufferError):

@@ -102,12 +102,12 @@ def test_any_header_is_exact_or_refused(axes, offset, legacy, flags):
         and (0 in shape or ptr + sum(min(reach, 0) for reach in reaches) > 0)
     )
     if possible:
-        with view(producer) as v:
+        with view(producer.capsule()) as v:
             assert (v.ptr, v.shape, v.strides) == (ptr, shape, strides)
             assert v.readonly == (bool(flags & 1) and not legacy)
     else:
         with pytest.raises(BufferError):
-            view(producer)
+            view(producer.capsule())
     assert producer.deleted == 1
 
 
@@ -152,6 +152,8 @@ def test_broken_producers():
 
     for producer, error, message in [
         (Failing(), KeyError, "its own reason"),
+        (Producer(flags=2), BufferError, "only a copy"),
+        (with_table(1)(flags=2), BufferError, "only a copy"),
         (NoCapsule(), BufferError, "not a DLPack capsule"),
         (NoDevice(), BufferError, "must return a device"),
         (OtherDevice(device_type=2), BufferError, r"the capsule says \(2, 0\)"),

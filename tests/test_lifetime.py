@@ -165,12 +165,13 @@ def test_weak_references_die_with_the_view():
     assert weakref.ref(reused)() is reused
 
 
-def test_a_long_chain_of_views_does_not_overflow_the_stack():
-    program = """
+@pytest.mark.parametrize("link", ["v", "v.__dlpack__()", "v.to_torch()"])
+def test_a_long_chain_of_views_does_not_overflow_the_stack(link):
+    program = f"""
         import torch, torchbridge
         v = torchbridge.view(torch.ones(2))
-        for _ in range(500_000):
-            v = torchbridge.view(v)
+        for _ in range(200_000):
+            v = torchbridge.view({link})
         del v
         print("freed")
     """

@@ -133,6 +133,15 @@ def test_a_parameter_is_taken_as_detached():
     assert (parameter.tolist(), parameter.grad, parameter.requires_grad) == ([5, 1], None, True)
 
 
+@pytest.mark.skipif(not hasattr(torch.Tensor, "rename"), reason="this torch has no named tensors")
+@pytest.mark.filterwarnings("ignore:Named tensors")
+@either_access
+def test_a_named_tensor(readonly):
+    t = torch.ones(2, names=("a",))
+    with torch.device("cpu"):
+        assert view(t, readonly=readonly).ptr == t.data_ptr()
+
+
 def test_alignment():
     v = view(torch.ones(9, dtype=torch.bfloat16)[1:])
     assert (v.alignment, v.is_c_contiguous) == (2, True)
@@ -187,7 +196,7 @@ def test_view_behaves_as_a_function():
 
 def test_a_view_cannot_be_forged_or_changed():
     v = view(torch.ones(2))
-    for forge in (StridedView, lambda: object.__new__(StridedView), lambda: copy.copy(v)):
+    for forge in (StridedView, lambda: object.__new__(StridedView), lambda: pickle.dumps(v, 0)):
         with pytest.raises(TypeError):
             forge()
     with pytest.raises(AttributeError):

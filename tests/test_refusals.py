@@ -48,6 +48,7 @@ CASES = {
     "freed with offset": (lambda: shrunk(0, 8), "has 0 bytes but its elements need 4096"),
     "shrunk": (lambda: shrunk(16), "has 16 bytes but its elements need 4096"),
     "one byte short": (lambda: shrunk(4095, 1), "has 4095 bytes"),
+    "lazy": (torch.nn.UninitializedParameter, "one forward pass"),
     "coo": (lambda: torch.eye(2).to_sparse(), r"to_dense\(\)"),
     "csr": (lambda: torch.eye(2).to_sparse_csr(), r"to_dense\(\)"),
     "bsc": (lambda: torch.eye(2).to_sparse_bsc(1), r"to_dense\(\)"),

@@ -129,6 +129,12 @@ def test_a_dlpack_producer_does_its_own_ordering(cuda, stream, sent):
     assert cuda.calls == []
 
 
+def test_a_bare_capsule_is_taken_to_be_on_the_current_stream(cuda):
+    cuda.launch("produce", C)
+    view(Producer(device_type=2).capsule(), stream=B)
+    assert cuda.follows(B, "produce")
+
+
 def test_a_dlpack_producer_that_names_its_stream_is_handed_back_to(cuda):
     producer = Producer(device_type=2)
     producer.__cuda_array_interface__ = {"stream": A}

@@ -43,3 +43,27 @@ def test_exit_with_everything_alive_and_deleters_racing_it(probe):
         print("leaving")
     """
     assert run_quietly(program) == "leaving\n"
+
+
+@pytest.mark.parametrize(
+    "work", ["signature.bind(tensor, Slow())", "tb.view(np.ones(2).view(Dying))"]
+)
+def test_exit_while_a_daemon_thread_is_inside(work):
+    program = f"""
+        import sys, threading, time, types, numpy as np, torch, torchbridge as tb
+        inside, tensor = threading.Event(), torch.ones(2)
+        signature = tb.Signature(a=tb.Spec(), b=tb.Spec())
+        def linger(self, sleep=time.sleep):
+            inside.set()
+            sleep(0.7)
+        Slow = type("Slow", (), dict(__dlpack__=linger, __dlpack_device__=linger))
+        Dying = type("Dying", (np.ndarray,), dict(__del__=linger))
+        # Keeps the interpreter in its finalization until the thread has woken.
+        Stall = type("Stall", (), dict(__del__=lambda self, sleep=time.sleep: sleep(1.5)))
+        sys.modules["stall"] = types.ModuleType("stall")
+        sys.modules["stall"].stall = Stall()
+        threading.Thread(target=lambda: {work}, daemon=True).start()
+        inside.wait()
+        print("leaving")
+    """
+    assert run_quietly(program) == "leaving\n"

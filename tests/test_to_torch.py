@@ -1,4 +1,5 @@
 import ctypes
+import gc
 import sys
 import weakref
 
@@ -103,8 +104,9 @@ def test_what_torch_lacks(header, message, copy):
 
 def test_a_tensor_gives_a_detached_alias():
     parameter = torch.nn.Parameter(torch.ones(2))
-    alias = to_torch(parameter)
-    assert not alias.requires_grad
+    with torch.device("cpu"):
+        alias = to_torch(parameter).add_(1)
+    assert (alias.requires_grad, parameter._version) == (False, 1)
     parameter.untyped_storage().resize_(4096)
     assert alias.data_ptr() == parameter.data_ptr()
 
@@ -210,6 +212,25 @@ def test_from_blob_refuses_and_leaves_the_memory_with_the_caller(wrong, message)
     with pytest.raises(ValueError, match=message):
         from_blob(given.pop("ptr"), given.pop("shape"), owner=owner, **given)
     assert (freed, sys.getrefcount(owner)) == ([], before)
+
+
+def test_an_interrupt_on_the_way_leaves_the_memory_with_the_caller():
+    def interrupt(frame, event, argument):
+        if frame.f_code.co_name == "retype":
+            raise KeyboardInterrupt
+
+    freed, outcome = [], None
+    sys.settrace(interrupt)
+    try:
+        outcome = from_blob(ADDRESS, 3, dtype="bits8", deleter=freed.append)
+    except KeyboardInterrupt as error:
+        outcome = error  # Its traceback keeps the half-made tensor.
+    finally:
+        sys.settrace(None)
+    expected = [ADDRESS] if isinstance(outcome, torch.Tensor) else []
+    del outcome
+    gc.collect()
+    assert freed == expected
 
 
 def test_a_deleter_that_raises_is_reported_and_spares_the_pending_exception(monkeypatch):

@@ -41,7 +41,8 @@ def with_views(
     if not callable(function):
         raise TypeError("calling a Signature decorates a function; to check arrays, call bind()")
     # Such a function's body would run after its arguments had been handed back.
-    if inspect.isgeneratorfunction(function) or inspect.iscoroutinefunction(function):
+    lazy = inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction
+    if any(is_kind(function) for is_kind in lazy):
         raise ValueError("a Signature cannot decorate a generator or coroutine; call bind() in it")
     parameters = list(inspect.signature(function).parameters.values())
     slots = _slots(parameters)

@@ -3,8 +3,13 @@
 import torch
 
 
-def handles_own_operators(tensor: torch.Tensor) -> bool:
+def _handles_own_operators(tensor: torch.Tensor) -> bool:
     return type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+
+
+def is_hollow(tensor: torch.Tensor) -> bool:
+    """For a subclass with no elements: whether it is of a kind that has no memory of its own."""
+    return _handles_own_operators(tensor) or torch.nn.parameter.is_lazy(tensor)
 
 
 def _cause(tensor: torch.Tensor) -> str | None:
@@ -16,6 +21,8 @@ def _cause(tensor: torch.Tensor) -> str | None:
             "a FakeTensor has no data; under torch.compile or export, call the kernel from a"
             " torch.library.custom_op with a fake implementation"
         )
+    if torch.nn.parameter.is_lazy(tensor):
+        return "a lazy module's parameter has no data yet; run one forward pass first"
     if tensor.is_nested:
         return "a nested or jagged tensor has no single shape; view its values(), or unbind() it"
     if tensor.is_mkldnn:
@@ -46,7 +53,7 @@ def explain(tensor: torch.Tensor) -> str:
         cause = None
     if cause:
         return cause
-    if handles_own_operators(tensor):
+    if _handles_own_operators(tensor):
         return (
             f"{type(tensor).__name__} is a wrapper subclass with no memory of its own;"
             " view the plain tensor inside it"

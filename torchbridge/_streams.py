@@ -99,6 +99,12 @@ def resolve(stream: Any, kind: int, index: int) -> int | None:
             return cuda_handle(handle)
     if handle > LEGACY_DEFAULT:
         return handle
+    # A default stream's handle does not say which device it belongs to.
+    if isinstance(stream, torch.Stream) and stream.device_index != index:
+        raise ValueError(
+            f"the default stream of {stream.device} cannot wait for an array on"
+            f" {_devices.name(kind, index)}; pass another stream"
+        )
     return LEGACY_DEFAULT if kind == _devices.CUDA else 0
 
 

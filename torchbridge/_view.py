@@ -1,6 +1,6 @@
 """StridedView: the part that no kernel launch needs. csrc/view.cpp has the rest."""
 
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
 import numpy.typing as npt
@@ -22,6 +22,9 @@ class StridedView(_native.ViewBase):
 
     def __new__(cls, *args: object, **kwargs: object) -> Self:
         raise TypeError("a StridedView is made by torchbridge.view(array)")
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a StridedView cannot be pickled or copied; use its exporting_obj")
 
     @property
     def device(self) -> torch.device:
