@@ -29,6 +29,9 @@ DType read_entry(PyObject* entry) {
                         &dlpack.code, &dlpack.bits, &dlpack.lanes, &format, &dtype.torch)) {
     throw PythonError{};
   }
+  if (dtype.itemsize & (dtype.itemsize - 1)) {
+    fail(PyExc_ImportError, "the size of %s is not a power of two", name);
+  }
   dtype.name = name;
   dtype.is_complex = is_complex;
   dtype.format = format;

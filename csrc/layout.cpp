@@ -41,12 +41,12 @@ void Axes::divide_strides(int64_t itemsize) {
   for (int axis = 0; axis < ndim_; ++axis) {
     int64_t& stride = own[ndim_ + axis];
     // A stride that is never taken may be anything.
-    if (stride % itemsize != 0 && own[axis] > 1 && std::count(own, own + ndim_, 0) == 0) {
+    if (stride & (itemsize - 1) && own[axis] > 1 && std::count(own, own + ndim_, 0) == 0) {
       reject("the stride of axis %d, %" PRId64 " bytes, is not a whole number of %" PRId64
              "-byte elements; pass a contiguous copy",
              axis, stride, itemsize);
     }
-    stride /= itemsize;
+    stride >>= __builtin_ctzll(itemsize);
   }
 }
 

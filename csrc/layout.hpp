@@ -83,7 +83,7 @@ void check_device(dl::Device device);
 struct Layout {
   uintptr_t data = 0;
   dl::Device device{dl::kCpu, 0};
-  int32_t itemsize = 1;
+  int32_t itemsize = 1;  // A power of two.
   Axes axes;
 
   // Rejects negative sizes, and sizes or strides whose bytes overflow. The other methods rely on

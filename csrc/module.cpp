@@ -7,6 +7,7 @@
 #include "signature.hpp"
 #include "to_torch.hpp"
 #include "view.hpp"
+#include "view_members.hpp"
 
 namespace bridge {
 namespace {

@@ -48,7 +48,7 @@ Ref share_with_torch(const Layout& layout, const DType& dtype, Loan loan, const 
     return share_with_torch(forwards, dtype, loan, remedy);
   }
   const bool empty = layout.size() == 0;
-  if (!empty && layout.data % dtype.itemsize) {
+  if (!empty && layout.data & (dtype.itemsize - 1)) {
     reject("the pointer is misaligned: torch needs %s at a multiple of %d bytes; %s",
            dtype.name.c_str(), dtype.itemsize, remedy);
   }

@@ -1,4 +1,4 @@
-// The C base of StridedView. torchbridge/_view.py adds what no kernel launch needs.
+// The life of a StridedView object.
 #pragma once
 
 #include "array.hpp"
@@ -19,12 +19,13 @@ const Array& exportable_array(PyObject* view);
 // Also checks that it is host memory.
 const Array& host_array(PyObject* view);
 
+// Makes the view keep its memory and streams until it is collected.
+PyObject* pin_view(PyObject* view, PyObject*);
+
 PyObject* view_function(PyObject*, PyObject* const* args, Py_ssize_t nargs, PyObject* kwnames);
 
 // A class decorator for the Python half. It returns a final subclass of that, which is the only
 // class with instances: a class made in Python would free them by CPython's slower general route.
 PyObject* seal_view_class(PyObject*, PyObject* python_half);
-
-Ref make_view_base();
 
 }  // namespace bridge

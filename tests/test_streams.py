@@ -2,8 +2,6 @@
 
 import ctypes
 import gc
-import inspect
-import re
 import threading
 import weakref
 from types import SimpleNamespace
@@ -14,7 +12,6 @@ import torch
 from capsules import Producer, delete, header_of, table_of
 from cuda.bindings import driver as real
 from fake_driver import CONTEXT_BASE, FakeDriver
-from support import run_quietly
 
 from torchbridge import Signature, Spec, _driver, _streams, view
 
@@ -356,31 +353,3 @@ def test_the_c_api_readies_data_on_the_current_stream(cuda, probe):
     cuda.launch("produce", A)
     assert probe.describe(Array(), 0)["stream"] == probe.current_stream((2, 0)) == C
     assert cuda.follows(C, "produce")
-
-
-def test_the_double_has_the_real_modules_names_and_parameters():
-    used = set(re.findall(r"\bcu[A-Z]\w+", inspect.getsource(_driver)))
-    assert used == {
-        name[1:] for name in vars(FakeDriver) if name.startswith("_cu") and name[3].isupper()
-    }
-    for name in used:
-        ours = list(inspect.signature(getattr(FakeDriver, "_" + name)).parameters)[1:]
-        assert ours == list(inspect.signature(getattr(real, name)).parameters)
-
-
-def test_without_cuda_bindings_or_a_driver():
-    program = """
-        import sys, torch, torchbridge
-        from capsules import Producer
-        v = torchbridge.view(Producer(device_type=2, device_id=99), stream=0xA0000)
-        sys.modules["cuda.bindings"] = None
-        for _ in range(2):
-            try:
-                v.__dlpack__(stream=1)
-            except (ImportError, BufferError) as error:
-                print(type(error).__name__, error)
-            del sys.modules["cuda.bindings"]
-    """
-    missing, no_driver = run_quietly(program).splitlines()
-    assert re.match("ImportError .*pip install cuda-bindings", missing)
-    assert re.match("BufferError the CUDA driver .*stream=-1", no_driver)

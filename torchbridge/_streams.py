@@ -78,6 +78,8 @@ def wants_ordering(stream: Any) -> bool:
 
 def resolve(stream: Any, kind: int, index: int) -> int | None:
     """The handle that a `stream` argument names on a device; None for no ordering."""
+    if type(stream) is int and _LOWEST_ADDRESS <= stream < 2**63:
+        return stream
     if stream is None:
         handle = _current(kind, index)
     elif kind == _devices.TORCH_GPU and type(stream) is torch.cuda.Stream:

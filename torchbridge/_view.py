@@ -1,4 +1,4 @@
-"""StridedView: the part that no kernel launch needs. csrc/view.cpp has the rest."""
+"""StridedView: the part that no kernel launch needs. csrc/view_members.cpp has the rest."""
 
 from typing import Any, NoReturn, Self
 
