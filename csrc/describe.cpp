@@ -43,7 +43,7 @@ bool describe_interface(const Ref& found, PyObject* object, Array& out) {
   return true;
 }
 
-bool describe_foreign(PyObject* object, StreamRequest& stream, Array& out) {
+[[gnu::noinline]] bool describe_foreign(PyObject* object, StreamRequest& stream, Array& out) {
   static Hook read_cuda(kInterfaces, "read_cuda"), read_host(kInterfaces, "read_host");
   if (describe_ndarray(object, out) || describe_view(object, out)) return true;
   if (PyBytes_CheckExact(object) || PyByteArray_CheckExact(object) || PyMemoryView_Check(object)) {

@@ -118,22 +118,9 @@ void read_metadata(PyObject* tensor, AtenTensorHandle handle, Array& out) {
        static_cast<long long>(size), static_cast<long long>(needed));
 }
 
-void describe_by_handle(Tensor& tensor, Access access, Array& out) {
-  if (!can_read_quietly(tensor)) refuse(tensor);
-  const Handle owned = handle_of(tensor);
-  const AtenTensorHandle handle = owned.get();
-  if (access.checked) {
-    // First, because they may let other threads run, and the sizes are only borrowed.
-    check_conjugate_bit(tensor, handle, dtype_by_handle(tensor, handle));
-    check_negative_bit(tensor, handle);
-  }
-  read_metadata(tensor, handle, out);
+// Checks that the storage holds every element, reads the pointer, and anchors the memory.
+void read_memory(Tensor& tensor, AtenTensorHandle handle, Access access, Array& out) {
   Layout& layout = out.layout;
-  if (!access.checked && !access.hold_storage) {
-    layout.data = data_by_handle(tensor, handle, access.readonly);
-    return;
-  }
-
   int64_t size, offset;
   if (aoti_torch_get_storage_size(handle, &size) ||
       aoti_torch_get_storage_offset(handle, &offset)) {
@@ -164,6 +151,21 @@ void describe_by_handle(Tensor& tensor, Access access, Array& out) {
     }
   }
   out.anchor.hold_alias(handle, access.readonly, layout.data, usage.needed);
+}
+
+void describe_by_handle(Tensor& tensor, Access access, Array& out) {
+  if (!can_read_quietly(tensor)) refuse(tensor);
+  const Handle owned = handle_of(tensor);
+  const AtenTensorHandle handle = owned.get();
+  // The bit checks may let other threads run, so neither comes between the sizes and the pointer.
+  if (access.checked) check_negative_bit(tensor, handle);
+  read_metadata(tensor, handle, out);
+  if (access.checked || access.hold_storage) {
+    read_memory(tensor, handle, access, out);
+  } else {
+    out.layout.data = data_by_handle(tensor, handle, access.readonly);
+  }
+  if (access.checked) check_conjugate_bit(tensor, handle, *out.dtype);
 }
 
 }  // namespace

@@ -1,11 +1,12 @@
 """Times torchbridge beside its peers in one process, and prints Markdown tables.
 
-Each figure is the best of many short rounds. The statements of a table take turns within each
-round, so a slow spell of the machine falls on all of them.
+Each figure is the median of many short rounds. The two sides of a race run back to back in each
+round, and their ratio is taken there, so that a slow spell of the machine cancels out.
 """
 
 import argparse
 import json
+import operator
 import platform
 import subprocess
 import sys
@@ -15,6 +16,7 @@ import timeit
 import tracemalloc
 from collections.abc import Callable
 from pathlib import Path
+from statistics import median
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -87,37 +89,32 @@ class Bench:
             "t": torch.ones(4, 5, 6),
         }
 
-    def best(self, statements: list[str]) -> dict[str, float]:
-        """Nanoseconds for each statement, the loop's own few included."""
-        timers = {text: timeit.Timer(text, globals=self.names) for text in statements}
-        calls = {
-            text: max(1, int(ROUND_SECONDS * 50 / min(timer.repeat(3, 50))))
-            for text, timer in timers.items()
-        }
-        best = dict.fromkeys(timers, float("inf"))
+    def time(self, statements: list[str]) -> list[list[float]]:
+        """Each statement's nanoseconds in each round, the loop's own few included."""
+        timers = [timeit.Timer(text, globals=self.names) for text in statements]
+        calls = [max(1, int(ROUND_SECONDS * 50 / min(timer.repeat(3, 50)))) for timer in timers]
+        times: list[list[float]] = [[] for _ in timers]
         for _ in range(self.rounds):
-            for text, timer in timers.items():
-                best[text] = min(best[text], timer.timeit(calls[text]) / calls[text] * 1e9)
-        return best
+            for timer, count, found in zip(timers, calls, times, strict=True):
+                found.append(timer.timeit(count) / count * 1e9)
+        return times
 
     def race(self, title: str, races: list[Race]) -> None:
-        best = self.best([text for race in races for text in (race.ours, race.peer)])
-        print(
-            f"\n| {title}; peer | ours, ns | peer, ns | times faster | target |\n|---|--|--|--|--|"
-        )
-        for race in races:
-            ours, peer, target = best[race.ours], best[race.peer], race.targets[ERA]
-            self.results[race.label] = [ours, peer]
-            verdict = (
-                f"{target:.2g} {'met' if peer / ours >= target else 'MISSED'}" if target else ""
-            )
-            print(f"| {race.label} | {ours:.0f} | {peer:.0f} | {peer / ours:.2f} | {verdict} |")
+        times = self.time([text for race in races for text in (race.ours, race.peer)])
+        print(f"\n| {title}; peer | ours, ns | peer, ns | times faster | target |")
+        print("|---|--|--|--|--|")
+        for race, ours, peer in zip(races, times[::2], times[1::2], strict=True):
+            ratio, target = median(map(operator.truediv, peer, ours)), race.targets[ERA]
+            self.results[race.label] = [median(ours), median(peer), ratio]
+            verdict = f"{target:.2g} {'met' if ratio >= target else 'MISSED'}" if target else ""
+            costs = f"{median(ours):.0f} | {median(peer):.0f}"
+            print(f"| {race.label} | {costs} | {ratio:.2f} | {verdict} |")
 
     def sweep(self, title: str, statement: str, cases: dict[Any, object]) -> None:
         self.names |= {f"case_{key}": case for key, case in cases.items()}
-        best = self.best([statement.format(f"case_{key}") for key in cases])
+        times = self.time([statement.format(f"case_{key}") for key in cases])
         print(f"\n| {title} | {' | '.join(map(str, cases))} |\n|---|{'--|' * len(cases)}")
-        print(f"| ns | {' | '.join(f'{cost:.0f}' for cost in best.values())} |")
+        print(f"| ns | {' | '.join(f'{median(costs):.0f}' for costs in times)} |")
 
 
 def first_sight(call: Callable[..., object], *extra: object) -> float:
@@ -207,7 +204,7 @@ def run_on_cpu(bench: Bench) -> None:
         (first_sight(torchbridge.view), first_sight(bench.names["core"], -1))
         for _ in range(bench.rounds // 5 + 1)
     ]
-    ours, peer = map(min, zip(*fresh, strict=True))
+    ours, peer = map(median, zip(*fresh, strict=True))
     print(f"\nA tensor never seen before: {ours:.0f} ns; cuda.core {peer:.0f} ns.")
     print(f"A view of rank 4: {view_bytes():.0f} bytes (target: under 400).")
     print(f"Import, after torch: {import_milliseconds():.0f} ms (target: under 50).")
@@ -221,7 +218,7 @@ def run_on_gpu(bench: Bench) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=200)
+    parser.add_argument("--rounds", type=int, default=150)
     parser.add_argument("--gpu", action="store_true", help="time CUDA views instead")
     parser.add_argument("--json", type=Path, help="also save the races, for scripts/chart.py")
     options = parser.parse_args()

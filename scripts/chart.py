@@ -6,11 +6,9 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 
-MAKE = "make a view; cuda.core"
 BARS = [
-    ("torchbridge, every check on", MAKE, 0, "#1f6feb"),
-    ("tvm-ffi, no checks", "make a view; tvm-ffi, unchecked", 1, "#b1bac4"),
-    ("cuda.core", MAKE, 1, "#57606a"),
+    ("cuda.core", "make a view; cuda.core", "#1f6feb"),
+    ("tvm-ffi, which checks nothing", "make a view; tvm-ffi, unchecked", "#8c959f"),
 ]
 
 runs = sorted(
@@ -18,12 +16,15 @@ runs = sorted(
 )
 plt.rcParams["svg.fonttype"] = "none"
 figure, axes = plt.subplots(figsize=(7, 3.2), layout="constrained")
-for place, (label, race, side, colour) in enumerate(BARS):
-    positions = [group + (place - 1) * 0.27 for group in range(len(runs))]
-    heights = [run["races"][race][side] for run in runs]
-    axes.bar_label(axes.bar(positions, heights, 0.25, label=label, color=colour), fmt="%.0f")
+for place, (label, race, colour) in enumerate(BARS):
+    positions = [group + (place - 0.5) * 0.38 for group in range(len(runs))]
+    heights = [run["races"][race][2] for run in runs]
+    axes.bar_label(
+        axes.bar(positions, heights, 0.36, label=f"against {label}", color=colour), fmt="%.2f"
+    )
 axes.set_xticks(range(len(runs)), ["torch {}.{}".format(*run["torch"]) for run in runs])
-axes.set_ylabel("ns to make a view (lower is better)")
+axes.set_ylabel("times faster to make a view")
+axes.axhline(1, color="black", linewidth=0.6, zorder=0)
 axes.spines[["top", "right"]].set_visible(False)
 figure.legend(loc="outside upper center", ncols=3, frameon=False)
 figure.savefig(

@@ -11,7 +11,6 @@ from cuda.core.utils import StridedMemoryView
 from torchbridge import to_torch, view
 
 pytestmark = pytest.mark.usefixtures("quiet")
-jax.config.update("jax_platforms", "cpu")
 
 
 def strided():
@@ -38,7 +37,7 @@ def test_jax(dtype):
     t = torch.arange(6).view(2, 3).to(dtype)
     theirs = jax.numpy.from_dlpack(view(t))
     assert (theirs.tolist(), theirs.unsafe_buffer_pointer()) == (t.tolist(), t.data_ptr())
-    made = jax.numpy.arange(4).astype(theirs.dtype)
+    made = jax.numpy.arange(4, device=theirs.device).astype(theirs.dtype)
     assert (view(made).ptr, view(made).torch_dtype) == (made.unsafe_buffer_pointer(), dtype)
     assert to_torch(made, copy=True).tolist() == made.tolist()
 

@@ -49,7 +49,10 @@ def usable_torch_device(kind: int, index: int) -> torch.device:
             f"torch {torch.__version__} has no device {name(kind, index)} here;"
             " use a torch build and driver for it, or copy the array to the host"
         )
-    return torch_device(kind, index)
+    device = torch_device(kind, index)
+    if device.type == "cuda":
+        torch.cuda.init()  # Torch starts CUDA for its own factories, but not for a foreign pointer.
+    return device
 
 
 def empty(shape: tuple[int, ...], dtype: torch.dtype, kind: int, index: int) -> torch.Tensor:

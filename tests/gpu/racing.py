@@ -1,10 +1,25 @@
 """Races that are won or lost by a wide margin."""
 
+import functools
+import itertools
+
+import pytest
 import torch
 
 import torchbridge
 
 COUNT = 1024
+ordered_or_control = pytest.mark.parametrize("ordered", [True, False], ids=["ordered", "control"])
+
+
+@functools.cache
+def _side_streams():
+    return itertools.cycle([torch.cuda.Stream() for _ in range(3)])
+
+
+def side_stream():
+    """One of only three, since streams that share a hardware queue never race."""
+    return next(_side_streams())
 
 
 def stall():

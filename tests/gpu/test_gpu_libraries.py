@@ -3,16 +3,24 @@
 import numpy as np
 import pytest
 import torch
-from racing import COUNT, copy_on, settled, stall, unordered, write_ones_late, zeros
+from racing import (
+    COUNT,
+    copy_on,
+    ordered_or_control,
+    settled,
+    side_stream,
+    stall,
+    unordered,
+    write_ones_late,
+    zeros,
+)
 
 from torchbridge import to_torch, view
-
-ordered_or_control = pytest.mark.parametrize("ordered", [True, False], ids=["ordered", "control"])
 
 
 def late_view(ordered):
     t = zeros()
-    with torch.cuda.stream(torch.cuda.Stream()):
+    with torch.cuda.stream(side_stream()):
         write_ones_late(t)
         return view(t, stream=None if ordered else -1)
 
@@ -78,7 +86,7 @@ def external(handle):
 @ordered_or_control
 def test_cupy_as_producer_both_ways(ordered):
     cupy = pytest.importorskip("cupy")
-    out, back, consumer = zeros(), zeros(), torch.cuda.Stream()
+    out, back, consumer = zeros(), zeros(), side_stream()
     with cupy.cuda.Stream(non_blocking=True) as producer:
         array = cupy.zeros(COUNT, "float32")
         raw = unordered(view(array, stream=-1))
@@ -99,7 +107,7 @@ def test_cupy_as_producer_both_ways(ordered):
 @ordered_or_control
 def test_numba_as_producer(ordered):
     numba = pytest.importorskip("numba.cuda")
-    out, consumer, producer = zeros(), torch.cuda.Stream(), torch.cuda.Stream()
+    out, consumer, producer = zeros(), side_stream(), side_stream()
     stream = numba.external_stream(producer.cuda_stream)
     array = numba.to_device(np.zeros(COUNT, "float32"), stream=stream)
     raw = unordered(view(array, stream=-1))
@@ -113,8 +121,8 @@ def test_numba_as_producer(ordered):
 @ordered_or_control
 @pytest.mark.parametrize("version", [2, 3])
 def test_a_bare_interface_as_producer(version, ordered):
-    t, out, consumer = zeros(), zeros(), torch.cuda.Stream()
-    producer = torch.cuda.Stream() if version == 3 else torch.cuda.default_stream()
+    t, out, consumer = zeros(), zeros(), side_stream()
+    producer = side_stream() if version == 3 else torch.cuda.default_stream()
 
     class Bare:
         __cuda_array_interface__ = t.__cuda_array_interface__ | (
@@ -131,7 +139,7 @@ def test_a_bare_interface_as_producer(version, ordered):
 def test_jax_as_producer(stream):
     jnp = pytest.importorskip("jax.numpy")
     array = jnp.arange(6, dtype=jnp.bfloat16).reshape(2, 3).block_until_ready()
-    v = view(array, stream=torch.cuda.Stream() if stream == "side" else stream)
+    v = view(array, stream=side_stream() if stream == "side" else stream)
     assert (v.ptr, v.torch_dtype) == (array.unsafe_buffer_pointer(), torch.bfloat16)
     assert to_torch(v, copy=True).tolist() == array.tolist()
 

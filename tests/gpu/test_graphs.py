@@ -1,6 +1,6 @@
 import pytest
 import torch
-from racing import settled, stall, unordered, zeros
+from racing import settled, side_stream, stall, unordered, zeros
 
 from torchbridge import view
 
@@ -17,7 +17,7 @@ def test_the_default_view_is_safe_in_a_capture():
 
 
 def test_a_with_block_forks_and_joins_in_one_capture_after_another():
-    t, side = zeros(), torch.cuda.Stream()
+    t, side = zeros(), side_stream()
     for expected in (4, 28):
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph):
@@ -34,7 +34,7 @@ def test_a_with_block_forks_and_joins_in_one_capture_after_another():
 
 @pytest.mark.parametrize("wait", ["from outside", "default stream", "never rejoined"])
 def test_a_wait_that_would_spoil_the_capture_is_refused(wait):
-    t, side, graph = zeros(), torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    t, side, graph = zeros(), side_stream(), torch.cuda.CUDAGraph()
     outside = view(t)
     with torch.cuda.graph(graph):
         with pytest.raises(BufferError, match="spoil a CUDA graph capture"):
@@ -50,7 +50,7 @@ def test_a_wait_that_would_spoil_the_capture_is_refused(wait):
 
 
 def test_two_captures_are_not_tied_together():
-    t, first, second = zeros(), torch.cuda.Stream(), torch.cuda.Stream()
+    t, first, second = zeros(), side_stream(), side_stream()
     graphs = torch.cuda.CUDAGraph(), torch.cuda.CUDAGraph()
     for graph, stream in zip(graphs, (first, second), strict=True):
         with torch.cuda.stream(stream):

@@ -5,7 +5,17 @@ import threading
 import numpy as np
 import pytest
 import torch
-from racing import COUNT, copy_on, settled, stall, unordered, write_ones_late, zeros
+from racing import (
+    COUNT,
+    copy_on,
+    ordered_or_control,
+    settled,
+    side_stream,
+    stall,
+    unordered,
+    write_ones_late,
+    zeros,
+)
 
 from torchbridge import Signature, Spec, to_torch, view
 
@@ -34,14 +44,13 @@ FORMS = {
     "protocol": Protocol,
     "control": lambda stream: -1,
 }
-ordered_or_control = pytest.mark.parametrize("ordered", [True, False], ids=["ordered", "control"])
 
 
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("producer", ["default", "side"])
 def test_the_consumer_waits_for_the_producer(form, producer):
-    t, out, consumer = zeros(), zeros(), torch.cuda.Stream()
-    with torch.cuda.stream(torch.cuda.Stream() if producer == "side" else None):
+    t, out, consumer = zeros(), zeros(), side_stream()
+    with torch.cuda.stream(side_stream() if producer == "side" else None):
         write_ones_late(t)
         v = view(t, stream=FORMS[form](consumer))
         assert not torch.cuda.current_stream().query(), "the host must not block"
@@ -53,7 +62,7 @@ def test_the_consumer_waits_for_the_producer(form, producer):
 @pytest.mark.parametrize("handle", [0, 1, 2, -1])
 def test_a_default_stream_waits_for_a_side_stream(handle):
     t, out = zeros(), zeros()
-    with torch.cuda.stream(torch.cuda.Stream()):
+    with torch.cuda.stream(side_stream()):
         write_ones_late(t)
         v = view(t, stream=handle)
     out.copy_(unordered(v))
@@ -61,7 +70,7 @@ def test_a_default_stream_waits_for_a_side_stream(handle):
 
 
 def test_the_default_is_torchs_current_stream():
-    t, side = zeros(), torch.cuda.Stream()
+    t, side = zeros(), side_stream()
     assert view(t).stream == 1
     with torch.cuda.stream(side):
         assert view(t).stream == view(t, readonly=True).stream == side.cuda_stream
@@ -70,7 +79,7 @@ def test_the_default_is_torchs_current_stream():
 @ordered_or_control
 @pytest.mark.parametrize("binds", [False, True], ids=["view", "bind"])
 def test_release_makes_the_producer_wait(ordered, binds):
-    t, out, consumer = zeros(), zeros(), torch.cuda.Stream()
+    t, out, consumer = zeros(), zeros(), side_stream()
     make = Signature(t=Spec(writes=True)).bind if binds else view
     with make(t, stream=consumer if ordered else -1), torch.cuda.stream(consumer):
         write_ones_late(t)
@@ -80,7 +89,7 @@ def test_release_makes_the_producer_wait(ordered, binds):
 
 @ordered_or_control
 def test_the_allocator_does_not_reuse_memory_early(ordered):
-    out, consumer = zeros(), torch.cuda.Stream()
+    out, consumer = zeros(), side_stream()
     t = zeros().fill_(1)
     torch.cuda.synchronize()
     with view(t, stream=consumer if ordered else -1) as v:
@@ -89,15 +98,15 @@ def test_the_allocator_does_not_reuse_memory_early(ordered):
             stall()
             out.copy_(source)
     del t
-    reused = torch.empty(COUNT, device="cuda").fill_(2)
-    assert reused.data_ptr() == address
+    fresh = {new.data_ptr(): new for new in [torch.empty(COUNT, device="cuda") for _ in range(200)]}
+    fresh[address].fill_(2)
     assert settled(out) == ({1} if ordered else {2})
 
 
 @ordered_or_control
 @pytest.mark.parametrize("export", ["dlpack", "copy", "to_torch", "to_torch copy", "view"])
 def test_exports_order_after_the_views_stream(ordered, export):
-    t, out, consumer = zeros(), zeros(), torch.cuda.Stream()
+    t, out, consumer = zeros(), zeros(), side_stream()
 
     def take(v):
         with torch.cuda.stream(consumer):
@@ -108,7 +117,7 @@ def test_exports_order_after_the_views_stream(ordered, export):
 
     take(view(t))  # An allocation's first use may wait for the device.
     torch.cuda.synchronize()
-    with torch.cuda.stream(torch.cuda.Stream()):
+    with torch.cuda.stream(side_stream()):
         write_ones_late(t)
         v = view(t, stream=None if ordered else -1)
     copy_on(consumer, take(v), out)
@@ -118,7 +127,7 @@ def test_exports_order_after_the_views_stream(ordered, export):
 @ordered_or_control
 def test_a_copy_to_the_host_waits(ordered):
     t = zeros()
-    with torch.cuda.stream(torch.cuda.Stream()):
+    with torch.cuda.stream(side_stream()):
         write_ones_late(t)
         v = view(t, stream=None if ordered else -1)
     assert set(np.from_dlpack(v, device="cpu").tolist()) == {int(ordered)}
@@ -128,7 +137,7 @@ def test_a_copy_to_the_host_waits(ordered):
 def test_the_exchange_table_readies_data_on_the_stream_it_reports(ordered):
     from capsules import table_of
 
-    t, out, consumer = zeros(), zeros(), torch.cuda.Stream()
+    t, out, consumer = zeros(), zeros(), side_stream()
     write_ones_late(t)
     v = view(t, stream=None if ordered else -1)
     with torch.cuda.stream(consumer):
@@ -143,7 +152,7 @@ def test_the_exchange_table_readies_data_on_the_stream_it_reports(ordered):
 def test_a_thread_with_no_context_orders_and_still_has_none(ordered):
     from cuda.bindings import driver
 
-    t, out, consumer = zeros(), zeros(), torch.cuda.Stream()
+    t, out, consumer = zeros(), zeros(), side_stream()
     contexts = []
 
     def work():
