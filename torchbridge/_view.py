@@ -9,6 +9,8 @@ import torch
 from . import _devices, _dtypes, _layouts, _native, _reinterpret
 from ._blob import from_blob
 
+_NOWHERE = np.empty(1, np.complex128)  # An address that is aligned for every dtype.
+
 
 class _NotOffered(AttributeError, BufferError):
     """Makes a consumer's hasattr() probe false, and tells anyone who insists the reason."""
@@ -64,7 +66,7 @@ class StridedView(_native.ViewBase):
         device = self.__dlpack_device__()
         return self._reinterpret(_layouts.Description(self.ptr, sizes, steps, element, device))
 
-    def _interface(self, name: str, offered: bool) -> dict[str, Any]:
+    def _interface(self, name: str, offered: bool, empty_ptr: int) -> dict[str, Any]:
         if not offered:
             raise _NotOffered(f"a view on {self.device} has no {name}; use DLPack")
         if not self._dtype.format:
@@ -77,17 +79,18 @@ class StridedView(_native.ViewBase):
             "shape": self.shape,
             "strides": self.byte_strides,
             "typestr": self.dtype.str,
-            "data": (self.ptr if self.size else 0, self.readonly),
+            "data": (self.ptr if self.size else empty_ptr, self.readonly),
         }
 
     @property
     def __array_interface__(self) -> dict[str, Any]:
-        return self._interface("__array_interface__", self.device_id < 0)
+        # Older NumPy takes a null address to mean that the object is a scalar.
+        return self._interface("__array_interface__", self.device_id < 0, _NOWHERE.ctypes.data)
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
         on_cuda = self.__dlpack_device__()[0] in _devices.CUDA_MEMORY
-        return self._interface("__cuda_array_interface__", on_cuda) | {"stream": self.stream}
+        return self._interface("__cuda_array_interface__", on_cuda, 0) | {"stream": self.stream}
 
     def __array__(
         self, dtype: npt.DTypeLike | None = None, copy: bool | None = None
