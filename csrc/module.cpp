@@ -3,6 +3,7 @@
 #include "c_api.hpp"
 #include "function.hpp"
 #include "gil.hpp"
+#include "layout.hpp"
 #include "ndarray.hpp"
 #include "signature.hpp"
 #include "to_torch.hpp"
@@ -56,6 +57,7 @@ Ref make_module() {
   add("SignatureBase", make_signature_base());
   add("BoundArguments", make_bound_class());
   add("C_API", c_api_capsule());
+  add("NOWHERE", address(reinterpret_cast<uintptr_t>(host_address(0))));
   add("ROUTES", route_names());
   return module;
 }

@@ -89,6 +89,7 @@ def test_edge_shapes(shape):
     for exported in (memoryview(v), np.asarray(v), v.numpy(), by_interface, v.to_torch()):
         assert exported.shape == view(exported).shape == shape
     assert v.__array_interface__["data"][0] != 0
+    assert v.__array_interface__["data"][0] == v.numpy().ctypes.data
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])

@@ -12,6 +12,7 @@ from ._view import StridedView
 _View = TypeVar("_View", bound=ViewBase)
 
 C_API: object
+NOWHERE: int  # The address that host exports give in place of null.
 ROUTES: dict[str, str]
 
 class ViewBase:

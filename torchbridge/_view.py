@@ -9,8 +9,6 @@ import torch
 from . import _devices, _dtypes, _layouts, _native, _reinterpret
 from ._blob import from_blob
 
-_NOWHERE = np.empty(1, np.complex128)  # An address that is aligned for every dtype.
-
 
 class _NotOffered(AttributeError, BufferError):
     """Makes a consumer's hasattr() probe false, and tells anyone who insists the reason."""
@@ -85,7 +83,7 @@ class StridedView(_native.ViewBase):
     @property
     def __array_interface__(self) -> dict[str, Any]:
         # Older NumPy takes a null address to mean that the object is a scalar.
-        return self._interface("__array_interface__", self.device_id < 0, _NOWHERE.ctypes.data)
+        return self._interface("__array_interface__", self.device_id < 0, _native.NOWHERE)
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
