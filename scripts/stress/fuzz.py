@@ -17,7 +17,7 @@ import torch
 with atheris.instrument_imports(include=["torchbridge"]):
     from torchbridge import Signature, Spec, StridedView, from_blob, to_torch, view
 
-sys.path.append(str(Path(__file__).resolve().parents[2] / "tests"))
+sys.path.append(str(Path(__file__).resolve().parents[2] / "tests/support"))
 from capsules import Producer
 
 BLOCK = np.arange(4096).astype(np.uint8)

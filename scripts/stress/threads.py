@@ -18,7 +18,7 @@ import torch
 from torchbridge import Signature, Spec, from_blob, to_torch, view
 
 ROOT = Path(__file__).resolve().parents[2]
-sys.path += [str(ROOT / "tests"), str(ROOT / "examples")]
+sys.path += [str(ROOT / "tests/support"), str(ROOT / "examples")]
 from capsules import consume, deleter_call  # noqa: E402
 from toolchain import build_extension  # noqa: E402
 

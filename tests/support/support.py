@@ -13,7 +13,7 @@ import torch
 
 import torchbridge
 
-ROOT = Path(__file__).resolve().parent.parent
+ROOT = Path(__file__).resolve().parents[2]
 STRICT = ("-Wall", "-Wextra", "-Wpedantic", "-Werror")
 
 TORCH_DTYPES = sorted(
@@ -47,7 +47,7 @@ def bytes_through(view):
 
 def run_python(*arguments, check=True):
     """A fresh interpreter that finds this torchbridge and the test helpers."""
-    paths = [Path(torchbridge.__file__).parent.parent, ROOT / "tests", ROOT / "examples"]
+    paths = [Path(torchbridge.__file__).parent.parent, ROOT / "tests/support", ROOT / "examples"]
     inherited = os.environ.get("PYTHONPATH", "")
     env = os.environ | {"PYTHONPATH": os.pathsep.join([*map(str, paths), inherited])}
     done = subprocess.run(
