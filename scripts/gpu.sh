@@ -3,7 +3,10 @@
 # ninja, pytest and CUDA libraries that `python3` already has. Arguments go to pytest.
 set -euo pipefail
 cd "$(dirname "$0")/.."
-python3 -c 'import torch; assert torch.cuda.is_available(), "torch sees no CUDA device"'
+python3 -c '
+import ctypes, torch
+assert not hasattr(ctypes.CDLL(None), "stand_in_stall"), "run this without the CUDA stand-in"
+assert torch.cuda.is_available(), "torch sees no CUDA device"'
 
 site=$(mktemp -d)
 trap 'rm -rf "$site"' EXIT

@@ -1,4 +1,6 @@
 import pytest
+import stand_in
+import torch
 from hypothesis import HealthCheck, settings
 from support import ROOT, STRICT
 from toolchain import build_extension
@@ -25,3 +27,16 @@ def quiet(capfd):
     """Fails the test if anything, C++ included, writes to stderr."""
     yield
     assert capfd.readouterr().err == ""
+
+
+@pytest.fixture
+def cuda():
+    """An idle CUDA device, real or the stand-in's. There, using a dead handle fails the test."""
+    if not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device, or the stand-in: scripts/stand_in.py")
+    misuses = stand_in.ACTIVE and stand_in.misuses()
+    torch.cuda.synchronize()
+    yield
+    for device in range(min(torch.cuda.device_count(), 2)):
+        torch.cuda.synchronize(device)
+    assert not stand_in.ACTIVE or stand_in.misuses() == misuses

@@ -1,7 +1,8 @@
+"""These tests run on a GPU. All but those that need a kernel also run on the stand-in."""
+
 import os
 
 import pytest
-import torch
 
 # Otherwise JAX takes three quarters of the GPU at its first use.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -9,13 +10,6 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "32")
 
 
-def pytest_runtest_setup(item):
-    if not torch.cuda.is_available():
-        pytest.skip("needs a CUDA device")
-
-
 @pytest.fixture(autouse=True)
-def idle_device():
-    torch.cuda.synchronize()
-    yield
-    torch.cuda.synchronize()
+def on_a_device(cuda):
+    """Every test here takes the `cuda` fixture."""

@@ -4,13 +4,16 @@ import numpy as np
 import pytest
 import torch
 from capsules import header_of
+from cuda.bindings import driver
+from cuda_arrays import Interface
+from stand_in import needs_kernels
 from support import GPU_PAGE, TORCH_DTYPES, run_example, run_page, tensor_of
 
 from torchbridge import Signature, Spec, from_blob, to_torch, view
 
 
 @pytest.mark.parametrize("dtype", TORCH_DTYPES, ids=str)
-@pytest.mark.parametrize("readonly", [False, True])
+@pytest.mark.parametrize("readonly", [False, pytest.param(True, marks=needs_kernels)])
 def test_every_dtype(dtype, readonly):
     raw = tensor_of(dtype, 4, 6).view(torch.uint8)
     t = raw.cuda().view(dtype)[1:, ::2]
@@ -80,15 +83,7 @@ def test_a_pinned_tensor():
     assert not view(torch.ones(8)).is_device_accessible
 
 
-class Interface:
-    def __init__(self, ptr, **more):
-        fields = {"version": 3, "shape": (4,), "typestr": "<f4", "data": (ptr, False)}
-        self.__cuda_array_interface__ = fields | more
-
-
 def test_the_driver_tells_kinds_of_memory_apart():
-    from cuda.bindings import driver
-
     device, pinned = torch.ones(4, device="cuda"), torch.ones(4).pin_memory()
     _, managed = driver.cuMemAllocManaged(16, 1)
     try:
@@ -97,7 +92,7 @@ def test_the_driver_tells_kinds_of_memory_apart():
         assert [v.__dlpack_device__() for v in views] == [(2, 0), (3, 0), (13, 0)]
         assert [v.device_id for v in views] == [0, -1, 0]
         assert all(v.is_device_accessible for v in views)
-        assert [v.to_torch().fill_(2).sum().item() for v in views] == [8, 8, 8]
+        assert [v.to_torch().copy_(torch.ones(4)).tolist() for v in views] == [[1] * 4] * 3
         assert [v.to_torch().device.type for v in views] == ["cuda", "cpu", "cuda"]
     finally:
         driver.cuMemFree(managed)
@@ -107,9 +102,9 @@ def test_the_driver_tells_kinds_of_memory_apart():
 
 
 def test_from_blob_frees_once():
-    t, freed = torch.arange(6.0, device="cuda"), []
+    t, freed = torch.arange(6.0).cuda(), []
     blob = from_blob(t.data_ptr(), [2, 3], dtype="float32", device="cuda", deleter=freed.append)
-    assert (blob.sum().item(), freed) == (15, [])
+    assert (blob.tolist(), freed) == ([[0, 1, 2], [3, 4, 5]], [])
     del blob
     assert freed == [t.data_ptr()]
 
@@ -130,9 +125,11 @@ def test_the_c_api(probe):
     assert (t.device.type, found["device"], found["data"]) == ("cuda", (2, 0), t.data_ptr())
 
 
+@needs_kernels
 def test_the_manuals_example():
     run_page(GPU_PAGE)
 
 
+@needs_kernels
 def test_the_example():
     assert "agrees with torch" in run_example("cuda_kernel.py")

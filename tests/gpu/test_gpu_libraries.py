@@ -14,6 +14,7 @@ from racing import (
     write_ones_late,
     zeros,
 )
+from stand_in import needs_kernels
 
 from torchbridge import to_torch, view
 
@@ -55,10 +56,10 @@ def by_core(constructor):
 
 
 CONSUMERS = [
-    by_cupy_interface,
-    by_cupy_dlpack,
-    by_numba,
-    by_jax,
+    *(
+        pytest.param(read, marks=needs_kernels)
+        for read in (by_cupy_interface, by_cupy_dlpack, by_numba, by_jax)
+    ),
     by_core("from_dlpack"),
     by_core("from_cuda_array_interface"),
 ]
@@ -71,6 +72,7 @@ def test_a_consumer_sees_finished_data(read, ordered):
     assert set(read(late_view(ordered)).tolist()) == {int(ordered)}
 
 
+@needs_kernels
 def test_strides_reach_cupy_and_numba():
     t = torch.arange(24.0, device="cuda").view(4, 6)[1:, ::2].T
     cupy, numba = pytest.importorskip("cupy"), pytest.importorskip("numba.cuda")
@@ -84,6 +86,7 @@ def external(handle):
 
 
 @ordered_or_control
+@needs_kernels
 def test_cupy_as_producer_both_ways(ordered):
     cupy = pytest.importorskip("cupy")
     out, back, consumer = zeros(), zeros(), side_stream()
@@ -105,6 +108,7 @@ def test_cupy_as_producer_both_ways(ordered):
 
 
 @ordered_or_control
+@needs_kernels
 def test_numba_as_producer(ordered):
     numba = pytest.importorskip("numba.cuda")
     out, consumer, producer = zeros(), side_stream(), side_stream()
@@ -136,6 +140,7 @@ def test_a_bare_interface_as_producer(version, ordered):
 
 
 @pytest.mark.parametrize("stream", [None, -1, "side"])
+@needs_kernels
 def test_jax_as_producer(stream):
     jnp = pytest.importorskip("jax.numpy")
     array = jnp.arange(6, dtype=jnp.bfloat16).reshape(2, 3).block_until_ready()
@@ -153,9 +158,10 @@ def test_cuda_core_as_producer():
     stream.sync()
     with view(buffer, stream=stream) as v:
         assert (v.ptr, v.nbytes, v.stream) == (int(buffer.handle), 64, int(stream.handle))
-        assert v.view(dtype="float32").to_torch().fill_(1).sum().item() == 16
+        assert v.view(dtype="float32").to_torch().copy_(torch.ones(16)).tolist() == [1] * 16
 
 
+@needs_kernels
 def test_negative_strides_and_managed_memory_from_cupy():
     cupy = pytest.importorskip("cupy")
     backwards = cupy.arange(6.0).reshape(2, 3)[::-1, ::-2]

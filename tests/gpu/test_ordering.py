@@ -1,13 +1,18 @@
 """Each race has a control with stream=-1, which must lose it."""
 
-import threading
+import ctypes
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
+from capsules import table_of
+from cuda.bindings import driver
+from cuda_arrays import Stream, current_context, on_new_thread
 from racing import (
     COUNT,
     copy_on,
+    fill,
     ordered_or_control,
     settled,
     side_stream,
@@ -20,19 +25,8 @@ from racing import (
 from torchbridge import Signature, Spec, to_torch, view
 
 
-class Protocol:
-    def __init__(self, stream):
-        self.__cuda_stream__ = lambda: (0, stream.cuda_stream)
-
-
 def generic(stream):
     return torch.Stream(stream.stream_id, stream.device_index, stream.device_type)
-
-
-def driver_handle(stream):
-    from cuda.bindings import driver
-
-    return driver.CUstream(stream.cuda_stream)
 
 
 FORMS = {
@@ -40,8 +34,10 @@ FORMS = {
     "torch.Stream": generic,
     "int": lambda stream: stream.cuda_stream,
     "numpy": lambda stream: np.uint64(stream.cuda_stream),
-    "CUstream": driver_handle,
-    "protocol": Protocol,
+    "CUstream": lambda stream: driver.CUstream(stream.cuda_stream),
+    "c_void_p": lambda stream: ctypes.c_void_p(stream.cuda_stream),
+    "protocol": lambda stream: Stream(stream.cuda_stream),
+    "protocol as a tuple": lambda stream: SimpleNamespace(__cuda_stream__=(0, stream.cuda_stream)),
     "control": lambda stream: -1,
 }
 
@@ -67,6 +63,7 @@ def test_a_default_stream_waits_for_a_side_stream(handle):
         v = view(t, stream=handle)
     out.copy_(unordered(v))
     assert settled(out) == ({0} if handle == -1 else {1})
+    assert v.stream == {0: 1, 1: 1, 2: 2, -1: None}[handle]
 
 
 def test_the_default_is_torchs_current_stream():
@@ -90,7 +87,7 @@ def test_release_makes_the_producer_wait(ordered, binds):
 @ordered_or_control
 def test_the_allocator_does_not_reuse_memory_early(ordered):
     out, consumer = zeros(), side_stream()
-    t = zeros().fill_(1)
+    t = fill(zeros(), 1)
     torch.cuda.synchronize()
     with view(t, stream=consumer if ordered else -1) as v:
         address, source = v.ptr, unordered(v)
@@ -99,7 +96,7 @@ def test_the_allocator_does_not_reuse_memory_early(ordered):
             out.copy_(source)
     del t
     fresh = {new.data_ptr(): new for new in [torch.empty(COUNT, device="cuda") for _ in range(200)]}
-    fresh[address].fill_(2)
+    fill(fresh[address], 2)
     assert settled(out) == ({1} if ordered else {2})
 
 
@@ -135,8 +132,6 @@ def test_a_copy_to_the_host_waits(ordered):
 
 @ordered_or_control
 def test_the_exchange_table_readies_data_on_the_stream_it_reports(ordered):
-    from capsules import table_of
-
     t, out, consumer = zeros(), zeros(), side_stream()
     write_ones_late(t)
     v = view(t, stream=None if ordered else -1)
@@ -150,22 +145,17 @@ def test_the_exchange_table_readies_data_on_the_stream_it_reports(ordered):
 
 @ordered_or_control
 def test_a_thread_with_no_context_orders_and_still_has_none(ordered):
-    from cuda.bindings import driver
-
     t, out, consumer = zeros(), zeros(), side_stream()
-    contexts = []
 
     def work():
-        contexts.append(int(driver.cuCtxGetCurrent()[1]))
+        before = current_context()
         view(t, stream=consumer if ordered else -1)
-        contexts.append(int(driver.cuCtxGetCurrent()[1]))
+        return before, current_context()
 
     write_ones_late(t)
-    thread = threading.Thread(target=work)
-    thread.start()
-    thread.join()
+    contexts = on_new_thread(work)
     copy_on(consumer, t, out)
-    assert contexts == [0, 0]
+    assert contexts == (0, 0)
     assert settled(out) == {int(ordered)}
 
 

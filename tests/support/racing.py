@@ -1,9 +1,10 @@
-"""Races that are won or lost by a wide margin."""
+"""Races that are won or lost by a wide margin, on a GPU or on the stand-in."""
 
 import functools
 import itertools
 
 import pytest
+import stand_in
 import torch
 
 import torchbridge
@@ -22,23 +23,43 @@ def side_stream():
     return next(_side_streams())
 
 
+def stream_of(handle):
+    return torch.cuda.ExternalStream(handle) if handle > 1 else torch.cuda.default_stream()
+
+
 def stall():
-    """Keeps the current stream busy for about a tenth of a second."""
-    torch.cuda._sleep(200_000_000)
+    """Keeps the current stream busy for a tenth of a second; on the stand-in, until a wait."""
+    if stand_in.ACTIVE:
+        stand_in.stall(torch.cuda.current_stream().cuda_stream)
+    else:
+        torch.cuda._sleep(200_000_000)
+
+
+@functools.cache
+def _constants(device):
+    return torch.arange(4.0).repeat_interleave(COUNT).view(4, COUNT).to(device)
+
+
+def fill(tensor, value):
+    """With 0, 1, 2 or 3. The stand-in runs copies, but no kernel."""
+    if stand_in.ACTIVE:
+        return tensor.copy_(_constants(tensor.device)[value])
+    return tensor.fill_(value)
 
 
 def zeros():
     """Also loads the kernels that the races use, since loading one waits for the device."""
-    tensor = torch.zeros(COUNT, device="cuda")
-    tensor.fill_(0).copy_(tensor.clone())
-    torch.cuda._sleep(1)
+    tensor = fill(torch.empty(COUNT, device="cuda"), 0)
+    if not stand_in.ACTIVE:
+        tensor.copy_(tensor.clone())
+        torch.cuda._sleep(1)
     torch.cuda.synchronize()
     return tensor
 
 
 def write_ones_late(tensor):
     stall()
-    tensor.fill_(1)
+    fill(tensor, 1)
 
 
 def unordered(view):
@@ -54,3 +75,25 @@ def copy_on(stream, source, out):
 def settled(tensor):
     torch.cuda.synchronize()
     return set(tensor.tolist())
+
+
+class Race:
+    """A late write on one stream, and a read on another. It has its memory from the start."""
+
+    def __init__(self):
+        self.written, self.read = zeros(), zeros()
+
+    def is_ordered(self, first, second, action):
+        with torch.cuda.stream(first):
+            write_ones_late(self.written)
+        action()
+        assert not first.query(), "the host must not block"
+        copy_on(second, self.written, self.read)
+        second.synchronize()
+        first.synchronize()
+        return set(self.read.tolist()) == {1}
+
+
+def makes_wait(first, second, action):
+    """Whether `action()` makes stream `second` wait for the work on `first`."""
+    return Race().is_ordered(first, second, action)
