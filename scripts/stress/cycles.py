@@ -59,7 +59,7 @@ STEPS: list[Callable[[], object]] = [
     lambda: read(view(array.__dlpack__(max_version=(1, 0)))),
     lambda: (to_torch(array), view(bits).to_torch()),
     lambda: to_torch(backwards, copy=True),
-    lambda: from_blob(array.ctypes.data, 4, dtype="f8", owner=array, deleter=deleter),
+    lambda: from_blob(array.ctypes.data, 4, dtype="float64", owner=array, deleter=deleter),
     bind,
     refused(lambda: view(negative)),
     refused(lambda: view(freed)),
@@ -67,7 +67,7 @@ STEPS: list[Callable[[], object]] = [
     refused(lambda: view(deleter)),
     refused(lambda: view(bits).__dlpack__()),
     refused(lambda: to_torch(backwards.__dlpack__())),
-    refused(lambda: from_blob(0, 4, dtype="f8", owner=array, deleter=deleter)),
+    refused(lambda: from_blob(0, 4, dtype="float64", owner=array, deleter=deleter)),
     refused(lambda: signature.bind(tensor, data)),
 ]
 WATCHED = [tensor, array, data, storage, backwards, high_rank, negative, freed, sparse, bits]

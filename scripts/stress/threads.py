@@ -39,7 +39,7 @@ def new_tensor() -> torch.Tensor:
         freed.append(None)
 
     made.append(None)
-    return from_blob(memory.ctypes.data, LENGTH, dtype="f8", deleter=spoil)
+    return from_blob(memory.ctypes.data, LENGTH, dtype="float64", deleter=spoil)
 
 
 tensors = [new_tensor() for _ in range(SHARED)]

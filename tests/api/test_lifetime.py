@@ -26,7 +26,9 @@ EXPORTS = {
 def watched():
     """A tensor, and a list that says when its memory is freed."""
     memory, freed = np.arange(8.0), []
-    return from_blob(memory.ctypes.data, 8, dtype="f8", owner=memory, deleter=freed.append), freed
+    return from_blob(
+        memory.ctypes.data, 8, dtype="float64", owner=memory, deleter=freed.append
+    ), freed
 
 
 def test_a_view_keeps_its_source():
@@ -165,17 +167,44 @@ def test_weak_references_die_with_the_view():
     assert weakref.ref(reused)() is reused
 
 
-@pytest.mark.parametrize("link", ["v", "v.__dlpack__()", "v.to_torch()"])
-def test_a_long_chain_of_views_does_not_overflow_the_stack(link):
+def test_a_long_chain_of_exports_does_not_overflow_the_stack():
+    links = [
+        "view(x)",
+        "view(x).view(shape=(2,))",
+        "view(view(x).__dlpack__())",
+        "view(view(x).to_torch())",
+        "view(x).numpy()",
+        "np.asarray(view(x))",
+        "np.from_dlpack(view(x))",
+        "torch.from_dlpack(view(x))",
+        "memoryview(view(x))",
+        "to_torch(view(x))",
+        "to_torch(view(x).numpy())",
+        "imported_by_table(view(x))",
+        "bind(x).views[0]",
+        "np.asarray(bind(x).views[0])",
+        "from_blob(view(x).ptr, 2, dtype='float32', owner=x)",
+    ]
+    # A thread with a small stack needs a shorter chain than the main thread would.
     program = f"""
-        import torch, torchbridge
-        v = torchbridge.view(torch.ones(2))
-        for _ in range(200_000):
-            v = torchbridge.view({link})
-        del v
-        print("freed")
+        import faulthandler, threading, weakref, numpy as np, torch
+        from sources import bind, imported_by_table
+        from torchbridge import from_blob, to_torch, view
+        def chain(link):
+            step, x = eval("lambda x: " + link), np.ones(2, np.float32)
+            first = weakref.ref(x)
+            for _ in range(30_000):
+                x = step(x)
+            del x
+            print(link, first() is None, flush=True)
+        faulthandler.enable()
+        threading.stack_size(2**20)
+        for link in {links}:
+            thread = threading.Thread(target=chain, args=[link])
+            thread.start()
+            thread.join()
     """
-    assert run_quietly(program) == "freed\n"
+    assert run_quietly(program).splitlines() == [f"{link} True" for link in links]
 
 
 @in_every_mode

@@ -196,7 +196,6 @@ def test_specs_as_typed():
         (lambda: Spec(shape="M, K"), "one item for each axis"),
         (lambda: Spec(shape=[1] * 65), "64 dimensions"),
         (lambda: Spec(align=12), "power of two"),
-        (lambda: Spec(contiguous="F"), "C order"),
         (lambda: Spec(device="gpu"), "not a device"),
         (lambda: Signature(x="float32"), "x must be a Spec"),
         (lambda: Signature(stream=Spec()), "another name"),

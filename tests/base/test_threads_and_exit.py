@@ -34,7 +34,7 @@ def test_exit_with_everything_alive_and_deleters_racing_it(probe):
         a = np.ones(4)
         v = tb.view(torch.ones(4))
         alive = [v, v.numpy(), v.__dlpack__(), memoryview(v), v.to_torch(), tb.to_torch(a),
-                 torch.from_dlpack(v), tb.from_blob(a.ctypes.data, 4, dtype="f8", deleter=abs)]
+                 torch.from_dlpack(v), tb.from_blob(a.ctypes.data, 4, dtype="float64", deleter=abs)]
         alive.append(alive)
         probe.after_exit(*export())
         for delay in range(1, 600_000, 2000):

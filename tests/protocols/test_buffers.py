@@ -5,35 +5,18 @@ import ctypes
 import hashlib
 import io
 import mmap
-from ctypes import POINTER, c_char_p, c_int, c_ssize_t, c_void_p
 from types import SimpleNamespace
 
 import ml_dtypes
 import numpy as np
 import pytest
 import torch
+from pybuffer import request
 from support import TORCH_DTYPES, tensor_of
 
 from torchbridge import view
 
 WRITABLE, FORMAT, ND, STRIDES, C, F, ANY, INDIRECT = 0x1, 0x4, 0x8, 0x18, 0x38, 0x58, 0x98, 0x118
-
-
-class Buffer(ctypes.Structure):
-    _fields_ = [
-        *[("buf", c_void_p), ("obj", c_void_p), ("len", c_ssize_t), ("itemsize", c_ssize_t)],
-        *[("readonly", c_int), ("ndim", c_int), ("format", c_char_p)],
-        *[(name, POINTER(c_ssize_t)) for name in ("shape", "strides", "suboffsets", "internal")],
-    ]
-
-
-def request(exporter, flags):
-    buffer = Buffer()
-    ctypes.pythonapi.PyObject_GetBuffer(ctypes.py_object(exporter), ctypes.byref(buffer), flags)
-    axes = [tuple(p[: buffer.ndim]) if p else None for p in (buffer.shape, buffer.strides)]
-    found = buffer.buf, buffer.len, buffer.format, *axes
-    ctypes.pythonapi.PyBuffer_Release(ctypes.byref(buffer))
-    return found
 
 
 @pytest.mark.parametrize("flags", [0, ND, STRIDES, C, F, ANY, INDIRECT])

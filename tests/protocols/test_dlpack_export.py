@@ -161,13 +161,33 @@ def test_the_table_refuses():
 
 
 def test_the_table_imports():
-    table, good, bad = table_of(view(b"")), Producer(flags=1), Producer((-1,))
-    v = table.adopt(good.header())
-    assert (type(v), v.ptr, v.readonly, good.deleted) == (StridedView, good.address, True, 0)
+    producer = Producer(flags=1)
+    v = table_of(view(b"")).adopt(producer.header())
+    assert (type(v), v.ptr, v.readonly) == (StridedView, producer.address, True)
+    assert producer.deleted == 0
     del v
-    with pytest.raises(BufferError, match="negative size"):
-        table.adopt(bad.header())
-    assert (good.deleted, bad.deleted) == (1, 1)
+    assert producer.deleted == 1
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"shape": (1,) * 65}, "64 dimensions"),
+        ({"shape": (-1,)}, "negative size"),
+        ({"major": 2}, "major version 2"),
+        ({"code": 99}, "code 99"),
+        ({"code": 17, "bits": 4, "lanes": 2, "flags": 4}, "padded"),
+        ({"data": None}, "null"),
+        ({"device_type": 8}, "not an address"),
+    ],
+)
+def test_a_header_that_the_table_refuses_is_still_the_callers(fields, message):
+    producer = Producer(**fields)
+    header = producer.header()
+    with pytest.raises(BufferError, match=message):
+        table_of(view(b"")).adopt(header)
+    assert producer.deleted == 0
+    delete(header)
 
 
 @pytest.mark.parametrize("shape", [(2, 3), (2, -3)])

@@ -1,9 +1,8 @@
-import ctypes
 import math
 
 import numpy as np
 import pytest
-from capsules import CurrentStream, ExportOwned, Producer, Table, name_of, new_capsule
+from capsules import Producer, name_of, new_capsule, with_table
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -109,21 +108,6 @@ def test_any_header_is_exact_or_refused(axes, offset, legacy, flags):
         with pytest.raises(BufferError):
             view(producer.capsule())
     assert producer.deleted == 1
-
-
-def with_table(*majors):
-    """A producer type whose tables, newest first, have these major versions."""
-
-    def export(producer, out):
-        out[0] = ctypes.addressof(producer.header())
-        return 0
-
-    tables = [Table(major, 0, export_owned=ExportOwned(export)) for major in majors]
-    for table, older in zip(tables, [*tables[1:], tables[-1]], strict=True):
-        table.previous = ctypes.addressof(older)
-        table.current_stream = CurrentStream(lambda *_: 0)
-    capsule = new_capsule(ctypes.addressof(tables[0]), Table.name, None)
-    return type("Tabled", (Producer,), {"__dlpack_c_exchange_api__": capsule, "tables": tables})
 
 
 @pytest.mark.parametrize(("majors", "method_calls"), [((1,), 0), ((3, 2, 1), 0), ((2,), 1)])

@@ -1,12 +1,9 @@
 """Real libraries on the CPU, in both directions."""
 
-import jax
 import numpy as np
 import pytest
 import torch
-import tvm_ffi
-import tvm_ffi.testing
-from cuda.core.utils import StridedMemoryView
+from support import run_quietly
 
 from torchbridge import to_torch, view
 
@@ -34,6 +31,7 @@ def test_their_capsules():
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.bool, torch.float8_e5m2])
 def test_jax(dtype):
+    jax = pytest.importorskip("jax")
     t = torch.arange(6).view(2, 3).to(dtype)
     theirs = jax.numpy.from_dlpack(view(t))
     assert (theirs.tolist(), theirs.unsafe_buffer_pointer()) == (t.tolist(), t.data_ptr())
@@ -43,6 +41,7 @@ def test_jax(dtype):
 
 
 def test_cuda_core():
+    StridedMemoryView = pytest.importorskip("cuda.core.utils").StridedMemoryView
     t = strided()
     v = view(t)
     theirs = StridedMemoryView.from_any_interface(v, -1)
@@ -54,6 +53,8 @@ def test_cuda_core():
 
 
 def test_tvm_ffi():
+    tvm_ffi = pytest.importorskip("tvm_ffi")
+    pytest.importorskip("tvm_ffi.testing")
     t = strided()
     theirs = tvm_ffi.from_dlpack(view(t))
     assert (theirs.data_ptr(), theirs.shape, theirs.strides) == (t.data_ptr(), t.shape, t.stride())
@@ -61,3 +62,55 @@ def test_tvm_ffi():
     # A call goes through the exchange table, and so does its result.
     echoed = tvm_ffi.get_global_func("testing.echo")(view(t))
     assert (view(echoed).ptr, view(echoed).strides) == (t.data_ptr(), t.stride())
+
+
+def test_tvm_ffi_frees_a_result_that_the_table_refuses():
+    pytest.importorskip("tvm_ffi.testing")
+    # With a view among the arguments, tvm-ffi offers the result to the view's table.
+    program = """
+        import weakref, torch, torchbridge, tvm_ffi, tvm_ffi.testing
+        t = torch.ones([1] * 65)
+        storage, theirs = weakref.ref(t.untyped_storage()), tvm_ffi.from_dlpack(t)
+        del t
+        for _ in range(5):
+            try:
+                tvm_ffi.get_global_func("testing.echo")(theirs, torchbridge.view(torch.ones(1)))
+            except BufferError:
+                pass
+        print(storage() is not None, len(theirs.shape))
+        del theirs
+        print(storage() is None)
+    """
+    assert run_quietly(program) == "True 65\nTrue\n"
+
+
+def test_onnx_runtime():
+    values = pytest.importorskip("onnxruntime").OrtValue
+    t = torch.arange(6.0).view(2, 3)
+    theirs = values.from_dlpack(view(t))
+    assert (theirs.data_ptr(), theirs.numpy().tolist()) == (t.data_ptr(), t.tolist())
+    made = values.ortvalue_from_shape_and_type([2, 3], np.int64)
+    to_torch(made).copy_(t)
+    assert made.numpy().tolist() == t.tolist()
+
+
+PIXELS = torch.arange(72, dtype=torch.uint8)
+
+
+@pytest.mark.parametrize("readonly", [False, True])
+@pytest.mark.parametrize(
+    ("pixels", "mode"),
+    [
+        (PIXELS.view(8, 9), "L"),
+        (PIXELS.view(8, 9)[2:5], "L"),
+        (PIXELS.view(8, 9)[::2][:1], "L"),
+        (PIXELS.view(4, 6, 3), "RGB"),
+        (PIXELS.view(3, 6, 4), "RGBA"),
+        (PIXELS.view(8, 9).float(), "F"),
+    ],
+)
+def test_pillow(pixels, mode, readonly):
+    image = pytest.importorskip("PIL.Image").fromarray(view(pixels, readonly=readonly))
+    assert (image.mode, np.asarray(image).tolist()) == (mode, pixels.tolist())
+    assert view(image).readonly
+    assert torch.equal(to_torch(image, copy=True), pixels)

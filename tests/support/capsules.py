@@ -128,6 +128,23 @@ class Producer:
         return self.tensor.device_type, self.tensor.device_id
 
 
+class Lender:
+    """Owns float32 `values` itself, and exports headers that do not, as ONNX Runtime does."""
+
+    def __init__(self, values, **header):
+        self.values = values
+        self.producer = Producer(values.shape, data=values.ctypes.data, **header)
+
+    def header(self):
+        return self.producer.header()
+
+    def __dlpack__(self, **request):
+        return self.producer.__dlpack__(**request)
+
+    def __dlpack_device__(self):
+        return self.producer.__dlpack_device__()
+
+
 SetError = ctypes.CFUNCTYPE(None, c_void_p, c_char_p, c_char_p)
 ExportOwned = ctypes.PYFUNCTYPE(c_int, py_object, POINTER(c_void_p))
 CurrentStream = ctypes.PYFUNCTYPE(c_int, c_int32, c_int32, POINTER(c_void_p))
@@ -171,6 +188,21 @@ class Table(ctypes.Structure):
         out = c_void_p(7)
         self.current_stream(device_type, device_id, out)
         return out.value
+
+
+def with_table(*majors, base=Producer):
+    """A producer type whose tables, newest first, have these major versions."""
+
+    def export(producer, out):
+        out[0] = ctypes.addressof(producer.header())
+        return 0
+
+    tables = [Table(major, 0, export_owned=ExportOwned(export)) for major in majors]
+    for table, older in zip(tables, [*tables[1:], tables[-1]], strict=True):
+        table.previous = ctypes.addressof(older)
+        table.current_stream = CurrentStream(lambda *_: 0)
+    capsule = new_capsule(ctypes.addressof(tables[0]), Table.name, None)
+    return type("Tabled", (base,), {"__dlpack_c_exchange_api__": capsule, "tables": tables})
 
 
 def table_of(array):

@@ -2,6 +2,7 @@
 
 import warnings
 
+import numpy as np
 import pytest
 import torch
 
@@ -66,3 +67,86 @@ def test_the_pointer_is_the_real_tensors():
     compiled = torch.compile(function, backend="aot_eager")
     results = [compiled(torch.ones(3)) for _ in range(3)]
     assert [ptr for _, ptr in results] == [y.data_ptr() for y, _ in results]
+
+
+# Compiled code takes a NumPy array for memory of its own, so it may reorder a write to the array
+# and a read of the tensor. Each of these keeps the two apart.
+def in_a_with_block(y):
+    with view(y) as v:
+        array = v.numpy()
+        y.add_(1)
+        array[0] = 0
+
+
+def before_mark_modified(y):
+    y.add_(1)
+    v = view(y)
+    v.numpy()[0] = 0
+    v.mark_modified()
+
+
+@torch.compiler.disable
+def left_uncompiled(y):
+    array = np.asarray(view(y))
+    y.add_(1)
+    array[0] = np.asarray(view(y, readonly=True))[1] * 2
+
+
+def as_a_tensor(y):
+    alias = to_torch(y)
+    y.add_(1)
+    alias[0] = 0
+
+
+def as_a_memoryview(y):
+    memory = memoryview(view(y))
+    y.add_(1)
+    memory[0] = 0
+
+
+def from_a_copy(y):
+    total = float(np.array(view(y, readonly=True)).sum())
+    y.add_(total)
+
+
+@Signature(x=Spec(), out=Spec(writes=True))
+@torch.compiler.disable
+def kernel(x, out):
+    source, target = x.numpy(), out.numpy()
+    target[0] = 7
+    target[1] = np.abs(source[0])
+
+
+def in_an_uncompiled_kernel(y):
+    kernel(view(y, readonly=True), y)
+
+
+@torch.library.custom_op("torchbridge_tests::double_the_first", mutates_args=["y"])
+def as_an_operator(y: torch.Tensor) -> None:
+    view(y).numpy()[0] = np.asarray(view(y, readonly=True))[0] * 2
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        in_a_with_block,
+        before_mark_modified,
+        left_uncompiled,
+        as_a_tensor,
+        as_a_memoryview,
+        from_a_copy,
+        in_an_uncompiled_kernel,
+        as_an_operator,
+    ],
+    ids=lambda form: getattr(form, "__name__", "as_an_operator"),
+)
+def test_a_safe_form_of_numpy_gives_eagers_result(form):
+    def function(x):
+        y = x * 2
+        form(y)
+        return y + 1
+
+    torch.compiler.reset()
+    compiled = torch.compile(function, backend="aot_eager")
+    for x in (torch.ones(3), torch.arange(1.0, 4.0)):
+        assert compiled(x).tolist() == function(x).tolist() != (x * 2 + 1).tolist()

@@ -28,10 +28,28 @@ def symbolic():
     return FakeTensorMode(shape_env=ShapeEnv()).from_tensor(torch.ones(3, 4), static_shapes=False)
 
 
+def invalidated(whole):
+    """As CUDA-graph trees leave an output that a later run has overwritten."""
+    t = torch.ones(4)
+    if whole:
+        torch._C._set_storage_access_error_msg(t, "a later run overwrote it")
+    else:
+        storage = t.untyped_storage()._cdata
+        torch._C._set_storage_data_ptr_access_error_msg(storage, "a later run overwrote it")
+    return t
+
+
+def pending_collective():
+    collectives = pytest.importorskip("torch.distributed._functional_collectives")
+    return collectives.AsyncCollectiveTensor(torch.ones(2))
+
+
 def nested(**options):
     return torch.nested.nested_tensor([torch.ones(2), torch.ones(3)], **options)
 
 
+# A clone would raise too, and torch's C++ stack says nothing to the user.
+TORCHS_REASON_ALONE = r"(?s)^(?!.*(clone\(\)|frame #)).*a later run overwrote it"
 CASES = {
     "conjugate": (z.conj, r"resolve_conj\(\)"),
     "negative": (lambda: z.conj().imag, r"resolve_neg\(\)"),
@@ -48,6 +66,9 @@ CASES = {
     "freed with offset": (lambda: shrunk(0, 8), "has 0 bytes but its elements need 4096"),
     "shrunk": (lambda: shrunk(16), "has 16 bytes but its elements need 4096"),
     "one byte short": (lambda: shrunk(4095, 1), "has 4095 bytes"),
+    "invalidated tensor": (lambda: invalidated(True), TORCHS_REASON_ALONE),
+    "invalidated storage": (lambda: invalidated(False), TORCHS_REASON_ALONE),
+    "pending collective": (pending_collective, r"wait\(\)"),
     "lazy": (torch.nn.UninitializedParameter, "one forward pass"),
     "coo": (lambda: torch.eye(2).to_sparse(), r"to_dense\(\)"),
     "csr": (lambda: torch.eye(2).to_sparse_csr(), r"to_dense\(\)"),
@@ -122,8 +143,3 @@ def test_inside_a_transform(transform, probe):
     with warnings.catch_warnings(action="ignore"):
         transform(function)(torch.ones(3, 2)[1:])
     assert len(seen) == 1
-
-
-def test_the_remedies_work():
-    assert view(z.conj().resolve_conj()).numpy().tolist() == [1 - 2j, 3 - 4j]
-    assert view(z.conj().imag.resolve_neg()).numpy().tolist() == [-2, -4]

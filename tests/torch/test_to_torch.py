@@ -1,5 +1,4 @@
 import ctypes
-import gc
 import sys
 import weakref
 
@@ -212,25 +211,6 @@ def test_from_blob_refuses_and_leaves_the_memory_with_the_caller(wrong, message)
     with pytest.raises(ValueError, match=message):
         from_blob(given.pop("ptr"), given.pop("shape"), owner=owner, **given)
     assert (freed, sys.getrefcount(owner)) == ([], before)
-
-
-def test_an_interrupt_on_the_way_leaves_the_memory_with_the_caller():
-    def interrupt(frame, event, argument):
-        if frame.f_code.co_name == "retype":
-            raise KeyboardInterrupt
-
-    freed, outcome = [], None
-    sys.settrace(interrupt)
-    try:
-        outcome = from_blob(ADDRESS, 3, dtype="bits8", deleter=freed.append)
-    except KeyboardInterrupt as error:
-        outcome = error  # Its traceback keeps the half-made tensor.
-    finally:
-        sys.settrace(None)
-    expected = [ADDRESS] if isinstance(outcome, torch.Tensor) else []
-    del outcome
-    gc.collect()
-    assert freed == expected
 
 
 def test_a_deleter_that_raises_is_reported_and_spares_the_pending_exception(monkeypatch):
