@@ -24,14 +24,13 @@ CFLAGS="$flags -fno-wrapv" LDFLAGS=$flags \
   { cat "$work/log"; exit 1; }
 grep -q __asan_report "$work"/site/torchbridge/_native*.so
 
-# Empty where torch is not a CUDA build.
-stand_in=$(python scripts/stand_in.py sh -c 'echo "${LD_PRELOAD:-}"')
-
 # CPython and torch leave memory behind at exit, so scripts/stress/cycles.py looks for leaks instead.
+# The sanitizer's runtime must be preloaded ahead of the CUDA stand-in.
 sanitized() {
-  LD_PRELOAD="$runtime $(c++ -print-file-name=libstdc++.so) $stand_in" PYTHONMALLOC=malloc \
+  python scripts/stand_in.py sh -c 'LD_PRELOAD="$0 ${LD_PRELOAD:-}" exec env "$@"' \
+    "$runtime $(c++ -print-file-name=libstdc++.so)" PYTHONMALLOC=malloc \
     ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 UBSAN_OPTIONS=print_stacktrace=1 \
-    PYTHONPATH=$work/site python -P "$@"
+    PYTHONPATH="$work/site" python -P "$@"
 }
 case $job in
   tests) sanitized -m pytest -q --capture=sys "$@" ;;

@@ -48,6 +48,8 @@ def main(command: list[str]) -> None:
         sys.exit(subprocess.call(command))
     # Last, since a sanitizer's runtime must be first.
     os.environ["LD_PRELOAD"] = f"{os.environ.get('LD_PRELOAD', '')} {built_library()}".strip()
+    # Inductor would load Triton's driver even for the CPU, and that needs more than is modelled.
+    os.environ["TORCHINDUCTOR_TRITON_DISABLE_DEVICE_DETECTION"] = "1"
     os.execvp(command[0], command)
 
 
