@@ -1,0 +1,109 @@
+"""The driver's rules that the stand-in models. On a GPU, these tests check the model."""
+
+import ctypes
+
+import pytest
+import torch
+from cuda.bindings import driver
+from cuda_arrays import checked, current_context, on_new_thread, second_context
+from racing import makes_wait, side_stream, stall, stream_of, zeros
+
+Mode = driver.CUstreamCaptureMode
+GLOBAL = Mode.CU_STREAM_CAPTURE_MODE_GLOBAL
+LOCAL = Mode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
+RELAXED = Mode.CU_STREAM_CAPTURE_MODE_RELAXED
+
+
+def status(answer):
+    return answer[0].name.removeprefix("CUDA_").removeprefix("ERROR_")
+
+
+def test_the_legacy_stream_orders_itself_against_blocking_streams_only():
+    legacy, blocking = stream_of(1), stream_of(int(checked(driver.cuStreamCreate(0))))
+    for other, waits in [(blocking, True), (stream_of(2), True), (side_stream(), False)]:
+        assert makes_wait(legacy, other, lambda: None) == waits
+        assert makes_wait(other, legacy, lambda: None) == waits
+
+
+def test_an_event_is_pending_until_its_work_is_done_and_a_wait_keeps_what_it_saw():
+    first, second, idle = side_stream(), side_stream(), side_stream()
+    event = checked(driver.cuEventCreate(2))
+    with torch.cuda.stream(first):
+        stall()
+    checked(driver.cuEventRecord(event, first.cuda_stream))
+    checked(driver.cuStreamWaitEvent(second.cuda_stream, event, 0))
+    assert status(driver.cuEventQuery(event)) == "NOT_READY"
+    checked(driver.cuEventRecord(event, idle.cuda_stream))
+    checked(driver.cuEventSynchronize(event))
+    assert not second.query()
+    second.synchronize()
+    assert first.query()
+
+
+def test_contexts_own_their_events_and_default_streams():
+    side, primary = side_stream(), current_context()
+    with second_context() as context:
+        event = checked(driver.cuEventCreate(2))
+        assert int(checked(driver.cuStreamGetCtx(1))) == int(context) != primary
+        assert status(driver.cuEventRecord(event, side.cuda_stream)) == "INVALID_HANDLE"
+        checked(driver.cuEventRecord(event, 1))
+        checked(driver.cuStreamWaitEvent(side.cuda_stream, event, 0))
+    assert current_context() == primary
+    assert status(on_new_thread(lambda: driver.cuStreamGetCtx(1))) == "INVALID_CONTEXT"
+
+
+@pytest.mark.parametrize(
+    ("capture_mode", "thread_mode", "same_thread", "forbidden"),
+    [
+        (GLOBAL, GLOBAL, True, True),
+        (GLOBAL, GLOBAL, False, True),
+        (GLOBAL, LOCAL, True, True),
+        (GLOBAL, LOCAL, False, False),
+        (GLOBAL, RELAXED, True, False),
+        (LOCAL, GLOBAL, True, True),
+        (LOCAL, GLOBAL, False, False),
+        (RELAXED, GLOBAL, True, False),
+    ],
+)
+def test_when_a_host_wait_spoils_another_streams_capture(
+    capture_mode, thread_mode, same_thread, forbidden
+):
+    capturing, other = side_stream().cuda_stream, side_stream().cuda_stream
+
+    def wait():
+        previous = checked(driver.cuThreadExchangeStreamCaptureMode(thread_mode))
+        answer = driver.cuStreamSynchronize(other)
+        checked(driver.cuThreadExchangeStreamCaptureMode(previous))
+        return answer
+
+    checked(driver.cuStreamBeginCapture(capturing, capture_mode))
+    statuses = [status(wait() if same_thread else on_new_thread(wait))]
+    statuses.append(status(driver.cuStreamEndCapture(capturing)))
+    spoilt = ["STREAM_CAPTURE_UNSUPPORTED", "STREAM_CAPTURE_INVALIDATED"]
+    assert statuses == (spoilt if forbidden else ["SUCCESS"] * 2)
+
+
+def test_the_errors_of_a_capture():
+    first, second, outside = (side_stream().cuda_stream for _ in range(3))
+    event = checked(driver.cuEventCreate(2))
+    for recorder, error in [(second, "MERGE"), (outside, "ISOLATION")]:
+        for stream in (first, second):
+            checked(driver.cuStreamBeginCapture(stream, RELAXED))
+        checked(driver.cuEventRecord(event, recorder))
+        waited = driver.cuStreamWaitEvent(first, event, 0)
+        state = checked(driver.cuStreamIsCapturing(first))
+        ended = [status(driver.cuStreamEndCapture(stream)) for stream in (first, second)]
+        assert status(waited) == f"STREAM_CAPTURE_{error}"
+        assert (int(state), ended[0]) == (2, "STREAM_CAPTURE_INVALIDATED")
+
+
+def test_a_function_is_found_in_the_form_that_a_version_had():
+    def find(name, version):
+        return int(checked(driver.cuGetProcAddress(name, version, 0)))
+
+    assert find(b"cuCtxGetId", 11080) == 0
+    assert len({find(b"cuStreamGetCaptureInfo", v) for v in (10010, 12000, 12030)}) == 3
+    assert find(b"cuStreamGetCtx", 12000) != find(b"cuStreamGetCtx", 12050)
+    t, device = zeros(), ctypes.c_int(-1)
+    get_device = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)(find(b"cuCtxGetDevice", 12000))
+    assert (get_device(ctypes.byref(device)), device.value) == (0, t.device.index)
