@@ -24,6 +24,8 @@ negative, freed = torch.tensor([1j]).conj().imag, torch.ones(8)
 freed.untyped_storage().resize_(0)
 sparse, bits = torch.eye(2).to_sparse(), torch.ones(4, dtype=torch.uint8).view(torch.uint4)
 interface = SimpleNamespace(__array_interface__=array.__array_interface__)
+over_data = np.ndarray(4, np.float32, buffer=data)
+producer = SimpleNamespace(__dlpack__=array.__dlpack__, __dlpack_device__=array.__dlpack_device__)
 signature = Signature(a=Spec("float32", ("A", "B", None), writes=True), b=Spec(shape=("A", "B")))
 
 
@@ -57,6 +59,7 @@ STEPS: list[Callable[[], object]] = [
     lambda: (view(tensor).numpy(), memoryview(view(tensor)), view(tensor).__array_interface__),
     lambda: (view(tensor).__dlpack__(), np.from_dlpack(view(high_rank))),
     lambda: read(view(array.__dlpack__(max_version=(1, 0)))),
+    lambda: (view(over_data[1:]).numpy(), to_torch(producer), view(producer).__dlpack__()),
     lambda: (to_torch(array), view(bits).to_torch()),
     lambda: to_torch(backwards, copy=True),
     lambda: from_blob(array.ctypes.data, 4, dtype="float64", owner=array, deleter=deleter),
@@ -65,12 +68,15 @@ STEPS: list[Callable[[], object]] = [
     refused(lambda: view(freed)),
     refused(lambda: view(sparse)),
     refused(lambda: view(deleter)),
+    refused(lambda: view(tensor, readonly="no")),
+    refused(lambda: view(tensor).view(shape={4, 30})),
     refused(lambda: view(bits).__dlpack__()),
     refused(lambda: to_torch(backwards.__dlpack__())),
     refused(lambda: from_blob(0, 4, dtype="float64", owner=array, deleter=deleter)),
     refused(lambda: signature.bind(tensor, data)),
 ]
 WATCHED = [tensor, array, data, storage, backwards, high_rank, negative, freed, sparse, bits]
+WATCHED += [over_data, producer]
 WATCHED += [interface, signature, deleter, StridedView, torch.float32, tensor.numpy().dtype]
 
 

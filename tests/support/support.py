@@ -53,7 +53,7 @@ def run_python(*arguments, check=True):
     done = subprocess.run(
         [sys.executable, *map(str, arguments)], capture_output=True, text=True, env=env, timeout=600
     )
-    assert not check or done.returncode == 0, done.stderr
+    assert not check or done.returncode == 0, done.stdout + done.stderr
     return done
 
 
