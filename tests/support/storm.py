@@ -1,6 +1,7 @@
 """Interrupts calls with real signals. Run with the probe's path, it reports on each way as JSON."""
 
 import array
+import ctypes
 import functools
 import gc
 import itertools
@@ -14,6 +15,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from capsules import Versioned, delete, table_of
 from modes import Plain, as_subclass
 from sources import forwarding, interface
 from toolchain import import_library
@@ -22,6 +24,19 @@ from torchbridge import Signature, Spec, from_blob, to_torch, view
 
 SIGNALS = 150
 MOST_CALLS_PER_SIGNAL = 100_000
+
+
+class Call:
+    """`begin` makes the arguments and `end` clears up, as C code would. Neither is interrupted."""
+
+    def __init__(self, function, *arguments, **options):
+        self.function = functools.partial(function, *arguments, **options)
+
+    def begin(self):
+        return ()
+
+    def end(self, results):
+        pass
 
 
 class Storm:
@@ -41,7 +56,7 @@ class Storm:
 
     def attempt(self, call):
         # C code stores the result, so a signal that lands just after the return cannot lose it.
-        results, pending = [], itertools.starmap(call, [()])
+        results, pending = [], itertools.starmap(call.function, [call.begin()])
         self.raised = False
         try:
             self.armed = True
@@ -54,6 +69,7 @@ class Storm:
             self.armed = False
             self.counts[f"became {type(error).__name__}"] += 1
         self.counts["returned"] += len(results)
+        call.end(results)
 
     def run(self, call):
         for _ in range(SIGNALS):
@@ -90,15 +106,61 @@ def by_interface():
 
 
 def call(function, *arguments, **options):
-    return lambda source, probe: functools.partial(function, source, *arguments, **options)
+    return lambda source, probe: Call(function, source, *arguments, **options)
 
 
 def on_view(method, **options):
-    return lambda source, probe: functools.partial(getattr(view(source), method), **options)
+    return lambda source, probe: Call(getattr(view(source), method), **options)
 
 
 def in_c(flags):
-    return lambda source, probe: functools.partial(probe.describe, source, getattr(probe, flags))
+    return lambda source, probe: Call(probe.describe, source, getattr(probe, flags))
+
+
+class Acquire(Call):
+    def __init__(self, source, probe):
+        super().__init__(probe.acquire, source, probe.READONLY)
+        self.release = probe.on_thread
+
+    def end(self, results):
+        for _, release in results:
+            self.release(*release)
+
+
+class Handle(Call):
+    def __init__(self, source, probe):
+        super().__init__(probe.tensor_handle, source)
+        self.release = probe.on_thread
+
+    def end(self, results):
+        for release in results:
+            self.release(*release)
+
+
+class TableExport(Call):
+    def __init__(self, source, probe):
+        v, self.out = view(source), ctypes.c_void_p()
+        super().__init__(table_of(v).export_owned, v, self.out)
+
+    def end(self, results):
+        if results:
+            delete(Versioned.from_address(self.out.value))
+
+
+class TableImport(Call):
+    def __init__(self, source, probe):
+        self.view = view(source)
+        super().__init__(table_of(self.view).import_owned)
+
+    def begin(self):
+        self.header, self.out = table_of(self.view).own(self.view), ctypes.py_object()
+        return ctypes.addressof(self.header), self.out
+
+    def end(self, results):
+        if results:
+            ctypes.pythonapi.Py_DecRef(self.out)
+        else:
+            delete(self.header)
 
 
 def use_and_release(source):
@@ -140,6 +202,11 @@ WAYS = {
     "decorator": (tensor, call(signature(lambda x, y: None), ndarray())),
     "C read": (tensor, in_c("READONLY")),
     "C write": (tensor, in_c("WRITES")),
+    "C acquire": (tensor, Acquire),
+    "C handle": (tensor, Handle),
+    "C allocate": (tensor, lambda _, probe: Call(probe.allocate, probe.FLOAT32, (1, 0), (4,))),
+    "the table's export": (tensor, TableExport),
+    "the table's import": (tensor, TableImport),
     "C foreign": (by_interface, in_c("WRITES")),
 }
 
@@ -147,15 +214,15 @@ WAYS = {
 def report(make, prepare, probe):
     """Beside the counts: references to the source gained or lost, and whether it was freed."""
     storm, source = Storm(), make()
-    attempt = prepare(source, probe)
-    attempt()
+    call = prepare(source, probe)
+    storm.attempt(call)
     gc.collect()
     references = sys.getrefcount(source)
-    storm.run(attempt)
+    storm.run(call)
     gc.collect()
     storm.counts["references"] = sys.getrefcount(source) - references
     owner = weakref.ref(source.untyped_storage() if torch.is_tensor(source) else source)
-    del source, attempt
+    del source, call
     gc.collect()
     storm.counts["leaked"] = int(owner() is not None)
     return storm.counts
@@ -166,21 +233,20 @@ def report_blob(dtype, shape, probe):
 
     def prepare(owner, probe):
         options = {"dtype": dtype, "owner": owner, "deleter": freed.append}
-        return functools.partial(from_blob, owner.ctypes.data, shape, **options)
+        return Call(from_blob, owner.ctypes.data, shape, **options)
 
     counts = report(ndarray, prepare, probe)
-    # One more call came before the storm.
-    counts["extra deletions"] = len(freed) - 1 - counts["returned"]
+    counts["extra deletions"] = len(freed) - counts["returned"]
     return counts
 
 
 def report_wrap(probe):
     def prepare(owner, probe):
         layout = probe.FLOAT32, (1, 0), (4,), None
-        return functools.partial(probe.wrap, owner.ctypes.data, *layout, True)
+        return Call(probe.wrap, owner.ctypes.data, *layout, True)
 
     counts = report(ndarray, prepare, probe)
-    counts["extra deletions"] = probe.deleted() - 1 - counts["returned"]
+    counts["extra deletions"] = probe.deleted() - counts["returned"]
     return counts
 
 
