@@ -95,15 +95,17 @@ def test_bind_waits_once_and_only_when_it_succeeds():
 
 @ordered_or_control
 @pytest.mark.parametrize("context", ["none", "another device's"])
-def test_the_threads_context_is_left_as_it_was(context, ordered):
+@pytest.mark.parametrize("source", ["tensor", "interface"])
+def test_the_threads_context_is_left_as_it_was(source, context, ordered):
     with torch.cuda.device(1):
         race, producer, consumer = Race(), torch.cuda.default_stream(), torch.cuda.Stream()
+    array = race.written if source == "tensor" else Interface(race.written, 1)
 
     def work():
         if context != "none":
             torch.cuda.synchronize(0)
         before = current_context()
-        view(Interface(race.written, 1), stream=consumer if ordered else -1).release()
+        view(array, stream=consumer if ordered else -1).release()
         assert (current_context(), bool(before)) == (before, context != "none")
 
     assert race.is_ordered(producer, consumer, lambda: on_new_thread(work)) == ordered

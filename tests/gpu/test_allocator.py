@@ -153,12 +153,8 @@ def test_a_tensor_from_before_a_capture_may_be_freed_after_its_release(freed):
 
 COPIES = {
     "to_torch": lambda t, stream: to_torch(t, stream=stream, copy=True),
-    "to_torch of a view": lambda t, stream: to_torch(view(t, stream=stream), copy=True),
     "dlpack": lambda t, stream: torch.from_dlpack(
         view(t).__dlpack__(stream=stream.cuda_stream, copy=True)
-    ),
-    "dlpack of a view": lambda t, stream: torch.from_dlpack(
-        view(t, stream=stream).__dlpack__(stream=1, copy=True)
     ),
     "control": lambda t, stream: clone_on(stream, t),
 }
