@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 import stand_in
 import torch
@@ -36,7 +38,10 @@ def cuda():
         pytest.skip("needs a CUDA device, or the stand-in: scripts/stand_in.py")
     misuses = stand_in.ACTIVE and stand_in.misuses()
     torch.cuda.synchronize()
+    # Freeing an earlier test's tensor can record an event, on a stream that this one is capturing.
+    gc.disable()
     yield
+    gc.enable()
     for device in range(min(torch.cuda.device_count(), 2)):
         torch.cuda.synchronize(device)
     assert not stand_in.ACTIVE or stand_in.misuses() == misuses

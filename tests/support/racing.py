@@ -15,7 +15,8 @@ ordered_or_control = pytest.mark.parametrize("ordered", [True, False], ids=["ord
 
 @functools.cache
 def _side_streams():
-    return itertools.cycle([torch.cuda.Stream() for _ in range(3)])
+    # Torch goes round a pool for each priority, so no other Stream() is ever one of these.
+    return itertools.cycle([torch.cuda.Stream(priority=-1) for _ in range(3)])
 
 
 def side_stream():
