@@ -1,23 +1,23 @@
 """Fails unless each wheel uses only the stable ABIs of torch and CPython, and is fit to ship.
 
-It first proves that its checks can fail, on small modules that break each rule.
+Run it on the system that the wheel is for. A Windows wheel can be audited anywhere.
 """
 
 import argparse
-import json
 import re
 import subprocess
 import sys
-import sysconfig
 import tempfile
 import zipfile
-from collections.abc import Callable
 from pathlib import Path
 
-from environments import OLDEST_TORCH, ROOT, environment, release_of, target_of
+import pefile
+from environments import ROOT, release_of, target_of
+from torch_abi_audit import TorchABIVerdict, inspect_package
+from torch_abi_audit.torch_abi import classify_symbols
 
-SHIMS = ROOT / "csrc/torch_shims.hpp"
-SHIPPED = ("include/torchbridge.h", "include/torchbridge.hpp", "py.typed", "_native.pyi")
+SHIMS = next(ROOT.glob("csrc/**/*shims.hpp"))
+NEWEST_GLIBC = (2, 28)  # What torch's own wheels need.
 
 
 class AuditError(Exception):
@@ -39,116 +39,87 @@ def late_shims() -> dict[tuple[int, int], list[str]]:
     return {release_of(group): re.findall(r"X\((\w+),", group) for group in groups}
 
 
-def audit_binaries(folder: Path, target: tuple[int, int]) -> None:
-    done = run("torch-abi-audit", "--check", "both", "--json", folder.resolve())
-    require(done.returncode == 0, f"torch-abi-audit failed: {done.stdout}{done.stderr}")
-    # That tool also passes a folder with no extension, and knows nothing of our target.
-    report = json.loads(done.stdout)
-    require(len(report["extensions"]) == 1, "there is not exactly one extension")
-    require(len([*folder.rglob("*.so*")]) == 1, "another library is bundled")
-    library, torch = Path(report["extensions"][0]["path"]), report["extensions"][0]["torch"]
-    require(torch["uses_torch"], "it uses nothing of torch")
+def torch_use_on_windows(library: Path) -> TorchABIVerdict:
+    """torch-abi-audit cannot read a DLL, so it is given the imports."""
+    with pefile.PE(library) as binary:
+        names = [
+            symbol.name.decode()
+            for dll in binary.DIRECTORY_ENTRY_IMPORT
+            if dll.dll.startswith((b"torch", b"c10"))
+            for symbol in dll.imports
+        ]
+    mangled = [name for name in names if name.startswith("?")]
+    require(not mangled, f"it uses torch's C++ symbols: {mangled}")
+    return classify_symbols(names)
+
+
+def torch_use_elsewhere(library: Path) -> TorchABIVerdict:
+    report = inspect_package(library)
+    require(report.extensions and not report.has_error, "torch-abi-audit found no extension")
+    headers = run("objdump", "-p", library)
+    headers.check_returncode()
+    require(not re.search(r"R(UN)?PATH\s", headers.stdout), "it has an rpath")
+    unstable = re.findall(r"lib(?:c10|torch_python|torch_cuda)\w*", headers.stdout)
+    require(not unstable, f"it links {unstable}")
+    return report.extensions[0].torch
+
+
+def audit_library(library: Path, target: tuple[int, int], abi3: bool) -> None:
+    torch = (torch_use_on_windows if library.suffix == ".pyd" else torch_use_elsewhere)(library)
+    require(torch.stable, f"it is not on torch's stable ABI: {torch.unstable_symbols}")
     # The tool's list of shims lags behind torch. Ours is checked against the stable headers.
     listed = {name: release for release, names in late_shims().items() for name in names}
-    newer = torch["unknown_shim_symbols"]
+    newer = torch.unknown_shim_symbols
     require(set(newer) <= set(listed), f"unknown shims: {newer}")
-    needed = max([release_of(torch["min_torch_version"]), *(listed[name] for name in newer)])
+    needed = max([release_of(torch.min_torch_version), *(listed[name] for name in newer)])
     require(needed <= target, f"it needs torch {needed}, which is above its target")
     require(needed == target, f"it links only the shims of {needed}, not those of its target")
-    done = run("abi3audit", "--strict", "--assume-minimum-abi3", "3.11", library)
-    require(done.returncode == 0, f"abi3audit failed: {done.stderr}")
-    paths = re.findall(r"R(?:UN)?PATH\s+(.*)", run("objdump", "-p", library).stdout)
-    require(not paths, f"it has an rpath: {paths}")
+    if abi3:
+        done = run("abi3audit", "--strict", "--verbose", "--assume-minimum-abi3", "3.11", library)
+        require(done.returncode == 0, f"abi3audit failed: {done.stderr}")
+
+
+def audit_manylinux(wheel: Path) -> None:
+    tags = wheel.stem.rpartition("-")[2].split(".")
+    oldest = min((tag for tag in tags if tag.startswith("manylinux_")), key=release_of, default="")
+    require(oldest and release_of(oldest) <= NEWEST_GLIBC, "its tag is above manylinux_2_28")
+    # A tag is only a claim, and auditwheel refuses to write one that the symbols contradict.
+    with tempfile.TemporaryDirectory() as folder:
+        repair = "auditwheel", "repair", "--exclude", "libtorch_cpu.so", "--wheel-dir", folder
+        done = run(*repair, "--plat", oldest, wheel)
+    require(done.returncode == 0, f"it does not keep to {oldest}: {done.stderr}")
 
 
 def audit_wheel(wheel: Path) -> None:
-    target = target_of(wheel)
-    require("-cp311-abi3-manylinux" in wheel.name, "its tag is not cp311-abi3-manylinux")
+    target, abi3 = target_of(wheel), "-cp311-abi3-" in wheel.name
+    require(abi3 or re.search(r"-cp\d+t-", wheel.name), "it is neither abi3 nor free-threaded")
+    if "linux" in wheel.name:
+        audit_manylinux(wheel)
     with tempfile.TemporaryDirectory() as name, zipfile.ZipFile(wheel) as archive:
         folder = Path(name)
         archive.extractall(folder)
-        audit_binaries(folder, target)
-        metadata = next(folder.glob("*.dist-info/METADATA")).read_text()
+        libraries = [n for n in archive.namelist() if re.search(r"\.(so|pyd|dll|dylib)\b", n)]
+        require(len(libraries) == 1, f"it does not hold exactly one library: {libraries}")
+        audit_library(folder / libraries[0], target, abi3)
+        metadata = next(folder.glob("*.dist-info/METADATA")).read_text(encoding="utf-8")
         torches = re.findall(r"^Requires-Dist: torch\b(.*)", metadata, re.MULTILINE)
         require(torches == [">={}.{}".format(*target)], f"it requires torch{torches}")
-        for file in SHIPPED:
-            require((folder / "torchbridge" / file).is_file(), f"{file} is missing")
+        for file in (ROOT / "torchbridge").rglob("*"):
+            if file.is_file() and file.suffix not in (".pyc", ".so", ".pyd"):
+                shipped = file.relative_to(ROOT)
+                require((folder / shipped).is_file(), f"{shipped} is missing")
 
 
-def audit_late_shims(header: str, torch_headers: Path) -> None:
-    """Shims that are looked up at run time leave no symbol, so the compiler checks them."""
-    require(late_shims(), "no late shim was found")
-    for major, minor in late_shims():
-        group = f"TORCHBRIDGE_SHIMS_{major}_{minor}"
-        source = f"""{header}
-            #include <type_traits>
-            #define SAME(name, result, parameters) \\
-              static_assert(std::is_same_v<decltype(&::name), result(*) parameters>);
-            {group}(SAME)
-        """
-        target = f"-DTORCH_TARGET_VERSION=0x{major:02x}{minor:02x}000000000000"
-        flags = "-std=c++17", "-fsyntax-only", target, f"-I{torch_headers}"
-        done = run("c++", *flags, "-xc++", "-", text=source)
-        require(done.returncode == 0, f"{group} differs from the stable headers: {done.stderr}")
-
-
-def must_reject(reason: str, audit: Callable[..., None], *arguments: object) -> None:
-    try:
-        audit(*arguments)
-    except AuditError as error:
-        require(reason in str(error), f"expected a failure over {reason!r}, got: {error}")
-    else:
-        raise AuditError(f"the audit passed what it must fail: {reason}")
-
-
-def audit_module(declaration: str, call: str, *flags: str) -> None:
-    source = f"""
-        #define Py_LIMITED_API 0x030B0000
-        #include <Python.h>
-        extern "C" int torch_from_blob();
-        {declaration}
-        PyMODINIT_FUNC PyInit_small() {{ return PyLong_FromLong(torch_from_blob() + {call}); }}
-    """
-    with tempfile.TemporaryDirectory() as folder:
-        flags += "-shared", "-fPIC", "-I", sysconfig.get_path("include")
-        done = run("c++", *flags, "-o", f"{folder}/small.abi3.so", "-xc++", "-", text=source)
-        done.check_returncode()
-        audit_binaries(Path(folder), OLDEST_TORCH)
-
-
-def prove_the_gate_can_fail(torch_headers: Path) -> None:
-    audit_module("", "0")
-    for reason, *module in [
-        ("get_num_threads", "namespace at { int get_num_threads(); }", "at::get_num_threads()"),
-        ("above its target", 'extern "C" int torch_is_neg();', "torch_is_neg()"),
-        ("unknown shims", 'extern "C" int aoti_torch_made_up();', "aoti_torch_made_up()"),
-        ("PyUnicode_AsUTF8", 'extern "C" int PyUnicode_AsUTF8();', "PyUnicode_AsUTF8()"),
-        ("abi3audit failed", 'extern "C" int Py_IsFinalizing();', "Py_IsFinalizing()"),
-        ("rpath", "", "0", "-Wl,-rpath,/usr/local/lib"),
-    ]:
-        must_reject(reason, audit_module, *module)
-    with tempfile.TemporaryDirectory() as empty:
-        must_reject("exactly one extension", audit_binaries, Path(empty), OLDEST_TORCH)
-    for right, wrong in (("bool*", "int*"), ("torch_is_neg", "torch_is_negative")):
-        header = SHIMS.read_text().replace(right, wrong)
-        must_reject("differs from the stable headers", audit_late_shims, header, torch_headers)
-
-
-def audit(wheels: list[Path]) -> None:
-    with environment("newest") as newest:
-        prove_the_gate_can_fail(newest.torch_headers())
-        audit_late_shims(SHIMS.read_text(), newest.torch_headers())
-    lookups = sum(path.read_text().count("dlsym(") for path in (ROOT / "csrc").iterdir())
-    require(lookups == 1, f"a symbol may be looked up that {SHIMS.name} does not list")
-    for wheel in wheels:
-        audit_wheel(wheel)
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("wheels", nargs="+", type=Path)
+    for wheel in parser.parse_args().wheels:
+        try:
+            audit_wheel(wheel)
+        except AuditError as error:
+            sys.exit(f"{wheel.name} failed the audit: {error}")
         print(f"audited {wheel.name}")
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("wheels", nargs="+", type=Path)
-    try:
-        audit(parser.parse_args().wheels)
-    except AuditError as error:
-        sys.exit(f"audit failed: {error}")
+    main()

@@ -1,7 +1,8 @@
 """Installs one built wheel beside each torch release, and tests it away from the checkout.
 
-A cell is PYTHON:TORCH, where TORCH is a release such as 2.12, 2.13+cpu for a CPU-only build,
-newest, pre for a pre-release, or the path of a torch wheel.
+A cell is PYTHON:TORCH. PYTHON is a version such as 3.12, or 3.14t for a free-threaded build. TORCH
+is a release such as 2.12, 2.13+cpu for a CPU-only build, newest, pre for a pre-release, or the path
+of a torch wheel.
 """
 
 import argparse
@@ -15,27 +16,28 @@ from environments import (
     OLDEST_TORCH,
     ROOT,
     Environment,
-    environment,
+    add_cache_option,
     newest_torch,
     release_of,
     target_of,
 )
 
-PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-TEST_FILES = ("tests", "examples", "docs", "csrc", "README.md", "pyproject.toml")
+CONFIGURATION = tomllib.loads((ROOT / "pyproject.toml").read_text())
+TEST_PACKAGES = CONFIGURATION["project"]["optional-dependencies"]["test"]
+TEST_FILES = CONFIGURATION["tool"]["cibuildwheel"]["test-sources"]
 
 
-def every_cell() -> list[str]:
+def every_cell(wheel: Path) -> list[str]:
     major, newest_minor = newest_torch()
     first_minor = OLDEST_TORCH[1] if major == OLDEST_TORCH[0] else 0
     oldest = "{}.{}".format(*OLDEST_TORCH)
     releases = dict.fromkeys(
         [oldest, *(f"{major}.{n}" for n in range(first_minor, newest_minor + 1))]
     )
-    return [f"3.11:{torch}" for torch in (*releases, "newest+cpu")] + [
-        f"3.12:{oldest}",
-        "3.13:newest",
-    ]
+    if "-abi3-" not in wheel.name:
+        return [f"3.14t:{oldest}", "3.14t:newest"]
+    later_pythons = [f"3.12:{oldest}", "3.13:newest", "3.14:newest"]
+    return [f"3.11:{torch}" for torch in (*releases, "newest+cpu")] + later_pythons
 
 
 def refuses_clearly(cell: Environment) -> bool:
@@ -44,40 +46,40 @@ def refuses_clearly(cell: Environment) -> bool:
     return "needs torch" in message and "install the default wheel" in message
 
 
-def passes_tests(cell: Environment, shared: Path, pytest_arguments: list[str]) -> bool:
+def copy_tests(folder: Path) -> None:
     for name in TEST_FILES:
-        (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(
-            ROOT / name, cell.folder / name
-        )
+        (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, folder / name)
+
+
+def passes_tests(cell: Environment, folder: Path, pytest_arguments: list[str]) -> bool:
     # The C example is built in the first cell, and that one binary is tested in all.
-    consumer = shared / "row_sums.abi3.so"
-    if not consumer.exists():
-        cell.output(
-            "import sys; sys.path.append('examples'); from toolchain import *;"
-            f"compile_shared(EXAMPLES / 'row_sums.c', {str(shared)!r})"
-        )
-    cell.variables["PREBUILT_ROW_SUMS"] = str(consumer)
+    if not any(folder.glob("row_sums*.so")):
+        program = "from toolchain import *; compile_shared(EXAMPLES / 'row_sums.c', '..')"
+        cell.output(program, cwd=folder / "examples")
+    cell.variables["PREBUILT_ROW_SUMS"] = str(next(folder.glob("row_sums*.so")))
     cell.run("-m", "torchbridge")
-    return cell.run("-m", "pytest", "-q", *pytest_arguments, check=False) == 0
+    pytest = cell.python, "-m", "pytest", "-q", "--numprocesses=auto", "--maxprocesses=4"
+    return cell.run("scripts/stand_in.py", *pytest, *pytest_arguments, cwd=folder) == 0
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, epilog="Other options go to pytest.")
     parser.add_argument("wheel", type=Path)
-    parser.add_argument("--cells", nargs="+", help="default: every release, and three Pythons")
+    parser.add_argument("--cells", nargs="+", help="default: every torch release and Python")
+    add_cache_option(parser)
     options, pytest_arguments = parser.parse_known_args()
-    packages = "numpy", "ml_dtypes", *PROJECT["optional-dependencies"]["test"]
     results = []
-    with tempfile.TemporaryDirectory() as shared:
-        for name in options.cells or every_cell():
+    with tempfile.TemporaryDirectory() as folder:
+        copy_tests(Path(folder))
+        for name in options.cells or every_cell(options.wheel):
             python, _, torch = name.partition(":")
-            with environment(torch, *packages, python=python) as cell:
-                cell.install("--no-deps", options.wheel.resolve())
-                version = cell.output("import torch; print(torch.__version__)")
-                if release_of(version) < target_of(options.wheel):
-                    passed, check = refuses_clearly(cell), "refusal below the floor"
-                else:
-                    passed, check = passes_tests(cell, Path(shared), pytest_arguments), "tests"
+            cell = Environment(options.cache, python, torch, "ml_dtypes", *TEST_PACKAGES)
+            cell.install("--no-deps", "--no-cache", options.wheel.resolve())
+            version = cell.output("import torch; print(torch.__version__)")
+            if release_of(version) < target_of(options.wheel):
+                passed, check = refuses_clearly(cell), "refusal below the floor"
+            else:
+                passed, check = passes_tests(cell, Path(folder), pytest_arguments), "tests"
             results.append((passed, f"Python {python}, torch {version}: {check}"))
     for passed, line in results:
         print("ok    " if passed else "FAILED", line)

@@ -1,62 +1,68 @@
-"""Builds the sdist and, from it, one audited cp311-abi3 wheel for each torch ABI target."""
+"""Builds the sdist and, from it, audited manylinux wheels for x86-64, with no container.
+
+The release workflow builds every platform's wheels with cibuildwheel, which needs Docker on Linux.
+"""
 
 import argparse
-import re
+import os
 import shutil
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-from audit import AuditError, audit, require
-from environments import BUILD_TOOLS, ROOT, environment, release_of
+from environments import ROOT, add_cache_option, conda_prefix, interpreter
+from retarget import retarget
 
 TARGETS = ["2.11", "2.14", "2.16"]
+PYTHONS = ["3.11", "3.14t"]
 
 
-def build_sdist(staging: Path) -> Path:
-    with environment(TARGETS[0], *BUILD_TOOLS) as builder:
-        builder.run("-m", "build", "--quiet", "--sdist", "--no-isolation", "-o", staging, ROOT)
-    return next(staging.glob("*.tar.gz"))
+def manylinux_compiler(cache: Path) -> dict[str, str]:
+    # Code from GCC 11 or later calls into a newer libstdc++ than manylinux_2_28 allows.
+    prefix = conda_prefix(cache / "manylinux", "gxx_linux-64=10", "sysroot_linux-64=2.28")
+    compiler = str(prefix / "bin/x86_64-conda-linux-gnu-g++")
+    # Both conda-forge's GCC and its Python would add an rpath to their own folders.
+    linker = f"{compiler} -shared -specs=builtin.specs"
+    return {"CC": compiler, "CXX": compiler, "LDSHARED": linker, "LDCXXSHARED": linker}
 
 
-def build_wheel(sdist: Path, target: str, headers: str, staging: Path) -> None:
-    with environment(headers, *BUILD_TOOLS) as builder:
-        shutil.unpack_archive(sdist, builder.folder)
-        source = next(builder.folder.glob("torchbridge-*"))
-        release = source / "torchbridge/_release.py"
-        line = f"TORCH_TARGET = {release_of(target)}"
-        release.write_text(re.sub(r"(?m)^TORCH_TARGET = .*", line, release.read_text()))
-        # Python's own link command may carry an absolute rpath.
-        builder.variables |= {"LDSHARED": "c++ -shared", "LDCXXSHARED": "c++ -shared"}
-        builder.run("-m", "build", "--quiet", "--wheel", "--no-isolation", "-o", "plain", source)
-        repair = ["auditwheel", "repair", "--strip", "--wheel-dir", staging]
-        torch_libraries = ["--exclude", "libtorch*", "--exclude", "libc10*"]
-        subprocess.run([*repair, *torch_libraries, *builder.folder.glob("plain/*.whl")], check=True)
+def build(kind: str, source: Path, python: str, cache: Path, out: Path) -> Path:
+    command = ["uv", "build", kind, "--python", interpreter(cache, python), "-o", out, source]
+    variables = os.environ | manylinux_compiler(cache)
+    done = subprocess.run(command, env=variables, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(done.stdout + done.stderr)
+    return next(out.glob("torchbridge-*"))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--targets", nargs="+", choices=TARGETS, default=TARGETS)
+    parser.add_argument("--pythons", nargs="+", choices=PYTHONS, default=PYTHONS)
     parser.add_argument("--headers", help="the torch to compile against (default: the target)")
     parser.add_argument("--out", type=Path, default=ROOT / "dist")
+    add_cache_option(parser)
     options = parser.parse_args()
     # Nothing reaches the output folder until all of it has passed.
     with tempfile.TemporaryDirectory() as name:
-        staging = Path(name)
-        sdist = build_sdist(staging)
+        work = Path(name)
+        sdist = build("--sdist", ROOT, PYTHONS[0], options.cache, work / "sdist")
         for target in options.targets:
-            build_wheel(sdist, target, options.headers or target, staging)
-        wheels = sorted(staging.glob("*.whl"))
-        require(len(wheels) == len(set(options.targets)), "a wheel is missing")
-        audit(wheels)
+            for python in options.pythons:
+                folder = work / f"{target}-{python}"
+                shutil.unpack_archive(sdist, folder)
+                source = next(folder.iterdir())
+                retarget(source, target, options.headers)
+                plain = build("--wheel", source, python, options.cache, folder / "plain")
+                repair = ["auditwheel", "repair", "--strip", "--exclude", "libtorch_cpu.so"]
+                subprocess.run([*repair, "--wheel-dir", work / "wheels", plain], check=True)
+        wheels = sorted(work.glob("wheels/*.whl"))
+        subprocess.run([sys.executable, ROOT / "scripts/audit.py", *wheels], check=True)
         options.out.mkdir(parents=True, exist_ok=True)
         for built in (sdist, *wheels):
             print(shutil.copy(built, options.out))
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except AuditError as error:
-        sys.exit(f"audit failed: {error}")
+    main()

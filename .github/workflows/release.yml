@@ -9,44 +9,70 @@ permissions:
   contents: read
 
 jobs:
-  build:
-    # The oldest runner, since its glibc sets the wheels' manylinux tag.
-    runs-on: ubuntu-22.04
-    timeout-minutes: 60
+  sdist:
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+      - uses: astral-sh/setup-uv@v6
+      - run: uv build --sdist
+      - uses: actions/upload-artifact@v4
+        with:
+          name: dist-source
+          path: dist
+
+  wheels:
+    runs-on: ${{ matrix.system }}
+    timeout-minutes: 90
+    strategy:
+      fail-fast: false
+      matrix:
+        system: [ubuntu-latest, ubuntu-24.04-arm, windows-latest, macos-latest]
+        target: ["2.11", "2.14", "2.16"]
+    env:
+      DISTUTILS_USE_SDK: 1
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
-          python-version: "3.11"
-      - name: Make room for three torch installations
-        run: sudo rm -rf /usr/share/dotnet /usr/local/lib/android /opt/ghc
-      - run: python -m pip install 'pip>=25.1' && python -m pip install --group release
-      - run: python scripts/release.py
-      - run: python scripts/installs.py dist/torchbridge-*.*.?-cp311*.whl dist/*.tar.gz
+          python-version: "3.13"
+      - uses: astral-sh/setup-uv@v6
+      # The tests compile extensions of their own. On other systems this step does nothing.
+      - uses: ilammy/msvc-dev-cmd@v1
+      - run: python scripts/retarget.py . ${{ matrix.target }}
+      - name: Build, audit and test each wheel
+        run: uvx "cibuildwheel~=4.4" --output-dir dist
       - uses: actions/upload-artifact@v4
         with:
-          name: dist
+          name: dist-${{ matrix.system }}-${{ matrix.target }}
           path: dist
 
-  matrix:
-    needs: build
+  linux:
+    needs: [sdist, wheels]
     runs-on: ubuntu-latest
     timeout-minutes: 120
     strategy:
+      fail-fast: false
       matrix:
-        wheel: ["torchbridge-*.*.?-cp311*", "*+torch2.14-*", "*+torch2.16-*"]
+        command:
+          - audit_proofs.py
+          - installs.py dist --sources
+          - matrix.py dist/torchbridge-*.*.?-cp311-abi3-manylinux*x86_64.whl
+          - matrix.py dist/torchbridge-*.*.?-cp314-cp314t-manylinux*x86_64.whl
+          - matrix.py dist/*+torch2.14-cp311-abi3-manylinux*x86_64.whl
+          - matrix.py dist/*+torch2.16-cp311-abi3-manylinux*x86_64.whl
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
+      - uses: mamba-org/setup-micromamba@v2
       - name: Make room for every torch release
         run: sudo rm -rf /usr/share/dotnet /usr/local/lib/android /opt/ghc
       - uses: actions/download-artifact@v4
         with:
-          name: dist
+          pattern: dist-*
+          merge-multiple: true
           path: dist
-      - run: python -m pip install uv
-      - run: python scripts/matrix.py "$(find dist -name "$WHEEL")"
-        env:
-          WHEEL: ${{ matrix.wheel }}
+      - run: python -m pip install 'pip>=25.1' && python -m pip install --group release
+      - run: python scripts/${{ matrix.command }}

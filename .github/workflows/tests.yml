@@ -19,6 +19,7 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
+      - uses: mamba-org/setup-micromamba@v2
       - name: Make room for three torch installations
         run: sudo rm -rf /usr/share/dotnet /usr/local/lib/android /opt/ghc
       - run: .ci/run

@@ -1,8 +1,10 @@
 import re
 from pathlib import Path
 
+import pytest
 import torch
 from support import run_python, run_quietly
+from toolchain import FREE_THREADED
 
 import torchbridge
 
@@ -49,12 +51,17 @@ def test_the_import_is_light_and_survives_modes():
     assert set(run_quietly(program).split()) <= {"torchbridge", "numpy", "torch"}
 
 
+@pytest.mark.skipif(not FREE_THREADED, reason="this Python always has a GIL")
+def test_the_import_leaves_the_gil_off():
+    assert run_quietly("import sys, torchbridge; print(sys._is_gil_enabled())").strip() == "False"
+
+
 def test_headers_and_types_are_shipped():
     for name in ("include/torchbridge.h", "include/torchbridge.hpp", "py.typed", "_native.pyi"):
         assert (PACKAGE / name).is_file()
 
 
 def test_no_private_torch_name_and_no_environment_variable():
-    sources = "".join(path.read_text() for path in PACKAGE.glob("*.py"))
+    sources = "".join(path.read_text("utf-8") for path in PACKAGE.rglob("*.py"))
     assert "torch.Tensor" in sources
     assert re.findall(r"\btorch\._[^_]\w*|environ|getenv", sources) == []

@@ -1,0 +1,15 @@
+#!/usr/bin/env bash
+# Builds with clang and libc++, as on macOS, with warnings as errors, and runs the tests.
+# Needs clang, lld, libc++ and uv.
+#   [TORCH=2.16] clang.sh CACHE [pytest arguments]
+. "$(dirname "$0")/common.sh"
+
+uv venv --quiet --allow-existing --python 3.11 "$site"
+export PATH=$site/bin:$PATH
+uv pip install --quiet --python "$site" "torch==$torch.*" ninja numpy setuptools
+CC=clang CXX=clang++ LDFLAGS="-stdlib=libc++ -fuse-ld=lld" \
+  CFLAGS="-stdlib=libc++ -Wall -Wextra -Wpedantic -Werror" \
+  uv pip install --quiet --python "$site" --no-build-isolation --reinstall-package torchbridge \
+  --editable ".[test]"
+objdump -p torchbridge/_native*.so | grep 'NEEDED.*libc++'
+CC=clang CXX="clang++ -stdlib=libc++" python -m pytest -q "$@"
