@@ -40,12 +40,22 @@ def build_with_gcc_or_clang(source: Path, directory: Path, flags: tuple[str, ...
     output = directory / (source.stem + (".so" if FREE_THREADED else ".abi3.so"))
     command = [
         *shlex.split(os.environ.get(variable, default)),
+        *shlex.split(os.environ.get("CFLAGS" if source.suffix == ".c" else "CXXFLAGS", "")),
         *(standard, "-O2", "-shared", "-fPIC", "-pthread"),
         *(["-undefined", "dynamic_lookup"] if sys.platform == "darwin" else []),
         *(str(source), *flags, "-o", str(output)),
     ]
     subprocess.run(command, check=True)
     return output
+
+
+def run_msvc_tool(*command: str) -> str:
+    """These tools print even when they succeed, so their output is shown only on failure."""
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    if done.returncode:
+        print(done.stdout, done.stderr, file=sys.stderr)
+    done.check_returncode()
+    return done.stdout
 
 
 def build_with_msvc(source: Path, directory: Path, flags: tuple[str, ...]) -> Path:
@@ -57,16 +67,16 @@ def build_with_msvc(source: Path, directory: Path, flags: tuple[str, ...]) -> Pa
         *(MSVC_SPELLINGS.get(flag, flag) for flag in flags),
         *(str(source), f"/Fo{compiled}"),
     ]
-    subprocess.run(command, check=True)
+    run_msvc_tool(*command)
     # A DLL exports only what is named, and ctypes should find every C function, as elsewhere.
-    symbols = subprocess.check_output(["dumpbin", "/symbols", str(compiled)], text=True)
+    symbols = run_msvc_tool("dumpbin", "/symbols", str(compiled))
     functions = re.findall(r"SECT.*\(\) +External +\| (?!PyInit_)([A-Za-z]\w*)$", symbols, re.M)
     command = [
         *("link", "/nologo", "/DLL", str(compiled), f"/OUT:{output}"),
         f"/LIBPATH:{Path(sys.base_prefix, 'libs')}",
         *(f"/EXPORT:{name}" for name in functions),
     ]
-    subprocess.run(command, check=True)
+    run_msvc_tool(*command)
     return output
 
 

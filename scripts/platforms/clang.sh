@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Builds with clang and libc++, as on macOS, with warnings as errors, and runs the tests.
-# Needs clang, lld, libc++ and uv.
+# Needs clang, lld, libc++, uv, and libomp for torch.compile.
 #   [TORCH=2.16] clang.sh CACHE [pytest arguments]
 . "$(dirname "$0")/common.sh"
 
@@ -12,4 +12,4 @@ CC=clang CXX=clang++ LDFLAGS="-stdlib=libc++ -fuse-ld=lld" \
   uv pip install --quiet --python "$site" --no-build-isolation --reinstall-package torchbridge \
   --editable ".[test]"
 objdump -p torchbridge/_native*.so | grep 'NEEDED.*libc++'
-CC=clang CXX="clang++ -stdlib=libc++" python -m pytest -q "$@"
+CC=clang CXX=clang++ CXXFLAGS=-stdlib=libc++ python -m pytest -q "$@"

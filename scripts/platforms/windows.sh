@@ -12,7 +12,8 @@ install_packages x86_64-pc-windows-msvc 3.11
 echo "Z:$site" >"$cache/python/Lib/site-packages/packages.pth"
 
 export WINEPREFIX=$cache/wine WINEDEBUG=-all KMP_AFFINITY=disabled OMP_NUM_THREADS=1
-export WINEDLLOVERRIDES="ucrtbase,msvcp140,vcruntime140,vcruntime140_1=n,b;mscoree,mshtml="
+# Without its debugger, Wine ends a process that crashes instead of waiting.
+export WINEDLLOVERRIDES="ucrtbase,msvcp140,vcruntime140,vcruntime140_1=n,b;mscoree,mshtml,winedbg.exe="
 trap 'wineserver --kill || true' EXIT
 [ -d "$WINEPREFIX" ] || wine winecfg -v win10
 
