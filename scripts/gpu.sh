@@ -15,5 +15,5 @@ export PYTHONPATH=$site${PYTHONPATH:+:$PYTHONPATH} PYTHONSAFEPATH=1
 
 status=0
 python3 -m pytest -q tests/gpu "$@" || status=$?
-python3 scripts/benchmark.py --gpu
+python3 scripts/benchmark.py --only cuda
 exit $status

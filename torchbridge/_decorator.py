@@ -1,70 +1,92 @@
-"""The decorator form of a Signature."""
+"""Describes a decorated function's parameters to csrc/api/kernel.cpp, which runs its calls."""
 
 import functools
 import inspect
 import sys
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from inspect import Parameter
+from typing import Any, NamedTuple
 
-from ._native import SignatureBase
+from . import _native
+from ._rules import Rules
 
-Result = TypeVar("Result")
 
-
-class _Slot(NamedTuple):
-    """Where a call carries one parameter. Worked out once, as inspect's own bind is slow."""
-
+class Slot(NamedTuple):
     name: str
-    position: int
+    position: int | None
+    by_keyword: bool
+    has_default: bool
     default: object
 
-    def read(self, args: list[Any], kwargs: dict[str, Any]) -> Any:
-        if self.position < len(args):
-            return args[self.position]
-        value = kwargs.get(self.name, self.default)
-        if value is inspect.Parameter.empty:
-            raise TypeError(f"the call is missing the argument {self.name!r}")
-        return value
+
+class Filled(NamedTuple):
+    name: str
+    dimension: int
 
 
-def _slots(parameters: list[inspect.Parameter]) -> dict[str, _Slot]:
-    return {
-        p.name: _Slot(p.name, sys.maxsize if p.kind is p.KEYWORD_ONLY else position, p.default)
-        for position, p in enumerate(parameters)
-        if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
-    }
+class Description(NamedTuple):
+    function: Callable[..., Any]
+    signature: _native.SignatureBase
+    arrays: tuple[Slot, ...]
+    positional_only: tuple[Slot, ...]
+    stream: Slot
+    filled: tuple[Filled, ...]
 
 
-def with_views(
-    signature: SignatureBase, names: list[str], function: Callable[..., Result]
-) -> Callable[..., Result]:
+def _slot(parameter: Parameter, position: int, is_output: bool) -> Slot:
+    has_default = parameter.default is not Parameter.empty
+    return Slot(
+        sys.intern(parameter.name),
+        None if parameter.kind is Parameter.KEYWORD_ONLY else position,
+        parameter.kind is not Parameter.POSITIONAL_ONLY,
+        has_default or is_output,
+        parameter.default if has_default else None,
+    )
+
+
+def _check_function(function: object) -> None:
     if not callable(function):
         raise TypeError("calling a Signature decorates a function; to check arrays, call bind()")
     # Such a function's body would run after its arguments had been handed back.
     lazy = inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction
     if any(is_kind(function) for is_kind in lazy):
         raise ValueError("a Signature cannot decorate a generator or coroutine; call bind() in it")
-    parameters = list(inspect.signature(function).parameters.values())
-    slots = _slots(parameters)
-    if missing := [name for name in names if name not in slots]:
+
+
+def decorate(
+    signature: _native.SignatureBase, rules: Rules, function: Callable[..., Any]
+) -> Callable[..., Any]:
+    _check_function(function)
+    declared = inspect.signature(function)
+    outputs = {argument.name for argument in rules.arguments if argument.allocate}
+    slots = {
+        name: _slot(parameter, position, name in outputs)
+        for position, (name, parameter) in enumerate(declared.parameters.items())
+        if parameter.kind not in (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
+    }
+    if missing := [name for name in rules.positions if name not in slots]:
         raise ValueError(f"{function!r} has no parameter named {', '.join(missing)}")
-    arrays = [slots[name] for name in names]
-    stream = slots.get("stream", _Slot("stream", sys.maxsize, None))
-    positional_only = [p.default for p in parameters if p.kind is p.POSITIONAL_ONLY]
-
-    @functools.wraps(function)
-    def checked(*positional: Any, **kwargs: Any) -> Result:
-        args = list(positional)
-        omitted = positional_only[len(args) :]
-        if omitted and omitted[0] is not inspect.Parameter.empty:
-            args += omitted
-        values = [slot.read(args, kwargs) for slot in arrays]
-        with signature.bind(*values, stream=stream.read(args, kwargs)) as bound:
-            for slot, view in zip(arrays, bound.views, strict=True):
-                if slot.position < len(args):
-                    args[slot.position] = view
-                else:
-                    kwargs[slot.name] = view
-            return function(*args, **kwargs)
-
-    return checked
+    dimensions = {dimension.name: i for i, dimension in enumerate(rules.dimensions)}
+    filled = {
+        name: Filled(slot.name, dimensions[name])
+        for name, slot in slots.items()
+        if name in dimensions and name not in rules.positions and name != "stream"
+        if slot.position is None and not slot.has_default
+    }
+    kernel = _native.Kernel(
+        Description(
+            function,
+            signature,
+            tuple(slots[name] for name in rules.positions),
+            tuple(slot for slot in slots.values() if not slot.by_keyword),
+            slots.get("stream", Slot("stream", None, True, True, None)),
+            tuple(filled.values()),
+        )
+    )
+    functools.update_wrapper(kernel, function)
+    # Tools that read annotations look for the names in these.
+    vars(kernel)["__globals__"] = getattr(function, "__globals__", {})
+    if filled:
+        passed = [p for name, p in declared.parameters.items() if name not in filled]
+        vars(kernel)["__signature__"] = declared.replace(parameters=passed)
+    return kernel

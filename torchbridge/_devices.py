@@ -1,90 +1,82 @@
-"""DLPack's device types beside torch's."""
+"""Torch's devices. The extension asks once for each, and keeps the answers."""
+
+import reprlib
+from typing import NamedTuple
 
 import torch
 
-CPU, CUDA, CUDA_HOST, ROCM, ROCM_HOST, EXTENSION, CUDA_MANAGED, XPU = 1, 2, 3, 10, 11, 12, 13, 14
-HOST = (CPU, CUDA_HOST, ROCM_HOST)
-CUDA_MEMORY = (CUDA, CUDA_MANAGED)
 
-# A ROCm build of torch calls its GPUs "cuda".
-TORCH_GPU = ROCM if torch.version.hip else CUDA
-_TORCH_TYPES = {
-    CUDA: "cuda",
-    CUDA_MANAGED: "cuda",
-    ROCM: "cuda" if TORCH_GPU == ROCM else "hip",
-    XPU: "xpu",
-    EXTENSION: "privateuseone",
-}
+class Place(NamedTuple):
+    type: str
+    index: int | None  # type: ignore[assignment]
 
-
-def torch_device(kind: int, index: int) -> torch.device:
-    if kind in HOST:
-        return torch.device("cpu")
-    device = torch.device(_TORCH_TYPES[kind], index)
-    if device.index != index:  # Torch wraps an index that it cannot hold.
-        raise BufferError(f"torch cannot name {name(kind, index)}: the index is too large")
-    return device
-
-
-def name(kind: int, index: int) -> str:
-    """For messages. A negative index means any."""
-    if kind in HOST:
-        return "cpu"
-    return _TORCH_TYPES[kind] + (f":{index}" if index >= 0 else "")
-
-
-def is_usable(kind: int, index: int) -> bool:
-    """Whether the running torch can make tensors there."""
-    if kind in HOST:
-        return True
-    if kind in (*CUDA_MEMORY, ROCM):
-        return (kind == ROCM) == (TORCH_GPU == ROCM) and index < torch.cuda.device_count()
-    backend = getattr(torch, torch.device(_TORCH_TYPES[kind]).type, None)
-    return backend is not None and bool(index < backend.device_count())
-
-
-def usable_torch_device(kind: int, index: int) -> torch.device:
-    if not is_usable(kind, index):
-        raise BufferError(
-            f"torch {torch.__version__} has no device {name(kind, index)} here;"
-            " use a torch build and driver for it, or copy the array to the host"
+    def __str__(self) -> str:
+        return (
+            self.type if self.index is None or self.type == "cpu" else f"{self.type}:{self.index}"
         )
-    device = torch_device(kind, index)
-    if device.type == "cuda":
-        torch.cuda.init()  # Torch starts CUDA for its own factories, but not for a foreign pointer.
-    return device
 
 
-def empty(shape: tuple[int, ...], dtype: torch.dtype, kind: int, index: int) -> torch.Tensor:
-    pinned = kind in HOST and kind != CPU
-    return torch.empty(
-        shape, dtype=dtype, device=usable_torch_device(kind, index), pin_memory=pinned
-    )
+class Started(NamedTuple):
+    is_usable: bool
+    is_accelerator: bool
 
 
-def parse(device: object) -> tuple[int, int]:
-    """A user's device argument, as a DLPack type and an index that is -1 where none was named."""
+def parse_device(device: object) -> Place:
+    """A user's device argument. The type is cpu, cuda, xpu or privateuseone."""
     try:
         if not isinstance(device, str | torch.device):
             raise TypeError
         parsed = torch.device(device)
     except (RuntimeError, TypeError, ValueError):
         raise ValueError(
-            f"{device!r} is not a device; pass a torch.device or a name such as 'cpu' or 'cuda:0'"
+            f"{reprlib.repr(device)} is not a device; pass a torch.device or a name such as 'cpu'"
+            " or 'cuda:0'"
         ) from None
     if parsed.type == "cpu":
-        return CPU, 0
+        return Place("cpu", 0)
     # Torch wraps an index that it cannot hold, so a name is the better witness.
-    index = int(str(device).partition(":")[2] or -1)
-    for kind in (TORCH_GPU, XPU, EXTENSION):
-        if parsed.type == torch.device(_TORCH_TYPES[kind]).type:
-            return kind, index
+    index = str(device).partition(":")[2]
+    if index and int(index) >= 2**31:
+        raise ValueError(f"device {device!r} has an impossible index")
+    for kind in ("cuda", "xpu", "privateuseone"):
+        if parsed.type == torch.device(kind).type:
+            return Place(kind, int(index) if index else None)
     raise ValueError(
         f"memory on device {device!r} has no address; use the CPU or a CUDA, ROCm or XPU device"
     )
 
 
-def current_index(kind: int) -> int:
-    if kind in HOST or not is_usable(kind, 0):
-        return 0
-    return int(torch.get_device_module(torch_device(kind, 0)).current_device())
+def start_device(device: torch.device) -> Started:
+    backend = getattr(torch, device.type, None)
+    if backend is None or device.index >= backend.device_count():
+        return Started(False, False)
+    if device.type == "cuda":
+        torch.cuda.init()  # Torch starts CUDA for its own factories, but not for a foreign pointer.
+    accelerator = torch.accelerator.current_accelerator()
+    return Started(True, device.type == "cuda" and getattr(accelerator, "type", None) == "cuda")
+
+
+def current_index(device: torch.device) -> int:
+    return int(torch.get_device_module(device).current_device())
+
+
+def exchange_device(device: torch.device) -> torch.device:
+    previous = torch.device(device.type, current_index(device))
+    torch.get_device_module(device).set_device(device.index)
+    return previous
+
+
+def empty(
+    shape: tuple[int, ...],
+    strides: tuple[int, ...],
+    dtype: torch.dtype,
+    device: torch.device,
+    pinned: bool,
+    align: int,
+) -> torch.Tensor:
+    tensor = torch.empty_strided(shape, strides, dtype=dtype, device=device, pin_memory=pinned)
+    if align == 1 or tensor.data_ptr() % align == 0:
+        return tensor
+    count = (tensor.untyped_storage().nbytes() + align) // dtype.itemsize
+    block = torch.empty(count, dtype=dtype, device=device)
+    return block.as_strided(shape, strides, -block.data_ptr() % align // dtype.itemsize).detach()

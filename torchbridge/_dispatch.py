@@ -1,49 +1,56 @@
-"""Exact answers about a tensor on a torch whose stable ABI lacks the shim for them.
+"""Operators called with no dispatch, so that no mode or subclass answers in a tensor's place."""
 
-A redispatch to the CPU key goes straight to a kernel that reads only metadata, on any device.
-So no mode or subclass can answer in the tensor's place, and nothing resolves a lazy bit by copying.
-"""
-
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
-_KERNEL_ONLY = torch.DispatchKeySet(torch.DispatchKey.CPU)
+_CPU = torch.DispatchKeySet(torch.DispatchKey.CPU)
+_CUDA = torch.DispatchKeySet(torch.DispatchKey.CUDA)
 
 
-def _ask(operator: Any, tensor: Any, times: int = 1) -> Any:
+def kernel_of(operator: str) -> Callable[..., Any]:
+    """For an operator that reads only metadata, the CPU's kernel serves every device."""
+    return functools.partial(torch.library.get_kernel(operator, "CPU").call_boxed, _CPU)
+
+
+def without_names(tensor: Any) -> torch.Tensor | None:
+    """An alias of a named tensor, which no operator takes; None for any other."""
+    return tensor.rename(None) if any(getattr(tensor, "names", ())) else None
+
+
+def invalidation_of(tensor: torch.Tensor) -> str | None:
+    """Torch's reason, if it has invalidated the tensor's memory, as CUDA graph trees do."""
     try:
-        return operator.default.redispatch(_KERNEL_ONLY, *[tensor] * times)
-    except RuntimeError:
-        if not any(getattr(tensor, "names", ())):
-            raise
-    # The dispatcher takes no named tensor. Dropping the names makes an alias.
-    return _ask(operator, tensor.rename(None), times)
+        # A mode will see this alias, so it must have no element to read.
+        alias = torch.ops.aten.as_strided.default.redispatch(_CPU, tensor, [0], [1], 0)
+        storage = alias.untyped_storage()
+        _ = storage.filename  # Unlike data_ptr(), this copies no copy-on-write storage.
+    except NotImplementedError:
+        return None
+    except RuntimeError as error:
+        return str(error).partition("\nException raised from")[0]
+    return None
 
 
-def handle(tensor: torch.Tensor) -> int:
-    """An owning AtenTensorHandle, from the operator in csrc/torch_routes.cpp."""
-    return int(_ask(torch.ops.torchbridge._handle, tensor))
-
-
-def is_neg(tensor: torch.Tensor) -> bool:
-    return bool(_ask(torch.ops.aten.is_neg, tensor))
-
-
-def is_conj(tensor: torch.Tensor) -> bool:
-    return bool(_ask(torch.ops.aten.is_conj, tensor))
-
-
-def has_sizes_and_storage(tensor: torch.Tensor) -> bool:
+def reads_quietly(tensor: torch.Tensor) -> bool:
+    """Whether the shims can read its storage, offset, sizes, strides and pointer."""
     try:
-        # It reads the storage, the offset, the sizes and the strides, and no data.
-        _ask(torch.ops.aten.is_set_to, tensor, times=2)
+        torch.ops.aten.is_set_to.default.redispatch(_CPU, tensor, tensor)
+        return invalidation_of(tensor) is None
     except Exception:  # A subclass that computes its own sizes may raise anything.
-        return False
-    return True
+        unnamed = without_names(tensor) if type(tensor) is torch.Tensor else None
+        return unnamed is not None and reads_quietly(unnamed)
 
 
 def retype(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     """For a dtype that had to travel as an unsigned integer."""
-    retyped: torch.Tensor = torch.ops.aten.view.dtype.redispatch(_KERNEL_ONLY, tensor, dtype)
+    retyped: torch.Tensor = torch.ops.aten.view.dtype.redispatch(_CPU, tensor, dtype)
     return retyped
+
+
+def record_stream(memory: torch.Tensor | torch.UntypedStorage, stream: torch.Stream) -> None:
+    if isinstance(memory, torch.UntypedStorage):
+        memory = torch.empty(0, dtype=torch.uint8, device=memory.device).set_(memory)
+    torch.ops.aten.record_stream.default.redispatch(_CUDA, memory, stream)

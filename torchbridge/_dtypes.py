@@ -2,7 +2,10 @@
 
 import contextlib
 import functools
-import sys
+import inspect
+import re
+import reprlib
+import warnings
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -12,13 +15,13 @@ DTypeLike: TypeAlias = torch.dtype | np.dtype[Any] | str | type
 
 
 class DType(NamedTuple):
-    """csrc/dtype.cpp reads these fields by position."""
-
     position: int
     name: str
     itemsize: int
     is_complex: bool
-    dlpack: tuple[int, int, int]  # Code, bits and lanes; zeros where DLPack has no spelling.
+    dlpack_code: int
+    dlpack_bits: int
+    dlpack_lanes: int  # All three are zero where DLPack has no spelling.
     format: str  # Empty where neither the buffer protocol nor a typestr has one.
     torch: torch.dtype | None
 
@@ -51,9 +54,9 @@ _SPELLINGS = {
     "float8_e5m2fnuz": ((13, 8, 1), ""),
     "float8_e8m0fnu": ((14, 8, 1), ""),
     "float4_e2m1fn_x2": ((17, 4, 2), ""),
-    "longdouble": ((0, 0, 0), "g"),
-    "clongdouble": ((0, 0, 0), "Zg"),
 }
+if np.dtype("longdouble").itemsize > 8:  # On Windows and Apple's Arm it is float64.
+    _SPELLINGS |= {"longdouble": ((0, 0, 0), "g"), "clongdouble": ((0, 0, 0), "Zg")}
 
 
 # One byte each, in ml_dtypes, whether or not torch has them.
@@ -78,16 +81,28 @@ def _build_table() -> tuple[DType, ...]:
         dlpack, code = _SPELLINGS.get(name, _UNSPELLED)
         dtype = in_torch.get(name)
         is_complex = dtype is not None and dtype.is_complex
-        table.append(DType(len(table), name, sizes[name], is_complex, dlpack, code, dtype))
+        table.append(DType(len(table), name, sizes[name], is_complex, *dlpack, code, dtype))
     return tuple(table)
 
 
-TABLE = _build_table()
-_BY_NAME = {dtype.name: dtype for dtype in TABLE}
-_BY_TORCH = {dtype.torch: dtype for dtype in TABLE if dtype.torch is not None}
-_BY_NUMPY = {np.dtype(dtype.name): dtype for dtype in reversed(TABLE) if dtype.format}
+DTYPES = _build_table()
+_BY_NAME = {dtype.name: dtype for dtype in DTYPES}
+_BY_TORCH = {dtype.torch: dtype for dtype in DTYPES if dtype.torch is not None}
+_BY_NUMPY = {np.dtype(dtype.name): dtype for dtype in reversed(DTYPES) if dtype.format}
 # Opaque bytes do not say which type they stand for.
 _BY_NUMPY |= {np.dtype("V1"): _BY_NAME["bits8"], np.dtype("V2"): _BY_NAME["bits16"]}
+
+# What the extension can look up for itself.
+DTYPE_BY_TYPESTR = {numpy.str: row.position for numpy, row in _BY_NUMPY.items() if row.format}
+DTYPE_BY_SPELLING: dict[object, int] = {
+    spelling: row.position
+    for spellings in (
+        _BY_NAME,
+        _BY_TORCH,
+        {numpy.type: row for numpy, row in _BY_NUMPY.items() if row.format},
+    )
+    for spelling, row in spellings.items()
+} | {numpy: row.position for numpy, row in _BY_NUMPY.items()}
 
 
 @functools.cache
@@ -99,7 +114,7 @@ def numpy_dtype(dtype: DType) -> np.dtype[Any]:
     return np.dtype(getattr(ml_dtypes, dtype.name, f"V{dtype.itemsize}"))
 
 
-def _of_numpy(dtype: np.dtype[Any]) -> DType | None:
+def of_numpy(dtype: np.dtype[Any]) -> DType | None:
     if dtype.type.__module__ != "ml_dtypes":
         return _BY_NUMPY.get(dtype)
     return _BY_NAME.get(dtype.type.__name__) if dtype.isnative else None
@@ -110,23 +125,25 @@ def sample_tensor(dtype: torch.dtype) -> torch.Tensor:
     return torch.empty(16, dtype=torch.uint8, device="cpu").view(dtype)
 
 
-def of_array(dtype: np.dtype[Any]) -> DType:
-    """The type of an array's elements. Raises BufferError where they are not native numbers."""
-    if not dtype.isnative:
-        order = "big" if sys.byteorder == "little" else "little"
-        raise BufferError(
-            f"the array is not in native byte order (it is {order}-endian);"
-            " convert it with astype(dtype.newbyteorder('='))"
-        )
-    known = _of_numpy(dtype)
-    if known is None:
-        raise BufferError(
-            f"the array's dtype, {dtype}, is not a number type; pick one field, or view it as one"
-        )
-    return known
+def _warn_if_ambiguous(name: str, taken: DType) -> None:
+    """NumPy's short names count bytes, and those of kernel authors count bits."""
+    if not (short := re.fullmatch(r"([uifc])(\d+)", name)):
+        return
+    kind = {"u": "uint", "i": "int", "f": "float", "c": "complex"}[short[1]]
+    other = f"{kind}{short[2]}"
+    if other not in _BY_NAME and other not in ("float4", "float8", "complex8"):
+        return
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__package__") == __package__:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(
+        f"dtype {name!r} is taken as {taken.name}, as in NumPy, and not as {short[2]}-bit {other};"
+        " write the full name",
+        stacklevel=level,
+    )
 
 
-def parse(dtype: object) -> DType:
+def parse_dtype(dtype: object) -> DType:
     """A user's dtype argument: a torch or NumPy dtype, or a name."""
     if isinstance(dtype, str):
         name = dtype.removeprefix("torch.")
@@ -142,12 +159,15 @@ def parse(dtype: object) -> DType:
     known = None
     if isinstance(dtype, torch.dtype):
         known = _BY_TORCH.get(dtype)
-    elif dtype is not None:  # NumPy would read None as float64.
+    elif dtype is not None and not isinstance(dtype, torch.Tensor):  # NumPy reads None as float64.
         with contextlib.suppress(TypeError, ValueError, SyntaxError):
-            known = _of_numpy(np.dtype(dtype))  # type: ignore[call-overload]
-    if known is not None:
-        return known
-    raise ValueError(
-        f"{dtype!r} is not a supported dtype; pass a torch.dtype, a NumPy dtype or a name such as"
-        " 'bfloat16', for a number type that is not quantized and is in native byte order"
-    )
+            known = of_numpy(np.dtype(dtype))  # type: ignore[call-overload]
+    if known is None:
+        raise ValueError(
+            f"{reprlib.repr(dtype)} is not a supported dtype; pass a torch.dtype, a NumPy dtype or"
+            " a name such as 'bfloat16', for a number type that is not quantized and is in native"
+            " byte order"
+        )
+    if isinstance(dtype, str):
+        _warn_if_ambiguous(dtype, known)
+    return known

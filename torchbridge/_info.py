@@ -4,7 +4,7 @@ import os
 
 import torch
 
-from . import _native, _release
+from . import _release, _upcalls
 
 
 def get_include() -> str:
@@ -18,5 +18,5 @@ def build_info() -> dict[str, str]:
         "version": _release.VERSION,
         "torch_target": "{}.{}".format(*_release.TORCH_TARGET),
         "torch_version": str(torch.__version__),
-        **_native.ROUTES,
+        **_upcalls.ROUTES,
     }

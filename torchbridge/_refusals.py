@@ -2,6 +2,8 @@
 
 import torch
 
+from . import _dispatch
+
 
 def _handles_own_operators(tensor: torch.Tensor) -> bool:
     return type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
@@ -16,10 +18,12 @@ def _cause(tensor: torch.Tensor) -> str | None:
     kinds = {kind.__name__ for kind in type(tensor).__mro__}
     if "DTensor" in kinds:
         return "a DTensor has no memory of its own; view its to_local() or full_tensor()"
+    if "AsyncCollectiveTensor" in kinds:
+        return "an AsyncCollectiveTensor has no memory of its own; view what its wait() returns"
     if "FakeTensor" in kinds:
         return (
-            "a FakeTensor has no data; under torch.compile or export, call the kernel from a"
-            " torch.library.custom_op with a fake implementation"
+            "a FakeTensor has no data; under torch.compile or export, make the kernel an operator,"
+            " with Signature.op or torch.library.custom_op"
         )
     if torch.nn.parameter.is_lazy(tensor):
         return "a lazy module's parameter has no data yet; run one forward pass first"
@@ -43,10 +47,12 @@ def _cause(tensor: torch.Tensor) -> str | None:
             f"memory on {tensor.device.type} has no address that a pointer could hold;"
             " move the tensor with cpu() first"
         )
+    if not _handles_own_operators(tensor) and (reason := _dispatch.invalidation_of(tensor)):
+        return f"torch has invalidated this tensor's memory: {reason}"
     return None
 
 
-def explain(tensor: torch.Tensor) -> str:
+def explain_refusal(tensor: torch.Tensor) -> str:
     try:
         cause = _cause(tensor)
     except Exception:  # A subclass or a mode may refuse even these questions.

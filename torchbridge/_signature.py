@@ -1,147 +1,81 @@
-"""Spec and Signature. The checks themselves run in csrc/spec.cpp."""
+"""Signature: a kernel's arguments, declared once. The checks run in csrc/core/constraints.cpp."""
 
 import functools
-import sys
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from typing import Any, Self, SupportsIndex, TypeAlias, TypeVar
+import reprlib
+from collections.abc import Callable
+from typing import Any, Self, TypeVar, overload
 
-import torch
+from . import _decorator, _native, _operator, _rules
+from ._spec import Spec
 
-from . import _decorator, _devices, _dtypes, _layouts, _native
-
-Axis: TypeAlias = SupportsIndex | str | None
 Result = TypeVar("Result")
-
-_ANY = -1
-
-
-def _parse_dtypes(dtype: object) -> tuple[str, ...] | None:
-    if dtype is None:
-        return None
-    several = isinstance(dtype, Iterable) and not isinstance(dtype, str | type)
-    choices: Any = dtype if several else [dtype]
-    names = tuple(dict.fromkeys(_dtypes.parse(choice).name for choice in choices))
-    if not names:
-        raise ValueError("dtype is an empty list, which nothing matches; pass None to allow any")
-    return names
-
-
-def _parse_axis(axis: object) -> int | str | None:
-    if axis is None:
-        return None
-    if isinstance(axis, str):
-        if not axis.isidentifier():
-            raise ValueError(
-                f"axis name {axis!r} is not an identifier; give one item for each axis,"
-                " as in ('M', 'K')"
-            )
-        return str(axis)
-    size = _layouts.int64(axis, "an axis that is not a name or None")
-    if size < 0:
-        raise ValueError(f"an axis cannot have size {size}; pass None to allow any size")
-    return size
-
-
-@dataclass(frozen=True, init=False)
-class Spec:
-    """What a kernel requires of one argument.
-
-    `dtype` is one or several. Each axis of `shape` is a size, a name shared across arguments, or
-    None. `contiguous` means C order, and `align` counts bytes. `writes` demands writable memory
-    that does not overlap itself, and marks a tensor as modified.
-    """
-
-    __module__ = "torchbridge"
-
-    dtype: tuple[str, ...] | None
-    shape: tuple[int | str | None, ...] | None
-    contiguous: bool
-    align: int
-    device: str | None
-    writes: bool
-    optional: bool
-
-    def __init__(
-        self,
-        dtype: _dtypes.DTypeLike | Iterable[_dtypes.DTypeLike] | None = None,
-        shape: Axis | Iterable[Axis] = None,
-        *,
-        contiguous: bool = False,
-        align: SupportsIndex = 1,
-        device: torch.device | str | None = None,
-        writes: bool = False,
-        optional: bool = False,
-    ) -> None:
-        alignment = _layouts.int64(align, "align")
-        if alignment < 1 or alignment & (alignment - 1):
-            raise ValueError(f"align must be a power of two, in bytes, got {alignment}")
-        if isinstance(contiguous, str):
-            raise ValueError(f"contiguous must be True, for C order, or False; got {contiguous!r}")
-        axes = None if shape is None else tuple(map(_parse_axis, _layouts.axes(shape, "shape")))
-        place = None if device is None else _devices.parse(device)
-        if place and place[1] >= 2**31:
-            raise ValueError(f"device {device!r} has an impossible index")
-        vars(self).update(
-            dtype=_parse_dtypes(dtype),
-            shape=axes,
-            contiguous=bool(contiguous),
-            align=alignment,
-            device=place and _devices.name(*place),
-            writes=bool(writes),
-            optional=bool(optional),
-        )
-
-
-def _compile(name: str, spec: Spec, axis_names: list[str]) -> tuple[object, ...]:
-    """The fields that csrc/spec.cpp reads by position. Adds new axis names to `axis_names`."""
-    axes = []
-    for axis in spec.shape or ():
-        if isinstance(axis, str):
-            if axis not in axis_names:
-                axis_names.append(axis)
-            axes.append((_ANY, axis_names.index(axis)))
-        else:
-            axes.append((_ANY if axis is None else axis, _ANY))
-    return (
-        sys.intern(name),
-        tuple(map(_dtypes.parse, spec.dtype or ())),
-        " or ".join(spec.dtype or ()),
-        None if spec.shape is None else tuple(axes),
-        str(spec.shape).replace("'", ""),
-        spec.contiguous,
-        spec.align,
-        (_ANY, _ANY) if spec.device is None else _devices.parse(spec.device),
-        spec.writes,
-        spec.optional,
-    )
 
 
 class Signature(_native.SignatureBase):
-    """A kernel's array arguments, in order, each with its Spec. Call bind(), or decorate."""
+    """Conditions on the dimensions, then a kernel's array arguments in order, each with its Spec.
+
+    Call bind(), decorate a function, or make it a torch operator with op().
+    """
 
     __module__ = "torchbridge"
-    __slots__ = ("_specs",)
+    __slots__ = ("_conditions", "_rules", "_specs")
+    _conditions: tuple[str, ...]
+    _rules: _rules.Rules
     _specs: dict[str, Spec]
 
-    def __new__(cls, /, **specs: Spec) -> Self:
+    def __new__(cls, /, *conditions: str, **specs: Spec) -> Self:
+        for condition in conditions:
+            if not isinstance(condition, str):
+                raise ValueError(
+                    f"a condition is a string such as 'D % 8 == 0', got {reprlib.repr(condition)};"
+                    " pass each Spec by its argument's name"
+                )
         for name, spec in specs.items():
             if not isinstance(spec, Spec):
-                raise ValueError(f"{name} must be a Spec, got {spec!r}")
+                raise ValueError(f"{name} must be a Spec, got {reprlib.repr(spec)}")
         if "stream" in specs:
             raise ValueError("'stream' is bind()'s own keyword; give that array another name")
-        axis_names: list[str] = []
-        compiled = tuple(_compile(name, spec, axis_names) for name, spec in specs.items())
-        self = super().__new__(cls, compiled, tuple(axis_names))
-        self._specs = specs
+        rules = _rules.compile_rules(conditions, specs)
+        self = super().__new__(cls, rules)
+        self._conditions, self._rules, self._specs = conditions, rules, specs
         return self
 
-    def __call__(self, function: Callable[..., Result]) -> Callable[..., Result]:
+    # A function that returns None gives the signature's outputs, which no annotation can know.
+    @overload
+    def __call__(self, function: Callable[..., None]) -> Callable[..., Any]: ...
+    @overload
+    def __call__(self, function: Callable[..., Result]) -> Callable[..., Result]: ...
+    def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """Decorate `function`, which then receives views for the parameters that have a spec."""
-        return _decorator.with_views(self, list(self._specs), function)
+        return _decorator.decorate(self, self._rules, function)
+
+    def op(self, name: str) -> Callable[[Callable[..., None]], Callable[..., Any]]:
+        """A decorator that also registers the function as the torch operator "namespace::name"."""
+        _operator.check_name(name)
+        return functools.partial(_operator.register, self, self._rules, name)
 
     def __reduce__(self) -> tuple[object, ...]:
-        return functools.partial(type(self), **self._specs), ()
+        return functools.partial(type(self), **self._specs), self._conditions
 
     def __repr__(self) -> str:
-        return f"Signature({', '.join(f'{name}={spec!r}' for name, spec in self._specs.items())})"
+        specs = (f"{name}={spec!r}" for name, spec in self._specs.items())
+        return f"Signature({', '.join([*map(repr, self._conditions), *specs])})"
+
+
+def _items(text: str | None) -> list[Any] | None:
+    if text is None:
+        return None
+    items = [item.strip() for item in text.split(",")] if text.strip() else []
+    return [None if item == "_" else item for item in items]
+
+
+def declare_from_c(specs: tuple[dict[str, Any], ...], conditions: tuple[str, ...]) -> Signature:
+    """Each dict has the fields of a torchbridge_spec."""
+    named = {}
+    for fields in specs:
+        name = fields.pop("name")
+        if name in named:
+            raise ValueError(f"two specs have the name {name!r}")
+        lists = {key: _items(fields[key]) for key in ("dtype", "shape", "strides")}
+        named[name] = Spec(**fields | lists)
+    return Signature(*conditions, **named)

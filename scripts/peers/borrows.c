@@ -1,4 +1,5 @@
-/* C functions for the benchmark: one that does nothing, and two that borrow each argument. */
+/* C functions for the benchmark: one that allocates, and two that borrow each argument. */
+#define TORCHBRIDGE_TARGET_MINOR 1
 #include <torchbridge.h>
 
 static const torchbridge_api* api;
@@ -14,8 +15,13 @@ static PyObject* borrow_each(PyObject* const* args, Py_ssize_t count, uint32_t f
   Py_RETURN_NONE;
 }
 
-static PyObject* empty(PyObject* module, PyObject* const* args, Py_ssize_t count) {
-  Py_RETURN_NONE;
+static PyObject* allocate(PyObject* module, PyObject* const* args, Py_ssize_t count) {
+  const int64_t shape[] = {4, 5, 6};
+  const torchbridge_device cpu = {TORCHBRIDGE_CPU, 0};
+  torchbridge_array array;
+  PyObject* tensor = api->allocate_array(TORCHBRIDGE_FLOAT32, cpu, 3, shape, &array);
+  if (tensor) sink = array.data;
+  return tensor;
 }
 
 static PyObject* checked(PyObject* module, PyObject* const* args, Py_ssize_t count) {
@@ -27,7 +33,7 @@ static PyObject* unchecked(PyObject* module, PyObject* const* args, Py_ssize_t c
 }
 
 #define METHOD(name) {#name, (PyCFunction)(void (*)(void))name, METH_FASTCALL, NULL}
-static PyMethodDef methods[] = {METHOD(empty), METHOD(checked), METHOD(unchecked), {NULL}};
+static PyMethodDef methods[] = {METHOD(allocate), METHOD(checked), METHOD(unchecked), {NULL}};
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "borrows", .m_methods = methods};
 
 PyMODINIT_FUNC PyInit_borrows(void) {

@@ -134,13 +134,14 @@ def test_the_key_is_equal_exactly_where_a_kernel_can_be_reused():
     def key(x):
         return Signature(x=Spec(optional=True)).bind(x, stream=-1).key
 
-    alike = [half(4, 6), half(9, 1), half(1, 70), half(9, 8)[1:], view(half(2, 2)).numpy()]
+    alike = [half(4, 6), half(9, 2), half(1, 70), half(9, 8)[1:], view(half(2, 2)).numpy()]
     assert len(set(map(key, alike))) == 1
     different = [
         *(None, half(4, 6), half(4, 6).bfloat16(), half(24), half(4, 6).T, half(4, 6)[:, ::2]),
         *(half(9, 4)[1:], half(9, 2)[1:], half(9, 1)[1:], half(1).expand(2**16, 2**15)),
         *(Producer((4, 6), data=4096, device_type=2, device_id=index) for index in (0, 1)),
         *(Producer((2, 2), (stride, 1), data=4096) for stride in (2**31 - 2, 2**31 - 1)),
+        *(half(9, 1), half(6).expand(4, 6), half(4, 1).expand(4, 6), half(4, 8)[:, :6]),
     ]
     assert len(set(map(key, different))) == len(different)
 

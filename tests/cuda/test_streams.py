@@ -15,7 +15,7 @@ from torchbridge import view
 A, B = 0xA0000, 0xB0000
 
 
-@pytest.mark.parametrize(("stream", "sent"), [(None, 1), (0, 1), (Stream(0), 1), (Stream(B), B)])
+@pytest.mark.parametrize(("stream", "sent"), [(None, 1), (0, 1), (Stream(0), 1), (Stream(2), 2)])
 def test_a_dlpack_producer_is_given_the_stream(stream, sent):
     producer = Producer(device_type=2)
     assert view(producer, stream=stream).stream == producer.requests[0]["stream"] == sent
@@ -95,11 +95,11 @@ def test_without_cuda_bindings_or_a_driver():
     program = """
         import sys, torch, torchbridge
         from capsules import Producer
-        v = torchbridge.view(Producer(device_type=2, device_id=99), stream=0xA0000)
+        v = torchbridge.view(Producer(device_type=2, device_id=99))
         sys.modules["cuda.bindings"] = sys.modules["cuda.bindings.driver"] = None
         for _ in range(2):
             try:
-                v.__dlpack__(stream=1)
+                v.__dlpack__(stream=2)
             except (ImportError, BufferError) as error:
                 print(type(error).__name__, error)
             for name in ("cuda.bindings", "cuda.bindings.driver"):

@@ -4,7 +4,7 @@
 #include <ATen/dlpack.h>
 #include <cstddef>
 
-#include "dlpack.hpp"
+#include "core/dlpack.hpp"
 
 namespace dl = bridge::dl;
 

@@ -15,7 +15,15 @@ RELEASE = tuple(map(int, torch.__version__.split(".")[:2]))
 def test_the_public_names():
     assert [name for name in dir(torchbridge) if name[0] != "_"] == torchbridge.__all__
     assert torchbridge.__all__ == [
-        *("BoundArguments", "Signature", "Spec", "StridedView"),
+        *(
+            "AxisLike",
+            "BoundArguments",
+            "DTypeLike",
+            "ShapeLike",
+            "Signature",
+            "Spec",
+            "StridedView",
+        ),
         *("build_info", "from_blob", "get_include", "to_torch", "view"),
     ]
 
@@ -48,7 +56,7 @@ def test_the_import_is_light_and_survives_modes():
         assert "torch._dynamo" not in sys.modules
         print(*{name.partition(".")[0] for name in set(sys.modules) - before})
     """
-    assert set(run_quietly(program).split()) <= {"torchbridge", "numpy", "torch"}
+    assert set(run_quietly(program).split()) <= {"torchbridge", "_torchbridge", "numpy", "torch"}
 
 
 @pytest.mark.skipif(not FREE_THREADED, reason="this Python always has a GIL")

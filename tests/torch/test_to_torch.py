@@ -156,7 +156,7 @@ def test_from_blob_keeps_the_owner_until_after_the_deleter():
         *({"device": device} for device in ("cpu:0", torch.device("cpu"))),
         {"strides": [np.int64(1)]},
     ],
-    ids=str,
+    ids=lambda case: str(case).replace(str(ADDRESS), "ADDRESS").replace(str(ADDRESS + 2), "odd"),
 )
 def test_from_blob_takes_arguments_as_typed(typed):
     given = {"ptr": ADDRESS, "shape": (6,), "dtype": torch.float32} | typed
@@ -202,7 +202,7 @@ def test_from_blob_of_nothing():
         ({"device": "cuda:256"}, "device"),
         ({"deleter": 3}, "callable"),
     ],
-    ids=str,
+    ids=lambda case: str(case).replace(str(ADDRESS), "ADDRESS").replace(str(ADDRESS + 2), "odd"),
 )
 def test_from_blob_refuses_and_leaves_the_memory_with_the_caller(wrong, message):
     freed, owner = [], object()

@@ -14,7 +14,7 @@ extern "C" {
 
 /* The table that this header declares. Its version is independent of the package's. */
 #define TORCHBRIDGE_API_MAJOR 1
-#define TORCHBRIDGE_API_MINOR 0
+#define TORCHBRIDGE_API_MINOR 1
 #define TORCHBRIDGE_CAPSULE "torchbridge._C_API"
 
 /* The oldest minor version that the consumer must run on. Define it to use later entries. */
@@ -95,6 +95,44 @@ typedef struct torchbridge_array {
   int64_t strides[TORCHBRIDGE_MAX_RANK]; /* In elements. Negative only for arrays not from torch. */
 } torchbridge_array;
 
+/* What `take` requires of one array. */
+typedef struct torchbridge_demand {
+  uint32_t dtype;      /* TORCHBRIDGE_OTHER for any. */
+  int32_t ndim;        /* -1 for any. */
+  int32_t device_type; /* 0 for any. The CPU admits pinned memory, and CUDA managed memory. */
+  uint32_t align;      /* In bytes; a power of two, or 0. */
+  uint32_t flags;      /* Those of borrow and acquire. */
+} torchbridge_demand;
+
+/* Flags of a torchbridge_spec, as in Python's Spec. */
+enum {
+  TORCHBRIDGE_SPEC_WRITES = 1,
+  TORCHBRIDGE_SPEC_OPTIONAL = 2,
+  TORCHBRIDGE_SPEC_RESTRICT = 4,
+  TORCHBRIDGE_SPEC_ALLOCATE = 8,
+  TORCHBRIDGE_SPEC_INDEX32 = 16
+};
+
+/* One argument of a signature: Python's Spec, with text for its fields. A null or zero field
+ * requires nothing. Commas part the items, and "_" is an axis of any size. */
+typedef struct torchbridge_spec {
+  const char* name;
+  const char* dtype;      /* "float16, bfloat16" */
+  const char* shape;      /* "..., T, 2*D"; "" for rank 0 */
+  const char* strides;    /* "..., ld, 1" */
+  const char* like;       /* Another argument's name. */
+  const char* contiguous; /* "C", "F", "channels_last" or "channels_last_3d" */
+  const char* device;     /* "cpu", "cuda" or "cuda:1" */
+  uint32_t align;
+  uint32_t flags;
+} torchbridge_spec;
+
+/* Where to launch on bound arguments. */
+typedef struct torchbridge_place {
+  torchbridge_device device;
+  void* stream; /* Null on the host, and after stream=-1. */
+} torchbridge_place;
+
 /* What torch's stable ABI calls AtenTensorHandle is a pointer to this. */
 struct AtenTensorOpaque;
 
@@ -140,13 +178,64 @@ typedef struct torchbridge_api {
 
   /* Frees a handle; null does nothing. The same thread rules as release. */
   void (*release_handle)(struct AtenTensorOpaque* handle);
+
+  /* Version 1.1 from here on. Each needs the GIL unless it says otherwise. */
+
+  /* As acquire, and raises a ValueError, starting with `name` unless that is null, if the array is
+   * not as demanded. But it marks nothing and orders no stream: where there is such a thing to do,
+   * `*pending` is a new reference to pass to commit before the memory is used, and else null. So a
+   * call can take all its arguments first. `out->owner` is a PyObject* or null, and dropping that
+   * reference does all that release does. */
+  int (*take)(PyObject* object, const char* name, const torchbridge_demand* demand,
+              torchbridge_array* out, PyObject** pending);
+
+  /* Does what take left to do. `flags` are the demand's. The caller still owns `pending`. */
+  int (*commit)(PyObject* pending, uint32_t flags);
+
+  /* Drops a reference; null does nothing. The same thread rules as release. */
+  void (*drop)(PyObject* object);
+
+  /* As allocate, and describes the new tensor in `out` as borrow would. */
+  PyObject* (*allocate_array)(uint32_t dtype, torchbridge_device device, int32_t ndim,
+                              const int64_t* shape, torchbridge_array* out);
+
+  /* Makes `device` current until leave_device, on the same thread and in reverse order. `*guard` is
+   * null where nothing changed; leave_device then does nothing, and needs no GIL. */
+  int (*enter_device)(torchbridge_device device, void** guard);
+  void (*leave_device)(void* guard);
+
+  /* A name such as "bfloat16", which lasts for good; null for what names no dtype. Needs no GIL. */
+  const char* (*dtype_name)(uint32_t dtype);
+
+  /* Fills the DLTensor at `out`, which then points into `array`. Fails for TORCHBRIDGE_OTHER. */
+  int (*as_dltensor)(const torchbridge_array* array, void* out);
+
+  /* A new torchbridge.Signature. Each condition is a comparison such as "D % 8 == 0". */
+  PyObject* (*declare)(const torchbridge_spec* specs, int32_t spec_count,
+                       const char* const* conditions, int32_t condition_count);
+
+  /* As Signature.bind, for a signature from declare or from Python. There is one object and one
+   * array for each spec. An object that is null or None is left out, and if it is not allocated its
+   * array has ndim -1. `stream` is as in Python, or null. Returns a torchbridge.BoundArguments,
+   * which owns the arrays' memory, so they need no release. */
+  PyObject* (*bind)(PyObject* signature, PyObject* const* objects, int32_t count, PyObject* stream,
+                    torchbridge_array* arrays, torchbridge_place* place);
+
+  /* Writes the value of a dimension, and returns how many numbers that is: 1, or the length of a
+   * name declared as "*B", or 0 where only an absent argument has it. `capacity` is the room in
+   * `out`. Returns -1 with an exception set for an unknown name or too little room. */
+  int (*bound_dimension)(PyObject* bound, const char* name, int64_t* out, int32_t capacity);
+
+  /* The outputs, passed or new: None if the signature has none, one alone, or a tuple. */
+  PyObject* (*bound_outputs)(PyObject* bound);
+
+  /* As BoundArguments.release(): call it once the work is queued. The caller still owns `bound`. */
+  int (*unbind)(PyObject* bound);
 } torchbridge_api;
 
-/* Imports torchbridge and returns its table, which lasts as long as the process; or null with an
- * exception set. Needs the GIL. Call it once, as your module starts, and keep the pointer. */
-static inline const torchbridge_api* torchbridge_import(void) {
+/* As torchbridge_import, for a table of at least this minor version. */
+static inline const torchbridge_api* torchbridge_import_minor(unsigned minor) {
   const torchbridge_api* api;
-  const unsigned minor = TORCHBRIDGE_TARGET_MINOR;
   /* PyCapsule_Import would replace the reason for a failed import with one of its own. */
   PyObject* package = PyImport_ImportModule("torchbridge");
   if (!package) return NULL;
@@ -161,6 +250,12 @@ static inline const torchbridge_api* torchbridge_import(void) {
     return NULL;
   }
   return api;
+}
+
+/* Imports torchbridge and returns its table, which lasts as long as the process; or null with an
+ * exception set. Needs the GIL. Call it once, as your module starts, and keep the pointer. */
+static inline const torchbridge_api* torchbridge_import(void) {
+  return torchbridge_import_minor(TORCHBRIDGE_TARGET_MINOR);
 }
 
 #ifdef __cplusplus

@@ -1,0 +1,243 @@
+#include "api/bound.hpp"
+
+#include <algorithm>
+#include <new>
+#include <type_traits>
+
+#include "base/arguments.hpp"
+#include "core/view_object.hpp"
+#include "torch/devices.hpp"
+
+namespace bridge {
+namespace {
+
+const Name kPtrs("ptrs"), kDims("dims");
+
+PyTypeObject* bound_class;  // Kept for good.
+
+// A dead one, kept so that the next bind costs no allocation. Only the GIL makes that safe.
+PyObject* spare;
+constexpr Py_ssize_t kLargestSpare = 1 << 14;
+
+Bound& bound_of(PyObject* object) { return *reinterpret_cast<Bound*>(object); }
+
+int traverse(PyObject* self, visitproc visit, void* arg) {
+  const Bound& bound = bound_of(self);
+  Py_VISIT(Py_TYPE(self));
+  Py_VISIT(bound.signature.get());
+  for (int i = 0; i < bound.call.rules.count(); ++i) {
+    if (const int stop = bound.call.arrays[i]->traverse(visit, arg)) return stop;
+  }
+  return 0;
+}
+
+int clear(PyObject* self) {
+  Bound& bound = bound_of(self);
+  bound.live = false;
+  for (int i = 0; i < bound.call.rules.count(); ++i) bound.call.arrays[i]->clear();
+  return 0;
+}
+
+void dealloc(PyObject* self) {
+  PyObject_GC_UnTrack(self);
+  clear(self);
+  Bound& bound = bound_of(self);
+  // All that clear() leaves.
+  for (int i = 0; i < bound.call.rules.count(); ++i) bound.call.arrays[i]->layout.~Layout();
+  bound.signature.~Ref();
+  if (!kHasGil || Py_SIZE(self) > kLargestSpare || (spare && Py_SIZE(spare) >= Py_SIZE(self))) {
+    return free_instance(self);
+  }
+  if (PyObject* smaller = std::exchange(spare, self)) free_instance(smaller);
+}
+
+// Not yet tracked by the collector.
+PyObject* allocate(Py_ssize_t bytes) {
+  if (spare && Py_SIZE(spare) >= bytes) {
+    PyObject* reused = PyObject_Init(std::exchange(spare, nullptr), bound_class);
+    Py_DECREF(bound_class);  // The spare had kept its reference.
+    return reused;
+  }
+  PyObject* made = own(PyType_GenericAlloc(bound_class, bytes)).release();
+  PyObject_GC_UnTrack(made);
+  return made;
+}
+
+// An allocation may run a finalizer that releases the object, so readers call this after one.
+const Bound& live(const Bound& bound) {
+  if (!bound.live) reject("these arguments were released; bind them again");
+  return bound;
+}
+
+template <Ref (*read)(const Bound&)>
+PyObject* getter(PyObject* self, void*) {
+  return object_of([&] {
+    const Locked lock(self);
+    return read(live(bound_of(self)));
+  });
+}
+
+Ref ptrs(const Bound& bound) {
+  return tuple_of(bound.call.rules.count(), [&](Py_ssize_t i) {
+    const Array& array = *live(bound).call.arrays[i];
+    return array.anchor.checked_address(array.layout.data);
+  });
+}
+
+Ref dims(const Bound& bound) {
+  const std::vector<Dimension>& dimensions = bound.call.rules.dimensions;
+  Ref sizes = own(PyDict_New());
+  for (size_t i = 0; i < dimensions.size(); ++i) {
+    if (!bound.call.is_known(i) || dimensions[i].name.is_none()) continue;
+    check(PyDict_SetItem(sizes.get(), dimensions[i].name.get(), bound.call.object(i).get()));
+  }
+  return sizes;
+}
+
+Ref stream(const Bound& bound) { return stream_object(bound.place.stream); }
+Ref device(const Bound& bound) { return torch_device(bound.place.device); }
+Ref outputs(const Bound& bound) { return outputs_of(bound.call); }
+
+Ref key(const Bound& bound) {
+  struct Class {
+    uint64_t unit_strides, zero_strides;  // A bit for each axis.
+    uint8_t dtype, rank, device_type, order, alignment, fits_32_bits;
+    uint16_t present;
+    int64_t device_id;
+  };
+  static_assert(std::has_unique_object_representations_v<Class> && kMaxRank <= 64);
+  const int count = bound.call.rules.count();
+  Ref bytes = own(PyBytes_FromStringAndSize(nullptr, count * sizeof(Class)));
+  char* next = PyBytes_AsString(bytes.get());
+  for (int i = 0; i < count; ++i) {
+    Class kind{};
+    if (const Array& array = *bound.call.arrays[i]; array.source) {
+      const Layout& layout = array.layout;
+      const dl::Device device = compute_device(layout.device);
+      kind.present = true;
+      kind.dtype = array.dtype->index;
+      kind.rank = static_cast<uint8_t>(layout.axes.ndim());
+      kind.device_type = static_cast<uint8_t>(device.type);
+      kind.device_id = device.id;
+      kind.order = layout.is_c_contiguous() ? 'C' : layout.is_f_contiguous() ? 'F' : 0;
+      kind.alignment = static_cast<uint8_t>(std::min<uintptr_t>(layout.alignment(), 16));
+      kind.fits_32_bits = layout.fits_32_bit_index();
+      for (int axis = 0; axis < kind.rank; ++axis) {
+        kind.unit_strides |= uint64_t{layout.axes.strides()[axis] == 1} << axis;
+        kind.zero_strides |= uint64_t{layout.axes.strides()[axis] == 0} << axis;
+      }
+    }
+    next = std::copy_n(reinterpret_cast<const char*>(&kind), sizeof kind, next);
+  }
+  return bytes;
+}
+
+Ref views(const Bound& bound) {
+  return tuple_of(bound.call.rules.count(), [&](Py_ssize_t i) {
+    const Array& array = *live(bound).call.arrays[i];
+    return array.source ? view_of(array) : none();
+  });
+}
+
+PyGetSetDef getters[] = {
+    {"ptrs", getter<ptrs>, nullptr, "Each argument's address; 0 for an absent one.", nullptr},
+    {"dims", getter<dims>, nullptr, "The value of each name in the shapes and strides.", nullptr},
+    {"stream", getter<stream>, nullptr, "Handle of the stream to launch on.", nullptr},
+    {"device", getter<device>, nullptr, "The arguments' torch.device.", nullptr},
+    {"outputs", getter<outputs>, nullptr, "The `allocate` arguments, passed or new.", nullptr},
+    {"key", getter<key>, nullptr, "Equal where a specialised kernel can be reused.", nullptr},
+    {"views", getter<views>, nullptr, "A new StridedView of each argument, or None.", nullptr},
+    {},
+};
+
+// Finds what every launch reads ahead of the search through the class.
+PyObject* get_attribute(PyObject* self, PyObject* name) {
+  if (name == kPtrs) return getter<ptrs>(self, nullptr);
+  if (name == kDims) return getter<dims>(self, nullptr);
+  if (name == kStream) return getter<stream>(self, nullptr);
+  return PyObject_GenericGetAttr(self, name);
+}
+
+PyObject* release(PyObject* self, PyObject*) {
+  return object_of([&] {
+    release_bound(self);
+    return none();
+  });
+}
+
+PyObject* leave(PyObject* self, PyObject* const*, Py_ssize_t) { return release(self, nullptr); }
+
+PyObject* enter(PyObject* self, PyObject*) {
+  return object_of([&] {
+    const Locked lock(self);
+    live(bound_of(self));
+    return Ref::share(self);
+  });
+}
+
+PyMethodDef methods[] = {
+    {"release", release, METH_NOARGS,
+     "release($self, /)\n--\n\nMake the producers' streams wait for this one, and let go of the "
+     "arrays."},
+    {"__enter__", enter, METH_NOARGS, nullptr},
+    {"__exit__", as_method(leave), METH_FASTCALL, nullptr},
+    {},
+};
+
+Bound& checked_bound(PyObject* object) {
+  if (Py_TYPE(object) != bound_class) {
+    fail(PyExc_TypeError, "expected a BoundArguments, got %U", type_name(object).get());
+  }
+  return bound_of(object);
+}
+
+}  // namespace
+
+Ref new_bound(PyObject* signature, const Rules& rules, PyObject* const* objects, PyObject* stream) {
+  const size_t count = rules.count(), names = rules.dimensions.size();
+  PyObject* self = allocate(count * (sizeof(Array) + sizeof(Array*)) + names * sizeof(Value));
+  Bound& bound = bound_of(self);
+  auto* arrays = reinterpret_cast<Array*>(&bound + 1);
+  auto** pointers = reinterpret_cast<Array**>(arrays + count);
+  auto* values = reinterpret_cast<Value*>(pointers + count);
+  for (size_t i = 0; i < count; ++i) pointers[i] = new (arrays + i) Array;
+  std::uninitialized_default_construct_n(values, names);
+  new (&bound.signature) Ref(Ref::share(signature));
+  new (&bound.call) Dimensions{rules, pointers, values};
+  bound.live = false;
+  Ref result = Ref::steal(self);
+  bound.place = bind_arguments(bound.call, objects, stream);
+  bound.live = true;
+  PyObject_GC_Track(self);
+  return result;
+}
+
+const Bound& live_bound(PyObject* object) { return live(checked_bound(object)); }
+
+void release_bound(PyObject* object) {
+  const Locked lock(object);
+  if (!checked_bound(object).live) return;
+  hand_back(bound_of(object).call);
+  clear(object);
+}
+
+Ref make_bound_class() {
+  PyType_Slot slots[] = {
+      {Py_tp_dealloc, as_slot(dealloc)},
+      {Py_tp_traverse, as_slot(traverse)},
+      {Py_tp_clear, as_slot(clear)},
+      {Py_tp_getattro, as_slot(get_attribute)},
+      {Py_tp_getset, getters},
+      {Py_tp_methods, methods},
+      {Py_tp_doc, const_cast<char*>("The checked arguments of one launch. Keeps them alive.")},
+      {},
+  };
+  PyType_Spec spec = {"torchbridge.BoundArguments", sizeof(Bound), 1,
+                      Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_DISALLOW_INSTANTIATION,
+                      slots};
+  Ref type = own(PyType_FromSpec(&spec));
+  bound_class = keep_type(type);
+  return type;
+}
+
+}  // namespace bridge

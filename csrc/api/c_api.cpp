@@ -1,0 +1,244 @@
+#include "api/c_api.hpp"
+
+#include "base/gil.hpp"
+#include "core/constraints.hpp"
+#include "core/view_object.hpp"
+#include "protocols/describe.hpp"
+#include "torch/devices.hpp"
+#include "torch/notices.hpp"
+#include "torch/to_tensor.hpp"
+
+namespace bridge {
+namespace {
+
+constexpr uint32_t kKnownFlags = TORCHBRIDGE_READONLY | TORCHBRIDGE_WRITES | TORCHBRIDGE_UNCHECKED;
+
+const DType& require_dtype(uint32_t code) {
+  const DType* dtype = dtype_of_dlpack(code);
+  if (!dtype) {
+    fail(PyExc_ValueError, "0x%x names no dtype; pass a constant such as TORCHBRIDGE_FLOAT32",
+         code);
+  }
+  return *dtype;
+}
+
+// All that comes before the side effects.
+BRIDGE_INLINE void read(PyObject* object, uint32_t flags, Hold hold, torchbridge_array* out,
+                        Array& array) {
+  require_argument(out, "out");
+  out->owner = nullptr;
+  require_argument(object, "object");
+  if (flags & ~kKnownFlags) fail(PyExc_ValueError, "unknown flags 0x%x", flags & ~kKnownFlags);
+  StreamRequest request;
+  describe(object, {(flags & TORCHBRIDGE_READONLY) != 0, hold, !(flags & TORCHBRIDGE_UNCHECKED)},
+           request, array);
+}
+
+void check_write(const char* name, const Array& array) {
+  array.layout.measure();  // An unchecked borrow has not done that.
+  require_writable(name, array);
+  if (array.origin.tensor() != array.source.get()) check_markable(array);
+}
+
+void take_effect(const Array& array, uint32_t flags) {
+  StreamRequest().wait(array);
+  if (flags & TORCHBRIDGE_WRITES && array.origin.tensor()) mark_modified(array.origin.tensor());
+}
+
+int fill(PyObject* object, uint32_t flags, Hold hold, torchbridge_array* out) {
+  return status_of([&] {
+    Array array;
+    read(object, flags, hold, out, array);
+    if (flags & TORCHBRIDGE_WRITES) check_write(nullptr, array);
+    take_effect(array, flags);
+    write_snapshot(array, *out);
+    // The caller's own reference keeps a borrowed tensor, which leaves nothing to release.
+    if (hold != Hold::kNothing || array.origin.tensor() != object) {
+      out->owner = Ref(array.anchor.holder()).release();
+    }
+  });
+}
+
+int borrow(PyObject* object, uint32_t flags, torchbridge_array* out) {
+  return fill(object, flags, Hold::kNothing, out);
+}
+
+int acquire(PyObject* object, uint32_t flags, torchbridge_array* out) {
+  return fill(object, flags, Hold::kForView, out);
+}
+
+void check_demand(const char* name, const torchbridge_demand& demand, const Array& array) {
+  if (demand.dtype && demand.dtype != array.dtype->dlpack.packed()) {
+    fail_dtype(name, require_dtype(demand.dtype).name, array);
+  }
+  if (demand.ndim >= 0 && demand.ndim != array.layout.axes.ndim()) {
+    fail_rank(name, std::to_string(demand.ndim), array);
+  }
+  if (demand.device_type) {
+    require_device(name, {compute_device({demand.device_type, 0}).type, kAny}, array);
+  }
+  if (demand.align & (demand.align - 1)) fail_for(name, "align must be a power of two, or 0");
+  if (demand.align) require_alignment(name, demand.align, array);
+  if (demand.flags & TORCHBRIDGE_WRITES) check_write(name, array);
+}
+
+// What is pending is a tensor that only needs marking, or else a view.
+int take(PyObject* object, const char* name, const torchbridge_demand* demand,
+         torchbridge_array* out, PyObject** pending) {
+  return status_of([&] {
+    require_argument(pending, "pending");
+    *pending = nullptr;
+    require_argument(demand, "demand");
+    Array array;
+    read(object, demand->flags, Hold::kForView, out, array);
+    check_demand(name, *demand, array);
+    Ref holder = array.anchor.holder();
+    if (needs_wait(array.streams.producer, array.streams.ready)) {
+      *pending = view_of(array).release();
+    } else if (demand->flags & TORCHBRIDGE_WRITES) {
+      *pending = Ref::share(array.origin.tensor()).release();
+    }
+    write_snapshot(array, *out);
+    out->owner = holder.release();
+  });
+}
+
+int commit(PyObject* pending, uint32_t flags) {
+  return status_of([&] {
+    if (!pending) return;
+    if (!is_view(pending)) return mark_modified(pending);
+    take_effect(live_array(pending), flags);
+  });
+}
+
+void drop_object(PyObject* object) {
+  if (object) drop_anywhere(object);
+}
+
+void release(torchbridge_array* array) {
+  if (array && array->owner) drop_anywhere(std::exchange(array->owner, nullptr));
+}
+
+int stream_of(torchbridge_device device, void** out) {
+  return status_of([&] {
+    require_argument(out, "out");
+    const dl::Device place = {device.type, device.id};
+    blaming_arguments([&] { check_device(place); });
+    *out = is_host(place) ? nullptr : stream_pointer(current_stream(place));
+  });
+}
+
+PyObject* allocate(uint32_t dtype, torchbridge_device device, int32_t ndim, const int64_t* shape) {
+  return object_of(
+      [&] { return allocate_tensor(require_dtype(dtype), {device.type, device.id}, ndim, shape); });
+}
+
+PyObject* wrap(void* data, uint32_t dtype, torchbridge_device device, int32_t ndim,
+               const int64_t* shape, const int64_t* strides, void (*deleter)(void*),
+               void* context) {
+  return object_of([&] {
+    const DType& type = require_dtype(dtype);
+    Layout layout;
+    layout.data = reinterpret_cast<uintptr_t>(data);
+    layout.device = {device.type, device.id};
+    layout.itemsize = type.itemsize;
+    blaming_arguments([&] { layout.axes.assign(ndim, shape, strides); });
+    return wrap_memory(layout, type, {deleter ? deleter : [](void*) {}, context});
+  });
+}
+
+int tensor_handle(PyObject* tensor, AtenTensorOpaque** out) {
+  return status_of([&] {
+    require_argument(tensor, "tensor");
+    require_argument(out, "out");
+    if (!is_tensor(tensor)) {
+      fail(PyExc_TypeError, "expected a torch.Tensor, got %U", type_name(tensor).get());
+    }
+    *out = handle_of(tensor).release();
+  });
+}
+
+// The last handle on a tensor frees its Python object, so the same rules hold as for a reference.
+void release_handle(AtenTensorOpaque* handle) {
+  if (!handle) return;
+  if (GilScope gil{}) DeleteHandle()(handle);
+}
+
+PyObject* allocate_array(uint32_t dtype, torchbridge_device device, int32_t ndim,
+                         const int64_t* shape, torchbridge_array* out) {
+  return object_of([&] {
+    require_argument(out, "out");
+    out->owner = nullptr;
+    Ref tensor = own(allocate(dtype, device, ndim, shape));
+    // A mode may have answered with a subclass, which needs every check.
+    check(borrow(tensor.get(), is_stock_tensor(tensor.get()) ? TORCHBRIDGE_UNCHECKED : 0, out));
+    return tensor;
+  });
+}
+
+int enter_device(torchbridge_device device, void** out) {
+  return status_of([&] {
+    require_argument(out, "guard");
+    *out = nullptr;
+    const dl::Device place = {device.type, device.id};
+    blaming_arguments([&] { check_device(place); });
+    if (is_host(place)) return;
+    auto guard = std::make_unique<DeviceGuard>(place);
+    if (guard->changed_device()) *out = guard.release();
+  });
+}
+
+void leave_device(void* guard) { delete static_cast<DeviceGuard*>(guard); }
+
+const char* dtype_name(uint32_t code) {
+  const DType* dtype = dtype_of_dlpack(code);
+  return dtype ? dtype->name.c_str() : nullptr;
+}
+
+int as_dltensor(const torchbridge_array* array, void* out) {
+  return status_of([&] {
+    require_argument(array, "array");
+    require_argument(out, "out");
+    const DType* dtype = dtype_of_dlpack(array->dtype);
+    if (!dtype) reject("DLPack has no name for this array's dtype; pass it as an unsigned integer");
+    *static_cast<dl::Tensor*>(out) = {array->data,
+                                      {array->device.type, array->device.id},
+                                      array->ndim,
+                                      dtype->dlpack,
+                                      const_cast<int64_t*>(array->shape),
+                                      const_cast<int64_t*>(array->strides),
+                                      0};
+  });
+}
+
+constexpr torchbridge_api kApi = {
+    TORCHBRIDGE_API_MAJOR, TORCHBRIDGE_API_MINOR, sizeof(torchbridge_api),
+    // 1.0
+    borrow, acquire, release, stream_of, allocate, wrap, tensor_handle, release_handle,
+    // 1.1
+    take, commit, drop_object, allocate_array, enter_device, leave_device, dtype_name, as_dltensor,
+    declare_in_c, bind_in_c, bound_dimension, bound_outputs, unbind};
+
+}  // namespace
+
+void write_snapshot(const Array& array, torchbridge_array& out) {
+  const Layout& layout = array.layout;
+  out.data = reinterpret_cast<void*>(layout.data);
+  out.stream = stream_pointer(array.streams.ready);
+  out.device = {layout.device.type, layout.device.id};
+  out.dtype = array.dtype->dlpack.packed();
+  out.itemsize = layout.itemsize;
+  out.ndim = layout.axes.ndim();
+  out.readonly = array.readonly;
+  const int64_t *shape = layout.axes.shape(), *strides = layout.axes.strides();
+  for (int axis = 0; axis < out.ndim; ++axis) {
+    out.shape[axis] = shape[axis];
+    out.strides[axis] = strides[axis];
+  }
+}
+
+Ref c_api_capsule() {
+  return own(PyCapsule_New(const_cast<torchbridge_api*>(&kApi), TORCHBRIDGE_CAPSULE, nullptr));
+}
+
+}  // namespace bridge

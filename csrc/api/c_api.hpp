@@ -1,0 +1,29 @@
+// The function table behind torchbridge.h. c_signature.cpp has the entries for signatures.
+#pragma once
+
+#include "core/array.hpp"
+
+namespace bridge {
+
+Ref c_api_capsule();
+
+inline void require_argument(const void* pointer, const char* name) {
+  if (!pointer) fail(PyExc_ValueError, "%s is a null pointer", name);
+}
+
+inline void* stream_pointer(Stream stream) {
+  return stream == kNoStream ? nullptr : reinterpret_cast<void*>(stream);
+}
+
+// Fills all but the owner.
+void write_snapshot(const Array& array, torchbridge_array& out);
+
+PyObject* declare_in_c(const torchbridge_spec* specs, int32_t spec_count,
+                       const char* const* conditions, int32_t condition_count);
+PyObject* bind_in_c(PyObject* signature, PyObject* const* objects, int32_t count, PyObject* stream,
+                    torchbridge_array* arrays, torchbridge_place* place);
+int bound_dimension(PyObject* bound, const char* name, int64_t* out, int32_t capacity);
+PyObject* bound_outputs(PyObject* bound);
+int unbind(PyObject* bound);
+
+}  // namespace bridge

@@ -1,0 +1,111 @@
+#include "api/exchange_table.hpp"
+
+#include "base/gil.hpp"
+#include "core/view_object.hpp"
+#include "protocols/from_dlpack.hpp"
+#include "protocols/to_dlpack.hpp"
+#include "torch/devices.hpp"
+#include "torch/from_tensor.hpp"
+#include "torch/to_tensor.hpp"
+
+namespace bridge {
+namespace {
+
+// The table reports torch's current stream, so the data is made ready there.
+const Array& ready_array(void* object) {
+  auto* view = static_cast<PyObject*>(object);
+  if (!is_view(view)) {
+    fail(PyExc_TypeError, "expected a StridedView, got %U", type_name(view).get());
+  }
+  order_for_torch(exportable_array(view));
+  return live_array(view);  // Another thread may have released it during the wait.
+}
+
+void report_pending(void* context, dl::ErrorSetter set_error) {
+  const Ref exception = take_exception();
+  const auto text = [](const Ref& string, const char* otherwise) {
+    const char* utf8 = string ? PyUnicode_AsUTF8AndSize(string.get(), nullptr) : nullptr;
+    PyErr_Clear();
+    return utf8 ? utf8 : otherwise;
+  };
+  const Ref kind = Ref::steal(PyType_GetName(Py_TYPE(exception.get())));
+  const char* kind_text = text(kind, "RuntimeError");
+  const Ref message = Ref::steal(PyObject_Str(exception.get()));
+  set_error(context, kind_text, text(message, "allocation failed"));
+}
+
+// A kernel may call this without the GIL.
+int allocate(dl::Tensor* prototype, dl::Versioned** out, void* context, dl::ErrorSetter set_error) {
+  const GilScope gil;
+  if (!gil) {
+    set_error(context, "RuntimeError", "the Python interpreter is exiting");
+    return -1;
+  }
+  const int status = status_of([&] {
+    const Ref tensor = allocate_tensor(require_dlpack_dtype(prototype->dtype), prototype->device,
+                                       prototype->ndim, prototype->shape);
+    Array array;
+    describe_tensor(tensor.get(), Access(), array);
+    *out = export_versioned(array);
+  });
+  if (status) report_pending(context, set_error);
+  return status;
+}
+
+int export_owned(void* object, dl::Versioned** out) {
+  return status_of([&] {
+    const Locked lock(static_cast<PyObject*>(object));
+    const Array& array = ready_array(object);
+    *out = export_versioned(array);
+  });
+}
+
+// After a failure `managed` is still the caller's, as with torch's own table.
+int import_owned(dl::Versioned* managed, void** out) {
+  return status_of([&] {
+    Ref view = new_view();
+    Array& array = array_of(view.get());
+    read_managed(*managed, array);
+    if (!is_host(array.layout.device)) StreamRequest().choose(array);
+    array.source = holder_of(managed);
+    array.anchor.hold(array.source);
+    *out = view.release();
+  });
+}
+
+int export_borrowed(void* object, dl::Tensor* out) {
+  return status_of([&] {
+    const Locked lock(static_cast<PyObject*>(object));
+    const Array& array = ready_array(object);
+    if (array.readonly) {
+      fail(PyExc_BufferError,
+           "a borrowed DLTensor cannot mark this view read-only; take the owning export, or make "
+           "a writable view");
+    }
+    *out = dlpack_tensor(array);
+  });
+}
+
+// Consumers call this with the GIL, but nothing in the standard makes them.
+int work_stream(int32_t device_type, int32_t device_id, void** out) {
+  const dl::Device device = {device_type, device_id};
+  *out = nullptr;
+  if (is_host(device)) return 0;
+  const GilScope gil;
+  if (!gil) return -1;
+  return status_of([&] {
+    check_device(device);
+    *out = reinterpret_cast<void*>(current_stream(device));
+  });
+}
+
+constexpr dl::ExchangeTable kTable = {dl::kVersion, nullptr,         allocate,   export_owned,
+                                      import_owned, export_borrowed, work_stream};
+
+}  // namespace
+
+Ref exchange_table_capsule() {
+  return own(PyCapsule_New(const_cast<dl::ExchangeTable*>(&kTable), kTable.kName, nullptr));
+}
+
+}  // namespace bridge

@@ -1,0 +1,40 @@
+// Taking the GIL in a deleter, which may run on any thread and at any time, and letting it go.
+#pragma once
+
+#include "base/python.hpp"
+
+namespace bridge {
+
+// Holds the GIL for a scope, unless the interpreter is too far into its exit to be entered.
+class GilScope {
+ public:
+  GilScope();
+  ~GilScope();
+  GilScope(const GilScope&) = delete;
+  GilScope& operator=(const GilScope&) = delete;
+
+  explicit operator bool() const { return held_; }
+
+ private:
+  bool held_ = false;
+  PyGILState_STATE state_{};
+};
+
+// Lets other threads run for a scope, which may throw a Refusal but must not touch Python.
+class WithoutGil {
+ public:
+  WithoutGil() : thread_(PyEval_SaveThread()) {}
+  ~WithoutGil();
+  WithoutGil(const WithoutGil&) = delete;
+  WithoutGil& operator=(const WithoutGil&) = delete;
+
+ private:
+  PyThreadState* thread_;
+};
+
+// Drops a reference to a PyObject from any thread. At exit the reference is leaked instead.
+void drop_anywhere(void* object);
+
+void init_gil();
+
+}  // namespace bridge

@@ -1,0 +1,117 @@
+// All that is particular to an operating system or a compiler.
+#pragma once
+
+#include <Python.h>
+
+#include <cstdint>
+
+#ifdef _WIN32
+#ifndef NOMINMAX
+#define NOMINMAX
+#endif
+#define WIN32_LEAN_AND_MEAN
+#include <intrin.h>
+#include <windows.h>
+#else
+#include <dlfcn.h>
+#include <pthread.h>
+#endif
+
+#if defined(__GNUC__) || defined(__clang__)
+#define BRIDGE_COLD [[gnu::cold, gnu::noinline]]
+#define BRIDGE_NOINLINE [[gnu::noinline]]
+#define BRIDGE_INLINE [[gnu::always_inline]] inline
+#else
+#define BRIDGE_COLD __declspec(noinline)
+#define BRIDGE_NOINLINE __declspec(noinline)
+#define BRIDGE_INLINE __forceinline
+#endif
+
+namespace bridge {
+
+// The first three store the wrapped result, and return whether it overflowed.
+#if defined(__GNUC__) || defined(__clang__)
+inline bool add_overflows(int64_t a, int64_t b, int64_t& out) {
+  return __builtin_add_overflow(a, b, &out);
+}
+inline bool subtract_overflows(int64_t a, int64_t b, int64_t& out) {
+  return __builtin_sub_overflow(a, b, &out);
+}
+inline bool multiply_overflows(int64_t a, int64_t b, int64_t& out) {
+  return __builtin_mul_overflow(a, b, &out);
+}
+inline int trailing_zeros(uint64_t value) { return __builtin_ctzll(value); }
+#else
+inline bool add_overflows(int64_t a, int64_t b, int64_t& out) {
+  out = static_cast<int64_t>(static_cast<uint64_t>(a) + static_cast<uint64_t>(b));
+  return ((a ^ out) & (b ^ out)) < 0;
+}
+inline bool subtract_overflows(int64_t a, int64_t b, int64_t& out) {
+  out = static_cast<int64_t>(static_cast<uint64_t>(a) - static_cast<uint64_t>(b));
+  return ((a ^ b) & (a ^ out)) < 0;
+}
+inline bool multiply_overflows(int64_t a, int64_t b, int64_t& out) {
+  out = static_cast<int64_t>(static_cast<uint64_t>(a) * static_cast<uint64_t>(b));
+  return __mulh(a, b) != out >> 63;
+}
+inline int trailing_zeros(uint64_t value) {
+  unsigned long index;
+  _BitScanForward64(&index, value);
+  return static_cast<int>(index);
+}
+#endif
+
+enum class Library { kPython, kTorch };
+
+// Null where the loaded library has no such function.
+template <class Function>
+void look_up([[maybe_unused]] Library library, const char* name, Function*& out) {
+#ifdef _WIN32
+  HMODULE module = GetModuleHandleW(L"torch_cpu.dll");
+  if (library == Library::kPython) {
+    // python3.dll only forwards the limited API, so take the DLL that holds None.
+    GetModuleHandleExW(GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS, reinterpret_cast<LPCWSTR>(Py_None),
+                       &module);
+  }
+  out = reinterpret_cast<Function*>(reinterpret_cast<void (*)()>(GetProcAddress(module, name)));
+#else
+  out = reinterpret_cast<Function*>(dlsym(RTLD_DEFAULT, name));
+#endif
+}
+
+inline void run_in_forked_children([[maybe_unused]] void (*callback)()) {
+#ifndef _WIN32
+  pthread_atfork(nullptr, nullptr, callback);
+#endif
+}
+
+#ifdef Py_GIL_DISABLED
+inline constexpr bool kHasGil = false;
+
+// Guards one object's state for a scope. As with the GIL, others get in while this thread blocks.
+class Locked {
+ public:
+  explicit Locked(PyObject* object) { PyCriticalSection_Begin(&section_, object); }
+  ~Locked() { PyCriticalSection_End(&section_); }
+  Locked(const Locked&) = delete;
+  Locked& operator=(const Locked&) = delete;
+
+ private:
+  PyCriticalSection section_;
+};
+
+inline void leave_gil_off(PyObject* module) {
+  PyUnstable_Module_SetGIL(module, Py_MOD_GIL_NOT_USED);
+}
+#else
+static_assert(Py_LIMITED_API == 0x030B0000, "the buffer protocol joins the limited API in 3.11");
+inline constexpr bool kHasGil = true;
+
+struct Locked {
+  explicit Locked(PyObject*) {}
+};
+
+inline void leave_gil_off(PyObject*) {}
+#endif
+
+}  // namespace bridge

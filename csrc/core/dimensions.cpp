@@ -1,0 +1,113 @@
+#include "core/dimensions.hpp"
+
+#include <algorithm>
+
+#include "base/tuples.hpp"
+
+namespace bridge {
+namespace {
+
+using Operator = Expression::Operator;
+
+constexpr const char* kOverflow = "overflows int64";
+
+// Division and remainder round down, as Python's do.
+const char* divide(int64_t& a, int64_t b, bool remainder) {
+  if (b == 0) return "divides by zero";
+  if (b == -1) {
+    if (remainder) a = 0;
+    return subtract_overflows(0, a, a) ? kOverflow : nullptr;
+  }
+  const int64_t rest = a % b;
+  const bool rounded_up = rest != 0 && (rest < 0) != (b < 0);
+  a = remainder ? rest + (rounded_up ? b : 0) : a / b - rounded_up;
+  return nullptr;
+}
+
+// Leaves the result in `a`. Returns what went wrong, or null.
+const char* apply(Operator what, int64_t& a, int64_t b) {
+  switch (what) {
+    case Operator::kAdd:
+      return add_overflows(a, b, a) ? kOverflow : nullptr;
+    case Operator::kSubtract:
+      return subtract_overflows(a, b, a) ? kOverflow : nullptr;
+    case Operator::kMultiply:
+      return multiply_overflows(a, b, a) ? kOverflow : nullptr;
+    case Operator::kFloorDivide:
+    case Operator::kModulo:
+      return divide(a, b, what == Operator::kModulo);
+    default:
+      a = what == Operator::kEqual         ? a == b
+          : what == Operator::kNotEqual    ? a != b
+          : what == Operator::kLess        ? a < b
+          : what == Operator::kLessOrEqual ? a <= b
+          : what == Operator::kGreater     ? a > b
+                                           : a >= b;
+      return nullptr;
+  }
+}
+
+}  // namespace
+
+int Dimensions::read_tuple(int64_t name, int64_t* out) const {
+  const Value& value = values[name];
+  const Layout& layout = arrays[value.from]->layout;
+  for (int i = 0, axis = value.first_axis; i < value.number; ++i, ++axis) {
+    out[i] = !value.of_strides       ? layout.axes.shape()[axis]
+             : is_idle(layout, axis) ? layout.axes.packed_stride(axis)
+                                     : layout.axes.strides()[axis];
+  }
+  return static_cast<int>(value.number);
+}
+
+Ref Dimensions::object(int64_t name) const {
+  if (!is_known(name)) return none();
+  if (!rules.dimensions[name].is_tuple) return integer(values[name].number);
+  int64_t items[kMaxRank];
+  return int_tuple(items, read_tuple(name, items));
+}
+
+std::optional<int64_t> Dimensions::evaluate(const Expression& expression) const {
+  int64_t stack[Expression::kMostOperands];
+  int depth = 0;
+  stack[0] = 0;
+  const char* fault = nullptr;  // It counts only once every name has proved to be known.
+  for (const Expression::Step& step : expression.steps) {
+    if (step.what == Operator::kNumber) {
+      stack[depth++] = step.operand;
+    } else if (step.what == Operator::kName) {
+      if (!is_known(step.operand)) return std::nullopt;
+      stack[depth++] = values[step.operand].number;
+    } else {
+      --depth;
+      if (!fault) fault = apply(step.what, stack[depth - 1], stack[depth]);
+    }
+  }
+  if (fault) {
+    fail(PyExc_ValueError, "%s %s: %s", expression.text.c_str(), fault,
+         explain(expression).c_str());
+  }
+  return stack[0];
+}
+
+std::string Dimensions::explain(int64_t name) const {
+  const Dimension& dimension = rules.dimensions[name];
+  int64_t items[kMaxRank];
+  const std::string value = dimension.is_tuple ? tuple_text(items, read_tuple(name, items))
+                                               : std::to_string(values[name].number);
+  return dimension.text + " = " + value + " (from " + rules.specs[values[name].from].name + ")";
+}
+
+std::string Dimensions::explain(const Expression& expression) const {
+  std::vector<int64_t> seen;
+  std::string text;
+  for (const Expression::Step& step : expression.steps) {
+    if (step.what != Operator::kName || std::count(seen.begin(), seen.end(), step.operand))
+      continue;
+    text += (seen.empty() ? "" : ", ") + explain(step.operand);
+    seen.push_back(step.operand);
+  }
+  return text;
+}
+
+}  // namespace bridge

@@ -1,0 +1,80 @@
+#include "core/dtype.hpp"
+
+#include "base/upcalls.hpp"
+
+namespace bridge {
+namespace {
+
+// Never freed: a deleter may read a type after static destructors have run.
+std::deque<DType>& table = *new std::deque<DType>;
+
+template <class Matches>
+const DType* find(Matches matches) {
+  for (const DType& dtype : table) {
+    if (matches(dtype)) return &dtype;
+  }
+  return nullptr;
+}
+
+void add_row(const Record& row) {
+  DType& dtype = table.emplace_back();
+  dtype.index = static_cast<uint8_t>(row.number("position"));
+  dtype.itemsize = static_cast<int32_t>(row.number("itemsize"));
+  dtype.is_complex = row.flag("is_complex");
+  dtype.dlpack = {static_cast<uint8_t>(row.number("dlpack_code")),
+                  static_cast<uint8_t>(row.number("dlpack_bits")),
+                  static_cast<uint16_t>(row.number("dlpack_lanes"))};
+  dtype.name = row.text("name");
+  dtype.format = row.text("format");
+  dtype.row = Ref(row.object()).release();
+  if (dtype.itemsize & (dtype.itemsize - 1) || table.size() > kMostDTypes) {
+    fail(PyExc_ImportError, "torchbridge cannot hold the dtype %s", dtype.name.c_str());
+  }
+  if (!dtype.format.empty()) dtype.load_numpy();
+}
+
+}  // namespace
+
+PyObject* DType::load_numpy() const { return numpy_or_null = upcalls.numpy_dtype(row).release(); }
+
+const std::deque<DType>& all_dtypes() { return table; }
+
+const DType* dtype_of_dlpack(uint32_t packed) {
+  return packed ? find([&](const DType& row) { return row.dlpack.packed() == packed; }) : nullptr;
+}
+
+const DType* dtype_of_format(const char* format) {
+  return *format ? find([&](const DType& row) { return row.format == format; }) : nullptr;
+}
+
+const DType* dtype_of_numpy_identity(PyObject* dtype) {
+  return find([&](const DType& row) { return row.numpy_or_null == dtype && !row.format.empty(); });
+}
+
+const DType& dtype_at(const Ref& position) { return table.at(as_int64(position.get())); }
+
+const DType& parse_dtype(PyObject* argument) {
+  PyObject* known = PyDict_GetItemWithError(upcalls.DTYPE_BY_SPELLING.object, argument);
+  if (known) return dtype_at(Ref::share(known));
+  if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception)) throw PythonError{};
+  PyErr_Clear();
+  return dtype_at(Record(upcalls.parse_dtype(argument))["position"]);
+}
+
+const DType& require_dlpack_dtype(dl::DataType dtype) {
+  const DType* known = dtype_of_dlpack(dtype.packed());
+  if (!known) {
+    reject("DLPack dtype (code %d, %d bits, %d lanes) is unknown; pass the array as uint8",
+           dtype.code, dtype.bits, dtype.lanes);
+  }
+  return *known;
+}
+
+void init_dtypes() {
+  PyObject* rows = upcalls.DTYPES.object;
+  for (Py_ssize_t i = 0; i < check(PyTuple_Size(rows)); ++i) {
+    add_row(Record(Ref::share(PyTuple_GetItem(rows, i))));
+  }
+}
+
+}  // namespace bridge

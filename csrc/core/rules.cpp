@@ -1,0 +1,106 @@
+#include "core/rules.hpp"
+
+#include <algorithm>
+#include <iterator>
+
+namespace bridge {
+namespace {
+
+template <class Enum, size_t N>
+Enum enum_named(const std::string& name, const char* const (&names)[N]) {
+  const auto found = std::find(names, names + N, name);
+  if (found == names + N) fail(PyExc_ValueError, "unknown kind '%s'", name.c_str());
+  return static_cast<Enum>(found - names);
+}
+
+int index_in(const Record& record, const char* field) {
+  return record[field].is_none() ? kAny : static_cast<int>(record.number(field));
+}
+
+Expression read_expression(const Record& record) {
+  constexpr const char* kOperators[] = {"number", "name", "+", "-",  "*", "//", "%",
+                                        "==",     "!=",   "<", "<=", ">", ">="};
+  Expression expression{record.text("text"), {}};
+  int operands = 0;
+  record.for_each("steps", [&](const Record& step) {
+    const auto what = enum_named<Expression::Operator>(step.text("kind"), kOperators);
+    operands += what <= Expression::Operator::kName ? 1 : -1;
+    if (operands > Expression::kMostOperands) fail(PyExc_ValueError, "the expression is too deep");
+    expression.steps.push_back({what, step.number("value")});
+  });
+  return expression;
+}
+
+Pattern read_pattern(Ref object) {
+  Pattern pattern;
+  if (object.is_none()) return pattern;
+  constexpr const char* kKinds[] = {"free", "number", "name", "expression"};
+  const Record record(std::move(object));
+  pattern.given = true;
+  pattern.text = record.text("text");
+  pattern.rest_at = index_in(record, "rest_at");
+  pattern.rest_name = index_in(record, "rest_name");
+  record.for_each("items", [&](const Record& item) {
+    pattern.items.push_back(
+        {enum_named<Pattern::Item::Kind>(item.text("kind"), kKinds), item.number("value")});
+  });
+  record.for_each("expressions",
+                  [&](const Record& one) { pattern.expressions.push_back(read_expression(one)); });
+  return pattern;
+}
+
+Spec read_spec(const Record& record) {
+  constexpr const char* kOrders[] = {"C", "F", "channels_last"};
+  Spec spec;
+  spec.name = record.text("name");
+  record.for_each("dtypes", [&](const Record& row) {
+    const DType& dtype = dtype_at(row["position"]);
+    spec.only_dtype = spec.dtypes.none() ? &dtype : nullptr;
+    spec.dtypes_text += (spec.dtypes.none() ? "" : " or ") + dtype.name;
+    spec.dtypes.set(dtype.index);
+  });
+  if (spec.dtypes.none()) spec.dtypes.set();
+  spec.dtype_like = index_in(record, "dtype_like");
+  spec.shape_like = index_in(record, "shape_like");
+  spec.shape = read_pattern(record["shape"]);
+  spec.strides = read_pattern(record["strides"]);
+  spec.packed = record.flag("packed");
+  spec.order = enum_named<Order>(record.text("order"), kOrders);
+  spec.order_rank = index_in(record, "order_rank");
+  spec.align = record.number("align");
+  const std::string type = record.text("device_type");
+  spec.device = {type.empty() ? kAny : device_type_named(type), index_in(record, "device_index")};
+  spec.writes = record.flag("writes");
+  spec.optional = record.flag("optional");
+  spec.exclusive = record.flag("restrict");
+  spec.index_32 = record.flag("index_32");
+  spec.allocate = record.flag("allocate");
+  return spec;
+}
+
+}  // namespace
+
+Rules::Rules(const Record& declaration) : outputs_are_related(false) {
+  declaration.for_each("arguments", [&](const Record& one) { specs.push_back(read_spec(one)); });
+  declaration.for_each("dimensions", [&](const Record& one) {
+    dimensions.push_back({one["name"], one.text("text"), one.flag("is_tuple")});
+  });
+  declaration.for_each("conditions",
+                       [&](const Record& one) { conditions.push_back(read_expression(one)); });
+  for (int i = 0; i < count(); ++i) {
+    const Spec& spec = specs[i];
+    if (spec.dtype_like >= 0 || spec.shape_like >= 0 || !spec.shape.expressions.empty() ||
+        !spec.strides.expressions.empty()) {
+      related.push_back(i);
+    }
+    if (spec.exclusive) exclusive.push_back(i);
+    if (spec.allocate) outputs.push_back(i);
+    if (spec.writes) written.push_back(i);
+    outputs_are_related |= spec.allocate && spec.strides.given;
+    for (const int model : {spec.dtype_like, spec.shape_like}) {
+      outputs_are_related |= model >= 0 && specs[model].allocate;
+    }
+  }
+}
+
+}  // namespace bridge

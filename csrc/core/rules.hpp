@@ -1,0 +1,101 @@
+// A signature's declaration, as torchbridge/_rules.py compiles it.
+#pragma once
+
+#include <bitset>
+#include <string>
+#include <vector>
+
+#include "base/upcalls.hpp"
+#include "core/array.hpp"
+
+namespace bridge {
+
+inline constexpr int kAny = -1;
+
+// Integer arithmetic or a comparison, in postfix order.
+struct Expression {
+  // The steps' names in the Python half come in this order.
+  enum class Operator : uint8_t {
+    kNumber,
+    kName,
+    kAdd,
+    kSubtract,
+    kMultiply,
+    kFloorDivide,
+    kModulo,
+    kEqual,
+    kNotEqual,
+    kLess,
+    kLessOrEqual,
+    kGreater,
+    kGreaterOrEqual,
+  };
+  struct Step {
+    Operator what;
+    int64_t operand;  // The number, or the dimension's index.
+  };
+  static constexpr int kMostOperands = 32;
+
+  std::string text;
+  std::vector<Step> steps;
+};
+
+// What a shape or its strides must look like.
+struct Pattern {
+  struct Item {
+    enum Kind : uint8_t { kFree, kNumber, kName, kExpression } kind;
+    int64_t value;  // The number, or an index into the dimensions or into `expressions`.
+  };
+
+  bool given = false;
+  std::vector<Item> items;  // All but the one that stands for any number of axes.
+  int rest_at = kAny;       // How many items come before that one, if there is one.
+  int rest_name = kAny;
+  std::vector<Expression> expressions;
+  std::string text;
+
+  int fixed_rank() const { return static_cast<int>(items.size()); }
+  bool admits(int ndim) const { return rest_at < 0 ? ndim == fixed_rank() : ndim >= fixed_rank(); }
+  int axis_of(int item, int ndim) const {
+    return rest_at < 0 || item < rest_at ? item : item + ndim - fixed_rank();
+  }
+};
+
+struct Spec {
+  std::string name, dtypes_text;
+  std::bitset<kMostDTypes> dtypes;
+  const DType* only_dtype = nullptr;
+  int dtype_like = kAny, shape_like = kAny;  // Indices of other arguments.
+  Pattern shape, strides;
+  bool packed;
+  Order order;
+  int order_rank;  // The one rank that `order` has, or kAny.
+  uintptr_t align;
+  dl::Device device;  // Either field may be kAny.
+  bool writes, optional, exclusive, index_32, allocate;
+
+  // False where the spec places the argument by itself: on the CPU, or on a numbered device.
+  bool shares_device() const { return device.type != dl::kCpu && device.id < 0; }
+};
+
+struct Dimension {
+  Ref name;  // None for axes that are shared without a name.
+  std::string text;
+  bool is_tuple;
+};
+
+// Holds no object that could be part of a cycle.
+struct Rules {
+  explicit Rules(const Record& declaration);
+
+  std::vector<Spec> specs;
+  std::vector<Dimension> dimensions;
+  std::vector<Expression> conditions;
+  // Indices into `specs`, so that a bind visits only the arguments that use a feature.
+  std::vector<int> related, exclusive, outputs, written;
+  bool outputs_are_related;  // Whether a rule can depend on how a new output is laid out.
+
+  int count() const { return static_cast<int>(specs.size()); }
+};
+
+}  // namespace bridge

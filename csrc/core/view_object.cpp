@@ -1,0 +1,103 @@
+#include "core/view_object.hpp"
+
+#include <structmember.h>
+
+#include <cstddef>
+#include <iterator>
+#include <new>
+
+namespace bridge {
+namespace {
+
+// Dead views, kept so that a launch's views cost no allocation. Only the GIL makes that safe.
+PyObject* spare_views[16];
+size_t spare_count = 0;
+
+ViewObject& object_of_view(PyObject* self) { return *reinterpret_cast<ViewObject*>(self); }
+
+int traverse(PyObject* self, visitproc visit, void* arg) {
+  Py_VISIT(Py_TYPE(self));
+  Py_VISIT(object_of_view(self).pinned.get());
+  return array_of(self).traverse(visit, arg);
+}
+
+int clear(PyObject* self) {
+  array_of(self).clear();
+  drop(std::move(object_of_view(self).pinned));
+  return 0;
+}
+
+void dealloc(PyObject* self) {
+  PyObject_GC_UnTrack(self);
+  if (object_of_view(self).weak_references) PyObject_ClearWeakRefs(self);
+  clear(self);
+  array_of(self).layout.~Layout();  // All that clear() leaves.
+  if (!kHasGil || spare_count == std::size(spare_views)) return free_instance(self);
+  spare_views[spare_count++] = self;
+  Py_DECREF(view_class);
+}
+
+}  // namespace
+
+Ref new_view() {
+  if (!spare_count) {
+    Ref view = own(PyType_GenericAlloc(view_class, 0));
+    new (&array_of(view.get())) Array;
+    return view;
+  }
+  Ref view = Ref::steal(PyObject_Init(spare_views[--spare_count], view_class));
+  new (&array_of(view.get())) Array;
+  PyObject_GC_Track(view.get());
+  return view;
+}
+
+Ref view_of(Array array) {
+  Ref view = new_view();
+  array_of(view.get()) = array;
+  return view;
+}
+
+const Array& exportable_array(PyObject* view) {
+  const Array& array = live_array(view);
+  array.anchor.check_in_place();
+  return array;
+}
+
+const Array& host_array(PyObject* view) {
+  const Array& array = exportable_array(view);
+  if (!is_host(array.layout.device)) {
+    fail(PyExc_BufferError,
+         "this view is of device memory, which the host cannot read; copy it with "
+         "to_torch().cpu(), or np.from_dlpack(view, device='cpu')");
+  }
+  return array;
+}
+
+void pin_view(PyObject* view) {
+  const Array& array = exportable_array(view);
+  const Ref holder = array.anchor.holder() ? array.anchor.holder() : none();
+  const Ref streams = array.streams.owners ? array.streams.owners : none();
+  object_of_view(view).pinned = pack(holder.get(), streams.get());
+}
+
+Ref make_view_class(PyObject* python_half, getattrofunc get_attribute) {
+  static PyMemberDef members[] = {
+      {"__weaklistoffset__", T_PYSSIZET, sizeof(PyObject), READONLY, nullptr},
+      {},
+  };
+  PyType_Slot slots[] = {
+      {Py_tp_dealloc, as_slot(dealloc)}, {Py_tp_traverse, as_slot(traverse)},
+      {Py_tp_clear, as_slot(clear)},     {Py_tp_getattro, as_slot(get_attribute)},
+      {Py_tp_members, members},          {},
+  };
+  // cuda.core takes any object with a data_ptr for a tensor, and reads it as one, if the name of
+  // its module starts with "torch". So the class gives the package's other name.
+  PyType_Spec spec = {"_torchbridge.StridedView", sizeof(ViewObject), 0,
+                      Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC, slots};
+  Ref type = own(PyType_FromSpecWithBases(&spec, python_half));
+  check(PyObject_SetAttrString(type.get(), "__doc__", attribute(python_half, "__doc__").get()));
+  view_class = keep_type(type);
+  return type;
+}
+
+}  // namespace bridge

@@ -1,0 +1,280 @@
+#include "cuda/driver.hpp"
+
+#include <algorithm>
+#include <cinttypes>
+#include <map>
+#include <mutex>
+#include <vector>
+
+#include "base/gil.hpp"
+#include "base/upcalls.hpp"
+
+namespace bridge::cuda {
+namespace {
+
+using Context = struct ContextOpaque*;
+using Event = struct EventOpaque*;
+
+// As CUDA 12.0 declares them, which is the version that is asked for.
+#define DRIVER_FUNCTIONS(X)                                                         \
+  X(cuInit, unsigned)                                                               \
+  X(cuGetErrorName, int, const char**)                                              \
+  X(cuDeviceGet, int*, int)                                                         \
+  X(cuDevicePrimaryCtxRetain, Context*, int)                                        \
+  X(cuCtxGetDevice, int*)                                                           \
+  X(cuCtxGetId, Context, unsigned long long*)                                       \
+  X(cuCtxPushCurrent, Context)                                                      \
+  X(cuCtxPopCurrent, Context*)                                                      \
+  X(cuStreamCreate, Stream*, unsigned)                                              \
+  X(cuStreamGetCtx, Stream, Context*)                                               \
+  X(cuStreamIsCapturing, Stream, int*)                                              \
+  X(cuStreamGetCaptureInfo, Stream, int*, uint64_t*, void**, const void**, size_t*) \
+  X(cuThreadExchangeStreamCaptureMode, int*)                                        \
+  X(cuEventCreate, Event*, unsigned)                                                \
+  X(cuEventRecord, Event, Stream)                                                   \
+  X(cuStreamWaitEvent, Stream, Event, unsigned)                                     \
+  X(cuStreamSynchronize, Stream)                                                    \
+  X(cuPointerGetAttributes, unsigned, int*, void**, uintptr_t)
+
+struct Functions {
+#define DECLARE(name, ...) int (*name)(__VA_ARGS__);
+  DRIVER_FUNCTIONS(DECLARE)
+};
+
+constexpr int kCaptureImplicit = 906, kRelaxedCapture = 2, kDisableTiming = 2, kNonBlocking = 1;
+
+std::atomic<const Functions*> loaded;  // Never freed.
+
+[[noreturn]] BRIDGE_COLD void fail_in(const Functions& functions, const char* name, int status) {
+  const char* error = nullptr;
+  functions.cuGetErrorName(status, &error);
+  reject(
+      "the CUDA driver failed in %s with %s; check that the device and both streams are valid, "
+      "or pass stream=-1 and order the work yourself",
+      name, error ? error : "an unknown error");
+}
+
+void load() {
+  if (loaded) return;
+  auto functions = std::make_unique<Functions>();
+#define FETCH(name, ...)                                         \
+  functions->name = reinterpret_cast<decltype(Functions::name)>( \
+      as_address(upcalls.driver_function(string(#name)).get()));
+  DRIVER_FUNCTIONS(FETCH)
+  if (const int status = functions->cuInit(0)) fail_in(*functions, "cuInit", status);
+  loaded = functions.release();
+}
+
+// From here on, load() has succeeded, and nothing needs the GIL.
+const Functions& driver() { return *loaded.load(std::memory_order_acquire); }
+
+#define CALL(name, ...) \
+  if (const int status = driver().name(__VA_ARGS__)) fail_in(driver(), #name, status)
+
+// Never freed, and neither are its contexts and events: the driver may be gone by then.
+struct Kept {
+  std::mutex mutex;
+  std::map<int, Context> primary_contexts;
+  // A wait takes the event's state at the time of the call, so an event is free again at once. The
+  // key is the context's id, since its address may be used again.
+  std::vector<std::pair<unsigned long long, Event>> spare_events;
+  std::vector<std::pair<unsigned long long, Stream>> spare_probes;
+}& kept = *new Kept;
+
+// An event that can be recorded on `stream`, which may be of another context than the current one.
+class BorrowedEvent {
+ public:
+  explicit BorrowedEvent(Stream stream) {
+    Context context;
+    CALL(cuStreamGetCtx, stream, &context);
+    CALL(cuCtxGetId, context, &context_id_);
+    if (take_spare()) return;
+    OnDevice its_own;
+    its_own.push(context);
+    CALL(cuEventCreate, &event_, kDisableTiming);
+  }
+  ~BorrowedEvent() {
+    const std::lock_guard lock(kept.mutex);
+    kept.spare_events.emplace_back(context_id_, event_);
+  }
+  BorrowedEvent(const BorrowedEvent&) = delete;
+
+  Event get() const { return event_; }
+
+ private:
+  bool take_spare() {
+    const std::lock_guard lock(kept.mutex);
+    auto& spare = kept.spare_events;
+    const auto found = std::find_if(spare.rbegin(), spare.rend(),
+                                    [&](const auto& entry) { return entry.first == context_id_; });
+    if (found == spare.rend()) return false;
+    event_ = found->second;
+    spare.erase(std::next(found).base());
+    return true;
+  }
+
+  unsigned long long context_id_;
+  Event event_;
+};
+
+[[noreturn]] BRIDGE_COLD void refuse_wait(const char* cause) {
+  reject(
+      "this wait would spoil a CUDA graph capture: %s; make, use and release the view inside "
+      "the capture, on the capturing stream, or pass stream=-1",
+      cause);
+}
+
+bool captures(Stream stream) {
+  int capturing = 0;
+  const int status = driver().cuStreamIsCapturing(stream, &capturing);
+  if (status == kCaptureImplicit) {
+    refuse_wait("the default stream cannot be used while a blocking stream captures");
+  }
+  if (status) fail_in(driver(), "cuStreamIsCapturing", status);
+  return capturing;
+}
+
+uint64_t capture_id(Stream stream) {
+  int capturing;
+  uint64_t id = 0;
+  CALL(cuStreamGetCaptureInfo, stream, &capturing, &id, nullptr, nullptr, nullptr);
+  return id;
+}
+
+void guard_capture(Stream first, Stream second, Rejoin rejoin) {
+  const bool first_captures = captures(first);
+  if (captures(second)) {
+    if (!first_captures) refuse_wait("a capturing stream cannot wait for work outside its capture");
+    if (capture_id(first) != capture_id(second))
+      refuse_wait("the two streams are in different captures");
+  } else if (first_captures) {
+    if (second == kLegacyDefault) refuse_wait("the default stream cannot join a capture");
+    if (rejoin == Rejoin::kNo) {
+      refuse_wait("the waiting stream would join the capture, and nothing would join it back");
+    }
+  }
+}
+
+}  // namespace
+
+OnDevice::~OnDevice() {
+  Context popped;
+  if (pushed_) driver().cuCtxPopCurrent(&popped);
+}
+
+void OnDevice::push(Context context) {
+  CALL(cuCtxPushCurrent, context);
+  pushed_ = true;
+}
+
+void OnDevice::enter(int device) {
+  int current;
+  if (driver().cuCtxGetDevice(&current) == 0 && current == device) return;
+  const std::lock_guard lock(kept.mutex);
+  Context& primary = kept.primary_contexts[device];
+  if (!primary) {
+    int handle;
+    Context retained;
+    CALL(cuDeviceGet, &handle, device);
+    CALL(cuDevicePrimaryCtxRetain, &retained, handle);
+    primary = retained;
+  }
+  push(primary);
+}
+
+bool is_available() {
+  static std::atomic<bool> missing{false};
+  if (loaded || missing) return !missing || loaded;
+  if (status_of(load) == 0) return true;
+  if (!PyErr_ExceptionMatches(PyExc_ImportError) && !PyErr_ExceptionMatches(PyExc_BufferError)) {
+    throw PythonError{};
+  }
+  PyErr_Clear();
+  missing = true;
+  return false;
+}
+
+void check_wait(int device, Stream first, Stream second, Rejoin rejoin) {
+  load();
+  const OnDevice context(device);
+  guard_capture(first, second, rejoin);
+}
+
+void wait(int device, Stream first, Stream second, Rejoin rejoin) {
+  load();
+  // A full queue blocks the caller, and the callback at its head may need the GIL.
+  const WithoutGil others_may_run;
+  const OnDevice context(device);
+  guard_capture(first, second, rejoin);
+  const BorrowedEvent event(first);
+  CALL(cuEventRecord, event.get(), first);
+  CALL(cuStreamWaitEvent, second, event.get(), 0);
+}
+
+bool is_capturing(int device, Stream stream) {
+  load();
+  const OnDevice context(device);
+  return captures(stream);
+}
+
+Probe::Probe(int device) {
+  load();
+  const OnDevice context(device);
+  CALL(cuCtxGetId, nullptr, &context_id_);
+  const std::lock_guard lock(kept.mutex);
+  auto& spare = kept.spare_probes;
+  // One that joined a capture stays in it until that ends.
+  const auto found = std::find_if(spare.begin(), spare.end(), [&](const auto& entry) {
+    return entry.first == context_id_ && !captures(entry.second);
+  });
+  if (found == spare.end()) {
+    CALL(cuStreamCreate, &stream_, kNonBlocking);
+    return;
+  }
+  stream_ = found->second;
+  spare.erase(found);
+}
+
+Probe::~Probe() {
+  const std::lock_guard lock(kept.mutex);
+  kept.spare_probes.emplace_back(context_id_, stream_);
+}
+
+HostWait::HostWait(int device, Stream stream)
+    : device_(device), stream_(stream), capture_mode_(kRelaxedCapture) {
+  if (is_capturing(device, stream)) {
+    reject("waiting on the host would spoil a CUDA graph capture; read the array before it begins");
+  }
+  CALL(cuThreadExchangeStreamCaptureMode, &capture_mode_);
+}
+
+HostWait::~HostWait() { driver().cuThreadExchangeStreamCaptureMode(&capture_mode_); }
+
+void HostWait::synchronize() const {
+  const WithoutGil others_may_run;
+  const OnDevice context(device_);
+  CALL(cuStreamSynchronize, stream_);
+}
+
+Place locate(uintptr_t pointer) {
+  enum { kMemoryType = 2, kHostPointer = 4, kIsManaged = 8, kOrdinal = 9, kHostMemory = 1 };
+  load();
+  unsigned type = 0, managed = 0;
+  int ordinal = 0;
+  uintptr_t on_host = 0;
+  int wanted[] = {kMemoryType, kIsManaged, kOrdinal, kHostPointer};
+  void* answers[] = {&type, &managed, &ordinal, &on_host};
+  CALL(cuPointerGetAttributes, 4, wanted, answers, pointer);
+  if (!type) {
+    reject("the CUDA driver knows no memory at 0x%" PRIxPTR
+           "; it may have been freed, or be host "
+           "memory that belongs in __array_interface__",
+           pointer);
+  }
+  ordinal = std::max(ordinal, 0);
+  if (managed) return {{dl::kCudaManaged, ordinal}, pointer};
+  if (type != kHostMemory) return {{dl::kCuda, ordinal}, pointer};
+  return {{dl::kCudaHost, ordinal}, on_host ? on_host : pointer};
+}
+
+}  // namespace bridge::cuda

@@ -1,0 +1,85 @@
+// The only code that talks to the CUDA driver. cuda.bindings finds it on first need, and nothing
+// links it. Each call works on any thread, and leaves the thread's context as it found it.
+#pragma once
+
+#include "core/array.hpp"
+
+namespace bridge::cuda {
+
+inline constexpr Stream kLegacyDefault = 1, kPerThreadDefault = 2;
+
+// False where cuda.bindings or the driver is missing. All else here raises in that case.
+bool is_available();
+
+// Changes the thread's context until the end of a scope.
+class OnDevice {
+ public:
+  OnDevice() = default;
+  explicit OnDevice(int device) { enter(device); }
+  ~OnDevice();
+  OnDevice(const OnDevice&) = delete;
+  OnDevice& operator=(const OnDevice&) = delete;
+
+  // Makes the default streams mean what they mean to torch on a device: those of the thread's
+  // context if that is on the device, and else those of the primary context. A wait must have
+  // loaded the driver.
+  void enter(int device);
+  void push(struct ContextOpaque* context);
+
+ private:
+  bool pushed_ = false;
+};
+
+// Whether the waiting stream will be joined back, as a wait inside a graph capture requires.
+enum class Rejoin : bool { kNo, kYes };
+
+// Rejects a wait of `second` for `first` that would spoil a graph capture.
+void check_wait(int device, Stream first, Stream second, Rejoin rejoin);
+
+// The same, and then makes `second` wait on the device for the work now on `first`. Lets other
+// threads run.
+void wait(int device, Stream first, Stream second, Rejoin rejoin);
+
+bool is_capturing(int device, Stream stream);
+
+// A stream of ours, for a scope, that is in no capture. Someone whose stream we do not know can be
+// asked to make it wait: that spoils nothing, and shows whether they are in a capture.
+class Probe {
+ public:
+  explicit Probe(int device);
+  ~Probe();
+  Probe(const Probe&) = delete;
+  Probe& operator=(const Probe&) = delete;
+
+  Stream stream() const { return stream_; }
+
+ private:
+  unsigned long long context_id_;
+  Stream stream_ = 0;
+};
+
+// A scope in which this thread may block on `stream`. Rejects one that is capturing, and keeps the
+// wait from spoiling any other stream's capture.
+class HostWait {
+ public:
+  HostWait(int device, Stream stream);
+  ~HostWait();
+  HostWait(const HostWait&) = delete;
+  HostWait& operator=(const HostWait&) = delete;
+
+  // Lets other threads run.
+  void synchronize() const;
+
+ private:
+  int device_;
+  Stream stream_;
+  int capture_mode_;
+};
+
+struct Place {
+  dl::Device device;  // For pinned memory too, the id is that of the GPU that it belongs to.
+  uintptr_t data;     // For pinned memory, the host's address of it.
+};
+Place locate(uintptr_t pointer);
+
+}  // namespace bridge::cuda

@@ -1,0 +1,161 @@
+#include "torch/devices.hpp"
+
+#include "base/upcalls.hpp"
+
+namespace bridge {
+namespace {
+
+constexpr int kMostDevices = 128;  // Torch keeps an index in a signed byte.
+
+struct Known {
+  std::atomic<PyObject*> object;  // Kept for good.
+  std::atomic<bool> usable;
+  // The device shims serve only torch's one "current accelerator", which a backend may replace.
+  std::atomic<bool> served_by_shims;
+};
+
+struct Type {
+  int32_t torch, dlpack;
+  Known devices[kMostDevices];
+} types[4];
+
+PyObject* parsed;  // From a device argument to its type and id. Entries are never removed.
+
+// Takes a compute device. Null for one that torch cannot name.
+Known* known(dl::Device device) {
+  for (Type& type : types) {
+    if (type.dlpack == device.type && device.id < kMostDevices) return &type.devices[device.id];
+  }
+  return nullptr;
+}
+
+Ref make_device(dl::Device device) {
+  if (device.id >= kMostDevices) {
+    reject("torch cannot name %s: the index is too large", device_name(device).c_str());
+  }
+  return call(pytorch.device_type, string(device_name(device).c_str()));
+}
+
+Ref parse_once(PyObject* argument) {
+  const bool cacheable =
+      PyUnicode_CheckExact(argument) || is_instance(argument, pytorch.device_type);
+  if (PyObject* found = cacheable ? PyDict_GetItem(parsed, argument) : nullptr) {
+    return Ref::share(found);
+  }
+  const Record place(upcalls.parse_device(argument));
+  const int64_t id = place["index"].is_none() ? -1 : place.number("index");
+  Ref pair = pack(integer(device_type_named(place.text("type"))).get(), integer(id).get());
+  if (cacheable && id < kMostDevices) check(PyDict_SetItem(parsed, argument, Ref(pair).release()));
+  return pair;
+}
+
+}  // namespace
+
+dl::Device device_of(AtenTensorHandle handle) {
+  int32_t code, index = 0;
+  if (aoti_torch_get_device_type(handle, &code)) return {};
+  for (const Type& type : types) {
+    if (type.torch != code) continue;
+    if (type.dlpack != dl::kCpu && aoti_torch_get_device_index(handle, &index)) return {};
+    return {type.dlpack, index < 0 ? 0 : index};
+  }
+  return {};
+}
+
+int32_t torch_code(dl::Device device) {
+  for (const Type& type : types) {
+    if (type.dlpack == compute_device(device).type) return type.torch;
+  }
+  return -1;
+}
+
+Ref torch_device(dl::Device device) {
+  device = compute_device(device);
+  Known* entry = known(device);
+  if (!entry) return make_device(device);
+  if (!entry->object) entry->object = make_device(device).release();
+  return Ref::share(entry->object);
+}
+
+dl::Device parse_device(PyObject* argument) {
+  const Ref pair = parse_once(argument);
+  const auto field = [&](int i) {
+    return static_cast<int32_t>(as_int64(PyTuple_GetItem(pair.get(), i)));
+  };
+  return field(1) < 0 ? current_device(field(0)) : dl::Device{field(0), field(1)};
+}
+
+dl::Device current_device(int32_t type) {
+  dl::Device device = {type, 0};
+  if (is_host(device) || !is_usable(device)) return device;
+  if (!known(device)->served_by_shims || aoti_torch_get_current_device_index(&device.id)) {
+    device.id = static_cast<int32_t>(as_int64(upcalls.current_index(torch_device(device)).get()));
+  }
+  return device;
+}
+
+bool is_usable(dl::Device device) {
+  if (is_host(device)) return true;
+  Known* entry = known(compute_device(device));
+  if (!entry || entry->usable) return entry;
+  const Record started(upcalls.start_device(torch_device(device)));
+  entry->served_by_shims = started.flag("is_accelerator");
+  return entry->usable = started.flag("is_usable");
+}
+
+void require_usable(dl::Device device) {
+  if (is_usable(device)) return;
+  reject(
+      "torch has no device %s here; use a torch build and driver for it, or copy the array to "
+      "the host",
+      device_name(device).c_str());
+}
+
+Stream current_stream(dl::Device device) {
+  device = compute_device(device);
+  if (!is_usable(device)) return normalized(device, 0);
+  if (device.type != gpu_type) {
+    return as_address(upcalls.native_handle(Py_None, torch_device(device)).get());
+  }
+  // Unlike the stream shims, the table takes the device's type, and allocates nothing.
+  void* stream = nullptr;
+  if (torch_table().current_stream(device.type, device.id, &stream)) {
+    fail_from_pending(PyExc_BufferError, "torch cannot name its current stream");
+  }
+  return normalized(device, reinterpret_cast<Stream>(stream));
+}
+
+void DeviceGuard::enter(dl::Device device) {
+  if (!is_usable(device) || current_device(device.type) == device) return;
+  if (!known(device)->served_by_shims) {
+    previous_ = upcalls.exchange_device(torch_device(device));
+  } else if (aoti_torch_create_device_guard(device.id, &guard_)) {
+    reject("torch cannot make %s current; check that the device works",
+           device_name(device).c_str());
+  }
+}
+
+void DeviceGuard::leave() {
+  if (guard_) return void(aoti_torch_delete_device_guard(guard_));
+  const SavedError pending;
+  if (status_of([&] { upcalls.exchange_device(previous_); }))
+    PyErr_WriteUnraisable(previous_.get());
+}
+
+void init_devices() {
+  if (!attribute(own(PyImport_ImportModule("torch.version")).get(), "hip").is_none()) {
+    gpu_type = dl::kRocm;
+  }
+  const std::pair<int32_t, int32_t> codes[] = {
+      {aoti_torch_device_type_cpu(), dl::kCpu},
+      {aoti_torch_device_type_cuda(), gpu_type},
+      {aoti_torch_device_type_xpu(), dl::kOneApi},
+      {aoti_torch_device_type_privateuse1(), dl::kExtension}};
+  for (int i = 0; i < 4; ++i) {
+    types[i].torch = codes[i].first;
+    types[i].dlpack = codes[i].second;
+  }
+  parsed = own(PyDict_New()).release();
+}
+
+}  // namespace bridge

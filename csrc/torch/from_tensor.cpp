@@ -1,0 +1,248 @@
+#include "torch/from_tensor.hpp"
+
+#include <cinttypes>
+
+#include "base/upcalls.hpp"
+#include "torch/devices.hpp"
+#include "torch/dtypes.hpp"
+
+namespace bridge {
+namespace {
+
+// For a tensor with no plain memory. Python finds out which kind it is.
+[[noreturn]] BRIDGE_COLD void refuse(PyObject* tensor) {
+  // A failed shim may leave the exception of a subclass's method.
+  if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception)) throw PythonError{};
+  PyErr_Clear();
+  fail(PyExc_BufferError, "%U", upcalls.explain_refusal(tensor).get());
+}
+
+[[noreturn]] BRIDGE_COLD void refuse_lazy_bit(const char* bit, const char* remedy) {
+  reject("the tensor has its %s bit set, so its memory does not hold its values; call %s() first",
+         bit, remedy);
+}
+
+[[noreturn]] BRIDGE_COLD void refuse_moved() {
+  reject("the tensor's storage was resized or moved after it was viewed; make a new view");
+}
+
+// The holder is an UntypedStorage, and the address is its base.
+constexpr Watcher kStorage = {[](const Anchor& anchor) {
+                                PyObject* storage = anchor.holder_if_made();
+                                Ref base = pytorch.data_ptr.or_null(storage);
+                                if (!base || as_address(base.get()) != anchor.address() ||
+                                    PyObject_Size(storage) < anchor.needed()) {
+                                  refuse_moved();
+                                }
+                                return base;
+                              },
+                              nullptr};
+
+bool read_pointer(AtenTensorHandle handle, bool readonly, uintptr_t& out) {
+  void* data = nullptr;
+  const bool failed = readonly ? torch_get_const_data_ptr(handle, const_cast<const void**>(&data))
+                               : torch_get_mutable_data_ptr(handle, &data);
+  out = reinterpret_cast<uintptr_t>(data);
+  return !failed;
+}
+
+// The token is a new tensor on the storage, and the address is the first element's. No mode sees
+// that tensor, and it can leave copy-on-write storage shared.
+template <bool ReadOnly>
+constexpr Watcher kAlias = {
+    [](const Anchor& anchor) {
+      const auto alias = static_cast<AtenTensorHandle>(anchor.token());
+      int64_t size;
+      uintptr_t data;
+      if (aoti_torch_get_storage_size(alias, &size) || size < anchor.needed() ||
+          !read_pointer(alias, ReadOnly, data) || data != anchor.address()) {
+        refuse_moved();
+      }
+      return Ref();
+    },
+    [](void* alias) { DeleteHandle()(static_cast<AtenTensorHandle>(alias)); }};
+
+void check_conjugate_bit(Tensor& tensor, AtenTensorHandle handle, const DType& dtype) {
+  if (dtype.is_complex && has_conjugate_bit(tensor, handle)) {
+    refuse_lazy_bit("conjugate", "resolve_conj");
+  }
+}
+
+// Borrows the metadata, and copies copy-on-write storage.
+bool read_by_table(PyObject* tensor, dl::Tensor& out) {
+  if (torch_table().export_borrowed(tensor, &out) == 0) return true;
+  PyErr_Clear();
+  return false;
+}
+
+bool read_metadata_by_table(PyObject* tensor, Array& out) {
+  dl::Tensor read;
+  if (!read_by_table(tensor, read)) return false;
+  if (read.device.type != dl::kCpu && read.device.type != gpu_type) return false;
+  out.layout.axes.assign(read.ndim, read.shape, read.strides);
+  out.layout.data = reinterpret_cast<uintptr_t>(read.data) + read.byte_offset;
+  out.layout.device = read.device;
+  out.origin.tensor_identity = read.shape;
+  // The table gives uint4 and its kin the spelling of 8-bit integers.
+  const bool ambiguous = read.dtype.bits == 8 && read.dtype.code <= dl::kUInt;
+  const DType* dtype = ambiguous ? dtype_of_torch(own(pytorch.dtype(tensor)).get())
+                                 : dtype_of_dlpack(read.dtype.packed());
+  if (dtype) out.set_dtype(*dtype);
+  return dtype;
+}
+
+// The short way for an ordinary tensor where handles are costly. Returns false at anything unusual,
+// so that describe_by_handle() alone words the refusals.
+bool describe_by_table(Tensor& tensor, Access access, Array& out) {
+  if (access.readonly || !tensor.is_direct() || tensor.handles_own_operators()) return false;
+  if (!access.checked && access.hold == Hold::kNothing) return read_metadata_by_table(tensor, out);
+  // First, because it lets other threads run.
+  if (access.checked && has_negative_bit(tensor, nullptr)) return false;
+  Ref storage = pytorch.untyped_storage.or_null(tensor);
+  if (!storage || !read_metadata_by_table(tensor, out)) return false;
+
+  const Extent extent = out.layout.measure();
+  if (extent.empty()) {
+    if (!tensor.is_stock()) return false;
+  } else {
+    const Ref number = pytorch.data_ptr.or_null(storage.get());
+    const uintptr_t base = number ? as_address(number.get()) : 0;
+    const auto offset = static_cast<int64_t>(out.layout.data - base);
+    int64_t needed;
+    if (!base || offset < -extent.low || add_overflows(offset, extent.high, needed) ||
+        PyObject_Size(storage.get()) < needed) {
+      return false;
+    }
+    out.anchor.watch(kStorage, std::move(storage), nullptr, base, needed);
+  }
+  if (access.checked) check_conjugate_bit(tensor, nullptr, *out.dtype);
+  return true;
+}
+
+void read_metadata(PyObject* tensor, AtenTensorHandle handle, Array& out) {
+  int64_t ndim, *shape, *strides;
+  int32_t code;
+  const dl::Device device = device_of(handle);
+  if (!device.type || aoti_torch_get_dim(handle, &ndim) || aoti_torch_get_sizes(handle, &shape) ||
+      aoti_torch_get_strides(handle, &strides) || aoti_torch_get_dtype(handle, &code)) {
+    refuse(tensor);
+  }
+  const DType* dtype = dtype_of_torch_code(code);
+  if (!dtype) refuse(tensor);
+  out.layout.axes.assign(ndim, shape, strides);
+  out.layout.device = device;
+  out.origin.tensor_identity = shape;
+  out.set_dtype(*dtype);
+}
+
+// Checks that the storage holds every element, reads the pointer, and anchors the memory.
+void read_memory(Tensor& tensor, AtenTensorHandle handle, Access access, Array& out) {
+  Layout& layout = out.layout;
+  int64_t size, offset, needed;
+  if (aoti_torch_get_storage_size(handle, &size) ||
+      aoti_torch_get_storage_offset(handle, &offset)) {
+    refuse(tensor);
+  }
+  const Extent extent = layout.measure();
+  if (extent.empty()) {
+    // With no element there is no pointer to show that a subclass has no memory.
+    if (!tensor.is_stock() && truth(upcalls.is_hollow(tensor.get()))) refuse(tensor);
+    layout.data = 0;
+    return;
+  }
+  if (multiply_overflows(offset, layout.itemsize, offset) ||
+      add_overflows(offset, extent.high, needed) || offset < -extent.low) {
+    reject("the tensor's offset and strides reach outside any storage");
+  }
+  if (size < needed) {
+    reject("the tensor's storage has %" PRId64 " bytes but its elements need %" PRId64
+           ": the storage was freed or shrunk, as FSDP leaves a parameter; unshard it, or resize "
+           "the storage, first",
+           size, needed);
+  }
+
+  // Torch adds the offset even to a null base, so only the base tells whether there is memory.
+  const auto read_base = [&](bool readonly) {
+    if (!read_pointer(handle, readonly, layout.data)) refuse(tensor);
+    if (layout.data == static_cast<uintptr_t>(offset)) refuse(tensor);
+    return layout.data - offset;
+  };
+  // A subclass is read through the constant pointer first: the mutable one warns on a FakeTensor.
+  if (!tensor.is_stock()) read_base(true);
+  const uintptr_t base = read_base(access.readonly);
+
+  if (access.hold == Hold::kNothing) return;
+  if (access.hold == Hold::kForView && !access.readonly && tensor.is_stock() &&
+      tensor.is_direct()) {
+    if (Ref storage = pytorch.untyped_storage.or_null(tensor)) {
+      return out.anchor.watch(kStorage, std::move(storage), nullptr, base, needed);
+    }
+  }
+  AtenTensorHandle alias;
+  if (aoti_torch__reinterpret_tensor(handle, 0, nullptr, nullptr, 0, &alias)) {
+    reject("torch cannot share this tensor's storage; pass a clone()");
+  }
+  out.anchor.watch(access.readonly ? kAlias<true> : kAlias<false>, Ref(), alias, layout.data,
+                   needed);
+}
+
+void describe_by_handle(Tensor& tensor, Access access, Array& out) {
+  if (!can_read_quietly(tensor)) refuse(tensor);
+  const Handle owned = handle_of(tensor);
+  const AtenTensorHandle handle = owned.get();
+  // The bit checks may let other threads run, so neither comes between the sizes and the pointer.
+  if (access.checked && has_negative_bit(tensor, handle))
+    refuse_lazy_bit("negative", "resolve_neg");
+  read_metadata(tensor, handle, out);
+  if (access.checked || access.hold != Hold::kNothing) {
+    read_memory(tensor, handle, access, out);
+  } else if (!read_pointer(handle, access.readonly, out.layout.data)) {
+    refuse(tensor);
+  }
+  if (access.checked) check_conjugate_bit(tensor, handle, *out.dtype);
+}
+
+void describe_by_best_route(Tensor& tensor, Access access, Array& out) {
+  if (has_cheap_handles() || !describe_by_table(tensor, access, out)) {
+    describe_by_handle(tensor, access, out);
+  }
+}
+
+}  // namespace
+
+void describe_tensor(PyObject* object, Access access, Array& out) {
+  Tensor tensor(object);
+  if (!tensor.is_stock() && pytorch.read_only_type) {
+    access.readonly |= PyType_IsSubtype(Py_TYPE(object), pytorch.read_only_type) != 0;
+  }
+  if (!tensor.is_stock() && !has_bit_shims() && tensor.calls() == Tensor::Calls::kOverridden) {
+    tensor.without_override([&] { describe_by_best_route(tensor, access, out); });
+  } else {
+    describe_by_best_route(tensor, access, out);
+  }
+  out.readonly = access.readonly;
+  out.origin.object = Ref::share(object);
+  if (!out.origin.tensor_identity) out.origin.tensor_identity = object;
+}
+
+// Torch lends a tensor's sizes from where that tensor keeps them, so their address tells two apart.
+const void* identity_of(PyObject* object) {
+  Tensor tensor(object);
+  if (tensor.handles_own_operators()) return nullptr;
+  if (!has_cheap_handles()) {
+    dl::Tensor read;
+    return read_by_table(object, read) ? read.shape : nullptr;
+  }
+  int64_t* shape;
+  return aoti_torch_get_sizes(handle_of(object).get(), &shape) ? nullptr : shape;
+}
+
+Ref storage_or_alias(const Array& array) {
+  if (void* alias = array.anchor.token()) {
+    const Ref keeps_alias = array.anchor.holder();
+    return object_of_handle(static_cast<AtenTensorHandle>(alias));
+  }
+  return array.anchor.holder();
+}
+
+}  // namespace bridge

@@ -1,0 +1,105 @@
+// Torch's public Python methods, called from C, and who might answer them in torch's place.
+#pragma once
+
+#include "base/calls.hpp"
+
+namespace bridge {
+
+// A callable of one argument. Where it is a C function with the expected calling convention it is
+// called directly, which skips CPython's dispatch.
+class Method {
+ public:
+  void bind_method(PyObject* instance, const char* name);
+  void bind_function(PyObject* module, const char* name);
+
+  // A new reference, or null with an exception.
+  PyObject* operator()(PyObject* argument) const {
+    if (method_) return method_(argument, nullptr);
+    return function_ ? function_(self_, argument) : try_call(callable_, argument);
+  }
+  bool holds_for(PyObject* argument) const { return own((*this)(argument)).get() != Py_False; }
+  // Null, with no exception set, where torch raises.
+  Ref or_null(PyObject* argument) const {
+    PyObject* result = (*this)(argument);
+    return result ? Ref::steal(result) : clear_error();
+  }
+
+ private:
+  static Ref clear_error();
+
+  PyCFunction method_ = nullptr, function_ = nullptr;
+  PyObject *callable_ = nullptr, *self_ = nullptr;
+};
+
+// All set at import and kept for good.
+struct Torch {
+  PyTypeObject *tensor_type, *parameter_type;
+  PyTypeObject* read_only_type;  // ReadOnlyTensorWrapper; null where this torch has none.
+  PyObject *stream_type, *cuda_stream_type, *cpu_stream_type, *device_type;
+  PyObject* plain_tensor;   // No mode aside, nothing intercepts its methods.
+  PyObject* plain_tensors;  // A tuple of it.
+  // Tensor's own, whatever a subclass defines.
+  Method is_neg, is_conj, numel, untyped_storage, dtype, is_nested;
+  PyObject* record_stream;
+  // UntypedStorage's. Only `data_ptr` copies copy-on-write storage.
+  Method data_ptr, filename;
+  Method has_torch_function, increment_version;
+};
+inline Torch pytorch;
+
+// Tensor or Parameter itself, whose behaviour no user code has changed.
+inline bool is_stock_tensor(PyObject* object) {
+  return Py_TYPE(object) == pytorch.tensor_type || Py_TYPE(object) == pytorch.parameter_type;
+}
+inline bool is_tensor(PyObject* object) {
+  return is_stock_tensor(object) || PyType_IsSubtype(Py_TYPE(object), pytorch.tensor_type);
+}
+
+inline bool function_mode_is_on() {
+  return pytorch.has_torch_function.holds_for(pytorch.plain_tensors);
+}
+
+// A borrowed tensor, for the length of one description.
+class Tensor {
+ public:
+  enum class Calls : uint8_t {
+    kUnasked,
+    kDirect,      // Its methods go straight to torch.
+    kOverridden,  // Its class has a __torch_function__.
+    kIntercepted  // A mode is on.
+  };
+
+  explicit Tensor(PyObject* object) : object_(object), stock_(is_stock_tensor(object)) {}
+  operator PyObject*() const { return object_; }
+  PyObject* get() const { return object_; }
+
+  bool is_stock() const { return stock_; }
+  Calls calls() {
+    if (calls_ == Calls::kUnasked) {
+      calls_ = function_mode_is_on() ? Calls::kIntercepted : stock_ ? Calls::kDirect : ask_class();
+    }
+    return calls_;
+  }
+  bool is_direct() { return calls() == Calls::kDirect; }
+  // Whether its class has a __torch_dispatch__, and so may make up even its sizes.
+  bool handles_own_operators() const;
+
+  // Runs `body` while torch passes over the __torch_function__ of every class.
+  template <class Body>
+  void without_override(Body body) {
+    calls_ = Calls::kDirect;
+    run_without_overrides([](void* closure) { (*static_cast<Body*>(closure))(); }, &body);
+  }
+
+ private:
+  Calls ask_class() const;
+  static void run_without_overrides(void (*run)(void*), void* closure);
+
+  PyObject* object_;
+  bool stock_;
+  Calls calls_ = Calls::kUnasked;
+};
+
+void init_methods();
+
+}  // namespace bridge

@@ -1,0 +1,49 @@
+// How each thing is asked of the running torch. Only this file and its .cpp know what differs
+// between releases. Everything needs the GIL, except deleting a Handle.
+#pragma once
+
+#include <memory>
+
+#include "core/dlpack.hpp"
+#include "torch/methods.hpp"
+#include "torch/shims.hpp"
+
+namespace bridge {
+
+struct DeleteHandle {
+  void operator()(AtenTensorHandle handle) const { aoti_torch_delete_tensor_object(handle); }
+};
+using Handle = std::unique_ptr<AtenTensorOpaque, DeleteHandle>;
+
+// Whether shims turn a Python tensor into a handle and back. Without them an operator does it, and
+// torch's DLPack exchange table is a much cheaper way to metadata.
+bool has_cheap_handles();
+// Whether a description can do without the tensor's Python methods.
+bool has_bit_shims();
+// Whether a shim that fails keeps its reason. Otherwise it prints a stack to stderr.
+bool shims_fail_quietly();
+
+// An owning handle on the very tensor, whatever its kind and whichever modes are on.
+Handle handle_of(PyObject* tensor);
+// The reverse.
+Ref object_of_handle(AtenTensorHandle handle);
+
+// False where a shim that reads this tensor's sizes or storage would fail and print.
+bool can_read_quietly(Tensor& tensor);
+
+// Raises BufferError with the reason for the last shim's failure.
+[[noreturn]] BRIDGE_COLD void fail_in_shim(const char* context);
+
+// These may let other threads run. `handle` may be null where the tensor's calls are direct.
+bool has_negative_bit(Tensor& tensor, AtenTensorHandle handle);
+bool has_conjugate_bit(Tensor& tensor, AtenTensorHandle handle);
+
+// Raises BufferError on a torch that has moved on from DLPack 1.
+const dl::ExchangeTable& torch_table();
+
+// The routes in use, for build_info().
+Ref route_names();
+
+void init_routes();
+
+}  // namespace bridge

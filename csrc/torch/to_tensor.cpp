@@ -1,0 +1,157 @@
+#include "torch/to_tensor.hpp"
+
+#include <algorithm>
+
+#include "base/tuples.hpp"
+#include "base/upcalls.hpp"
+#include "torch/devices.hpp"
+#include "torch/dtypes.hpp"
+
+namespace bridge {
+namespace {
+
+constexpr const char* kRefusedMemory = "torch refused the memory";
+
+// Torch may or may not run a deleter when it fails, so this belongs to torch only once there is a
+// tensor, and the loan counts only once that tensor is sure to reach the caller.
+struct PendingLoan {
+  Loan loan;
+  bool owned_by_torch = false;
+  bool taken = false;
+  dl::Versioned managed{};
+
+  static void end(void* self) {
+    if (!static_cast<PendingLoan*>(self)->owned_by_torch) return;
+    const std::unique_ptr<PendingLoan> pending(static_cast<PendingLoan*>(self));
+    if (pending->taken) pending->loan.release(pending->loan.context);
+  }
+};
+
+Ref tensor_by_shim(void* data, const Layout& layout, const DType& dtype, PendingLoan* pending) {
+  AtenTensorHandle made;
+  if (torch_from_blob(
+          data, layout.axes.ndim(), layout.axes.shape(), layout.axes.strides(), 0,
+          torch_code(dtype), torch_code(kHost), -1, &made, aoti_torch_layout_strided(), nullptr, 0,
+          [](void*, void* context) { PendingLoan::end(context); }, pending)) {
+    fail_in_shim(kRefusedMemory);
+  }
+  return object_of_handle(Handle(made).get());
+}
+
+Ref tensor_by_table(void* data, const Layout& layout, const DType& dtype, PendingLoan* pending) {
+  const dl::DataType same_size = {dl::kUInt, static_cast<uint8_t>(8 * dtype.itemsize), 1};
+  pending->managed = {
+      dl::kVersion,
+      pending,
+      [](dl::Versioned* managed) { PendingLoan::end(managed->context); },
+      0,
+      {data, compute_device(layout.device), layout.axes.ndim(),
+       dtype.travels_by_dlpack() ? dtype.dlpack : same_size,
+       const_cast<int64_t*>(layout.axes.shape()), const_cast<int64_t*>(layout.axes.strides()), 0}};
+  void* made;
+  if (torch_table().import_owned(&pending->managed, &made)) {
+    fail_from_pending(PyExc_BufferError, kRefusedMemory);
+  }
+  return Ref::steal(static_cast<PyObject*>(made));
+}
+
+// `data` is not null: given that, torch would allocate, and never run the deleter.
+Ref tensor_over(void* data, const Layout& layout, const DType& dtype, Loan loan) {
+  auto pending = std::make_unique<PendingLoan>(PendingLoan{loan});
+  // The shim would ask a device pointer for its device, and refuse a peer's memory or a backend
+  // that cannot say. The table takes our word, on every release.
+  const bool by_shim = has_cheap_handles() && is_host(layout.device);
+  Ref tensor = (by_shim ? tensor_by_shim : tensor_by_table)(data, layout, dtype, pending.get());
+  PendingLoan* kept_by_tensor = pending.release();
+  kept_by_tensor->owned_by_torch = true;
+  if (!by_shim && !dtype.travels_by_dlpack()) tensor = upcalls.retype(tensor, torch_dtype(dtype));
+  kept_by_tensor->taken = true;
+  return tensor;
+}
+
+// Torch takes no negative stride, not even on an axis that is never stepped along.
+Layout without_idle_negative_strides(Layout layout, const char* remedy) {
+  for (int axis = 0; axis < layout.axes.ndim(); ++axis) {
+    if (layout.axes.strides()[axis] >= 0) continue;
+    if (layout.axes.shape()[axis] > 1 && layout.size() > 0) {
+      reject("axis %d has a negative stride, which a torch tensor cannot have; %s", axis, remedy);
+    }
+    layout.axes.strides()[axis] = 1;
+  }
+  return layout;
+}
+
+// Null where torch.empty_strided must do it: for pinned memory, for more than the allocator's own
+// alignment, and wherever torch may warn or fail, since only Python does that properly.
+Ref allocate_by_shim(const Layout& layout, const DType& dtype, uintptr_t align) {
+  constexpr int64_t kSureToFit = 1 << 20;
+  const dl::Device device = compute_device(layout.device);
+  const bool on_host = is_host(device);
+  if (align > kAllocatorAlignment || dtype.is_complex ||
+      (on_host && layout.device.type != dl::kCpu) ||
+      !(shims_fail_quietly() || (on_host && layout.measure().high <= kSureToFit))) {
+    return Ref();
+  }
+  AtenTensorHandle made;
+  if (aoti_torch_empty_strided(layout.axes.ndim(), layout.axes.shape(), layout.axes.strides(),
+                               torch_code(dtype), torch_code(device), device.id, &made)) {
+    if (PyErr_Occurred()) throw PythonError{};
+    return Ref();
+  }
+  return object_of_handle(Handle(made).get());
+}
+
+}  // namespace
+
+Ref share_with_torch(const Layout& layout, const DType& dtype, Loan loan, const char* remedy) {
+  require_torch_dtype(dtype);
+  const int64_t* strides = layout.axes.strides();
+  if (std::any_of(strides, strides + layout.axes.ndim(), [](int64_t step) { return step < 0; })) {
+    return share_with_torch(without_idle_negative_strides(layout, remedy), dtype, loan, remedy);
+  }
+  const bool empty = layout.size() == 0;
+  if (!empty && layout.data & (dtype.itemsize - 1)) {
+    reject("the pointer is misaligned: torch needs %s at a multiple of %d bytes; %s",
+           dtype.name.c_str(), dtype.itemsize, remedy);
+  }
+  if (is_host(layout.device)) {
+    return tensor_over(host_address(empty ? 0 : layout.data), layout, dtype, loan);
+  }
+  require_usable(layout.device);
+  if (!empty) return tensor_over(reinterpret_cast<void*>(layout.data), layout, dtype, loan);
+  Ref tensor = allocate_tensor(layout, dtype);
+  loan.release(loan.context);
+  return tensor;
+}
+
+Ref wrap_memory(const Layout& layout, const DType& dtype, Loan loan) {
+  blaming_arguments([&] { layout.check_foreign(); });
+  require_usable(layout.device);
+  return blaming_arguments(
+      [&] { return share_with_torch(layout, dtype, loan, "copy the data first"); });
+}
+
+Ref allocate_tensor(const Layout& layout, const DType& dtype, uintptr_t align) {
+  blaming_arguments([&] { require_torch_dtype(dtype); });
+  require_usable(layout.device);
+  if (Ref tensor = allocate_by_shim(layout, dtype, align)) return tensor;
+  const Axes& axes = layout.axes;
+  const bool pinned = is_host(layout.device) && layout.device.type != dl::kCpu;
+  return upcalls.empty(int_tuple(axes.shape(), axes.ndim()), int_tuple(axes.strides(), axes.ndim()),
+                       torch_dtype(dtype), torch_device(layout.device), boolean(pinned),
+                       address(align));
+}
+
+Ref allocate_tensor(const DType& dtype, dl::Device device, int64_t ndim, const int64_t* shape) {
+  Layout layout;
+  layout.device = device;
+  layout.itemsize = dtype.itemsize;
+  blaming_arguments([&] {
+    check_device(device);
+    layout.axes.assign(ndim, shape, nullptr);
+    layout.measure();
+  });
+  return allocate_tensor(layout, dtype);
+}
+
+}  // namespace bridge

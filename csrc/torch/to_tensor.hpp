@@ -1,0 +1,28 @@
+// Foreign memory, and new memory, as a torch tensor.
+#pragma once
+
+#include "core/array.hpp"
+
+namespace bridge {
+
+// Memory lent to torch. `release(context)` runs once, on any thread, when the last tensor goes.
+struct Loan {
+  void (*release)(void* context);
+  void* context;
+};
+
+// A tensor on the memory of a layout that has passed check_foreign(). Rejects, with `remedy`, all
+// that torch would abort on. If this throws, the loan is not taken.
+Ref share_with_torch(const Layout& layout, const DType& dtype, Loan loan, const char* remedy);
+
+// The same for a caller's own description, where a fault is a ValueError.
+Ref wrap_memory(const Layout& layout, const DType& dtype, Loan loan);
+
+// An uninitialised tensor from torch's allocator, for a layout that has passed measure() and has no
+// negative stride.
+Ref allocate_tensor(const Layout& layout, const DType& dtype, uintptr_t align = 1);
+
+// The same in C order, for a caller's own description.
+Ref allocate_tensor(const DType& dtype, dl::Device device, int64_t ndim, const int64_t* shape);
+
+}  // namespace bridge

@@ -1,0 +1,51 @@
+"""The rarer questions about an array that is not a tensor."""
+
+import contextlib
+import sys
+from typing import Any
+
+import numpy as np
+
+from . import _dtypes
+
+
+def dtype_of_array(dtype: np.dtype[Any]) -> int:
+    """Its position in the table. Raises BufferError where the elements are not native numbers."""
+    if not dtype.isnative:
+        order = "big" if sys.byteorder == "little" else "little"
+        raise BufferError(
+            f"the array is not in native byte order (it is {order}-endian);"
+            " convert it with astype(dtype.newbyteorder('='))"
+        )
+    known = _dtypes.of_numpy(dtype)
+    if known is None:
+        raise BufferError(
+            f"the array's dtype, {dtype}, is not a number type; pick one field, or view it as one"
+        )
+    return known.position
+
+
+def dtype_of_typestr(typestr: str, descr: Any) -> int:
+    dtype = np.dtype(typestr)
+    if dtype.kind == "V" and any(field[0] for field in descr or ()):
+        raise ValueError("its elements are structures; pick one field")
+    return dtype_of_array(dtype)
+
+
+def refuse_masked(array: object) -> None:
+    if isinstance(array, np.ma.MaskedArray):
+        raise BufferError(
+            "a view cannot carry a masked array's mask; pass its filled() or its data"
+        )
+
+
+def says_read_only(producer: Any) -> bool:
+    """A legacy DLPack capsule cannot say so, but its producer's other protocols can."""
+    with contextlib.suppress(Exception), memoryview(producer) as memory:
+        return memory.readonly
+    for name in ("__cuda_array_interface__", "__array_interface__"):
+        with contextlib.suppress(Exception):
+            _, readonly = getattr(producer, name)["data"]
+            return bool(readonly)
+    # No protocol but DLPack carries bfloat16, and no JAX array may be written.
+    return type(producer).__module__.partition(".")[0] in ("jax", "jaxlib")

@@ -1,0 +1,162 @@
+"""Signature.op: a decorated function as a torch operator."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from inspect import Parameter
+from typing import Any
+
+import torch
+
+from . import _decorator, _fake, _native
+from ._rules import Rules
+
+_TAGS = (torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides)
+
+# An operator lasts as long as its library does.
+_libraries: dict[str, torch.library.Library] = {}
+
+
+def check_name(name: object) -> None:
+    parts = name.split("::") if isinstance(name, str) else []
+    if len(parts) != 2 or not all(part.isidentifier() and part.isascii() for part in parts):
+        raise ValueError(f"an operator's name has the form 'mylib::rmsnorm', got {name!r}")
+
+
+def _annotation(parameter: Parameter, rules: Rules) -> object:
+    if parameter.kind in (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD):
+        raise ValueError(f"an operator cannot take {parameter}; name each parameter")
+    if parameter.name in rules.positions:
+        optional = rules.arguments[rules.positions[parameter.name]].optional
+        return torch.Tensor | None if optional else torch.Tensor
+    if parameter.annotation is Parameter.empty:
+        raise ValueError(
+            f"an operator needs a type for {parameter.name}; annotate it, as in"
+            f" '{parameter.name}: float'"
+        )
+    return parameter.annotation
+
+
+class _Overload:
+    """The kernel as an operator that either allocates its outputs or is given them all."""
+
+    def __init__(self, kernel: Callable[..., Any], rules: Rules, allocates: bool) -> None:
+        self.kernel, self.rules = kernel, rules
+        outputs = [argument.name for argument in rules.arguments if argument.allocate]
+        self.results = outputs if allocates else []
+        self.mutated = [a.name for a in rules.arguments if a.writes and a.name not in self.results]
+        self.all = inspect.signature(kernel).parameters
+        if "stream" in self.all and self.all["stream"].default is not None:
+            raise ValueError("an operator runs on torch's current stream; write stream=None")
+        kept = [p for name, p in self.all.items() if name not in (*self.results, "stream")]
+        # Torch wants tensors by position, and those with no default first.
+        self.parameters = sorted(
+            (
+                Parameter(
+                    p.name,
+                    Parameter.POSITIONAL_OR_KEYWORD
+                    if p.name in rules.positions or p.kind is p.POSITIONAL_ONLY
+                    else p.kind,
+                    default=Parameter.empty if p.name in outputs else p.default,
+                    annotation=_annotation(p, rules),
+                )
+                for p in kept
+            ),
+            key=lambda p: (p.kind, p.default is not Parameter.empty),
+        )
+        self.names = [p.name for p in self.parameters if p.kind is not Parameter.KEYWORD_ONLY]
+        self.returns_outputs_too = bool(outputs) and not allocates
+
+    def schema(self) -> str:
+        count = len(self.results)
+        returned: Any = (
+            tuple[(torch.Tensor,) * count] if count > 1 else torch.Tensor if count else None
+        )  # type: ignore[misc]
+
+        def prototype() -> None: ...
+
+        # Annotations that are strings are looked up in the function's globals.
+        stand_in = type(prototype)(prototype.__code__, vars(self.kernel)["__globals__"])  # type: ignore[call-arg]
+        vars(stand_in)["__signature__"] = inspect.Signature(
+            self.parameters, return_annotation=returned
+        )
+        return torch.library.infer_schema(stand_in, mutates_args=self.mutated)
+
+    def implementation(self) -> Callable[..., Any]:
+        positional = [name for name, p in self.all.items() if p.kind is not p.KEYWORD_ONLY]
+        if self.names == positional[: len(self.names)] and not self.returns_outputs_too:
+            return self.kernel
+        leading = [p for p in self.all.values() if p.kind is p.POSITIONAL_ONLY]
+
+        def rearranged(*args: Any, **kwargs: Any) -> Any:
+            kwargs.update(zip(self.names, args, strict=False))
+            first = [
+                kwargs.pop(p.name, None if p.default is p.empty else p.default) for p in leading
+            ]
+            result = self.kernel(*first, **kwargs)
+            return result if self.results else None
+
+        return rearranged
+
+    def fake(self, *args: Any, **kwargs: Any) -> Any:
+        if not self.results:
+            return None
+        outputs = _fake.fake_outputs(self.rules, dict(zip(self.names, args, strict=False)) | kwargs)
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def define(self, library: torch.library.Library, name: str) -> Callable[..., Any]:
+        library.define(name + self.schema(), tags=_TAGS)
+        library.impl(name, self.implementation(), "CompositeExplicitAutograd")
+        torch.library.register_fake(f"{library.ns}::{name}", self.fake, lib=library)
+        operator: Callable[..., Any] = getattr(getattr(torch.ops, library.ns), name).default
+        return operator
+
+
+def _caller(
+    allocating: Callable[..., Any], given: Callable[..., Any] | None, overload: _Overload
+) -> Callable[..., Any]:
+    """Picks the operator for a call. It is plain enough for torch.compile to inline."""
+    positional = [name for name, p in overload.all.items() if p.kind is not p.KEYWORD_ONLY]
+    outputs = overload.results
+    same = [ours == theirs for ours, theirs in zip(positional, overload.names, strict=False)]
+    direct = [*same, False].index(False)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if len(args) <= direct and not kwargs:
+            return allocating(*args)
+        named = dict(zip(positional, args, strict=False))
+        if len(args) > len(positional) or any(name in kwargs for name in named):
+            raise TypeError(f"the call has too many arguments; it takes {', '.join(overload.all)}")
+        named.update(kwargs)
+        if named.pop("stream", None) is not None:
+            raise ValueError("an operator runs on torch's current stream; use torch.cuda.stream()")
+        passed = [named.pop(name, None) for name in outputs]
+        if given is None or all(output is None for output in passed):
+            return allocating(**named)
+        if any(output is None for output in passed):
+            raise TypeError(f"pass all of the outputs, {', '.join(outputs)}, or none")
+        given(**named, **dict(zip(outputs, passed, strict=True)))
+        return passed[0] if len(passed) == 1 else tuple(passed)
+
+    return call
+
+
+def register(
+    signature: _native.SignatureBase, rules: Rules, name: str, function: Callable[..., Any]
+) -> Callable[..., Any]:
+    kernel = _decorator.decorate(signature, rules, function)
+    if inspect.signature(kernel).return_annotation not in (Parameter.empty, None, "None"):
+        raise ValueError("an operator returns its outputs, so its function must return None")
+    allocating = _Overload(kernel, rules, allocates=True)
+    given = _Overload(kernel, rules, allocates=False) if allocating.results else None
+    allocating.schema()  # A wrong annotation must not cost the operator that this replaces.
+
+    namespace, _, short_name = name.partition("::")
+    _libraries.pop(name, None)  # As when a notebook's cell runs again.
+    library = torch.library.Library(namespace, "FRAGMENT")
+    operator = allocating.define(library, short_name)
+    call = _caller(operator, given and given.define(library, f"{short_name}_into"), allocating)
+    _libraries[name] = library
+    functools.update_wrapper(call, function)
+    vars(call)["__signature__"] = inspect.signature(kernel)
+    return call

@@ -1,0 +1,160 @@
+"""Spec: what a kernel requires of one argument, read from the forms that people type."""
+
+import reprlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import islice
+from types import EllipsisType
+from typing import Any, Literal, SupportsIndex, TypeAlias
+
+import torch
+
+from . import _devices, _dtypes, _expressions, _native
+from ._dtypes import DTypeLike as DTypeLike
+
+AxisLike: TypeAlias = SupportsIndex | str | EllipsisType | None
+ShapeLike: TypeAlias = AxisLike | Iterable[AxisLike]
+Axis: TypeAlias = int | str | EllipsisType | None
+Order: TypeAlias = Literal["C", "F", "channels_last", "channels_last_3d"]
+
+_ORDERS: dict[object, bool | str] = {
+    "C": True,
+    "F": "F",
+    "channels_last": "channels_last",
+    "channels_last_3d": "channels_last_3d",
+    torch.contiguous_format: True,
+    torch.channels_last: "channels_last",
+    torch.channels_last_3d: "channels_last_3d",
+}
+_MOST_DTYPES = 1000
+
+
+def _parse_dtypes(dtype: Any) -> tuple[str, ...] | None:
+    if dtype is None:
+        return None
+    is_one = isinstance(dtype, str | type | torch.Tensor) or not isinstance(dtype, Iterable)
+    choices = [dtype] if is_one else list(islice(dtype, _MOST_DTYPES + 1))
+    if not choices:
+        raise ValueError("dtype is an empty list, which nothing matches; pass None to allow any")
+    if len(choices) > _MOST_DTYPES:
+        raise ValueError(f"dtype has more than {_MOST_DTYPES} items; pass a dtype, or a few")
+    return tuple(dict.fromkeys(_dtypes.parse_dtype(choice).name for choice in choices))
+
+
+def is_rest(axis: Axis) -> bool:
+    """Whether it stands for any number of axes."""
+    return axis is ... or (isinstance(axis, str) and axis.startswith("*"))
+
+
+def _parse_axis(axis: object, field: str) -> Axis:
+    if axis is None or axis is ...:
+        return axis
+    if isinstance(axis, str):
+        text = str(axis).strip()
+        if text == "...":
+            return ...
+        if text.removeprefix("*").isidentifier():
+            return text
+        expression = _expressions.parse_axis(text)
+        if expression.names:
+            return text
+        axis = expression.evaluate({})
+    size = _native.parse_int64(axis, f"an item of {field} that is not a name or None")
+    if size < 0 and field == "shape":
+        raise ValueError(f"an axis cannot have size {size}; pass None to allow any size")
+    return size
+
+
+def _parse_axes(values: object, field: str) -> tuple[Axis, ...] | None:
+    if values is None:
+        return None
+    axes = tuple(_parse_axis(axis, field) for axis in _native.parse_axes(values, field))
+    if sum(map(is_rest, axes)) > 1:
+        raise ValueError(f"{field} may have only one item that stands for any number of axes")
+    return axes
+
+
+def _parse_order(contiguous: object) -> bool | str:
+    try:
+        if isinstance(contiguous, str | torch.memory_format):
+            return _ORDERS[contiguous]
+        return _native.parse_flag(contiguous, "contiguous")
+    except (KeyError, ValueError):
+        raise ValueError(
+            "contiguous must be True for C order, False, 'F' or a torch.memory_format such as"
+            f" torch.channels_last, got {reprlib.repr(contiguous)}"
+        ) from None
+
+
+def _parse_index(index: object) -> str | None:
+    name = None if index is None else _dtypes.parse_dtype(index).name
+    if name not in (None, "int32", "int64"):
+        raise ValueError(f"index must be 'int32', 'int64' or None, got {name}")
+    return name if name == "int32" else None
+
+
+@dataclass(frozen=True, init=False)
+class Spec:
+    """What a kernel requires of one argument.
+
+    `dtype` is one or several. Each item of `shape` or `strides` is a number, a name shared across
+    arguments, arithmetic on names, None for any, or `...` or "*name" for any number of axes.
+    `like` names an argument whose dtype and shape this one has, unless it gives its own. `align`
+    counts bytes. `writes` demands writable memory that does not overlap itself, and marks a tensor
+    as modified. `restrict` forbids overlap with other arguments. `allocate` makes it an output,
+    which is allocated if it is left out.
+    """
+
+    __module__ = "torchbridge"
+
+    dtype: tuple[str, ...] | None
+    shape: tuple[Axis, ...] | None
+    contiguous: bool | str
+    align: int
+    device: str | None
+    writes: bool
+    optional: bool
+    strides: tuple[Axis, ...] | None = None
+    like: str | None = None
+    restrict: bool = False
+    index: str | None = None
+    allocate: bool = False
+
+    def __init__(
+        self,
+        dtype: DTypeLike | Iterable[DTypeLike] | None = None,
+        shape: ShapeLike = None,
+        *,
+        strides: ShapeLike = None,
+        like: str | None = None,
+        contiguous: bool | Order | torch.memory_format = False,
+        align: SupportsIndex = 1,
+        index: DTypeLike | None = None,
+        device: torch.device | str | None = None,
+        writes: bool = False,
+        restrict: bool = False,
+        allocate: bool = False,
+        optional: bool = False,
+    ) -> None:
+        alignment = _native.parse_int64(align, "align")
+        if alignment < 1 or alignment & (alignment - 1):
+            raise ValueError(f"align must be a power of two, in bytes, got {alignment}")
+        if like is not None and not isinstance(like, str):
+            raise ValueError(f"like must be the name of another argument, got {reprlib.repr(like)}")
+        allocate = _native.parse_flag(allocate, "allocate")
+        vars(self).update(
+            dtype=_parse_dtypes(dtype),
+            shape=_parse_axes(shape, "shape"),
+            contiguous=_parse_order(contiguous),
+            align=alignment,
+            device=None if device is None else str(_devices.parse_device(device)),
+            writes=_native.parse_flag(writes, "writes") or allocate,
+            optional=_native.parse_flag(optional, "optional"),
+            strides=_parse_axes(strides, "strides"),
+            like=like,
+            restrict=_native.parse_flag(restrict, "restrict"),
+            index=_parse_index(index),
+            allocate=allocate,
+        )
+        if self.allocate and self.optional:
+            raise ValueError("an output is allocated if it is left out, so drop optional=True")
