@@ -129,6 +129,16 @@ CUDA = [
         "core(producer, h)",
         always(1),
     ),
+    Race(
+        "`bind` of three CUDA tensors; asserts by hand",
+        "b = three.bind(g, g, g); b.ptrs; b.dims; b.stream",
+        "three_by_hand(g, g, g)",
+    ),
+    Race(
+        "RMSNorm on CUDA tensors; the same by hand",
+        "norm(gx, gscale, 1e-6)",
+        "norm_by_hand(gx, gscale, 1e-6)",
+    ),
 ]
 
 
@@ -260,6 +270,12 @@ def cuda_names() -> dict[str, Any]:
         "g": tensor,
         "s": stream,
         "h": stream.cuda_stream,
+        "gx": torch.empty(4, 64, dtype=torch.bfloat16, device="cuda"),
+        "gscale": torch.empty(64, dtype=torch.bfloat16, device="cuda"),
+        "three": same_shapes(3),
+        "three_by_hand": three_by_hand,
+        "norm": rmsnorm(norm),
+        "norm_by_hand": norm_by_hand,
         "interface": Interface(tensor),
         "producer": Producer(tensor),
     }

@@ -75,7 +75,7 @@ def empty(
     align: int,
 ) -> torch.Tensor:
     tensor = torch.empty_strided(shape, strides, dtype=dtype, device=device, pin_memory=pinned)
-    if align == 1 or tensor.data_ptr() % align == 0:
+    if tensor.data_ptr() % align == 0:
         return tensor
     count = (tensor.untyped_storage().nbytes() + align) // dtype.itemsize
     block = torch.empty(count, dtype=dtype, device=device)

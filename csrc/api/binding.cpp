@@ -18,9 +18,10 @@ namespace {
   throw PythonError{};
 }
 
-void take_argument(const Spec& spec, PyObject* object, StreamRequest& request, Array& array) {
+BRIDGE_FLAT void take_argument(const Spec& spec, PyObject* object, StreamRequest& request,
+                               Array& array) {
   const int status = status_of([&] {
-    describe(object, {false, Hold::kForLaunch, true}, request, array);
+    describe(object, Access(), request, array);
     if (spec.writes && array.origin.tensor() != object) check_markable(array);
   });
   if (status) fail_for_argument(spec);
@@ -64,7 +65,7 @@ BRIDGE_NOINLINE void add_outputs(Checker& call, StreamRequest& request) {
     const Spec& spec = rules.specs[i];
     const int status = status_of([&] {
       array.source = allocate_tensor(array.layout, *array.dtype, spec.align);
-      describe_tensor(array.source.get(), {false, Hold::kForLaunch, false}, array);
+      describe_tensor(array.source.get(), {false, true, false}, array);
     });
     if (status) fail_for_argument(spec);
     // Its block may still be in use on the stream that allocated it, which is the producer.

@@ -38,7 +38,7 @@ int clear(PyObject* self) {
   return 0;
 }
 
-void dealloc(PyObject* self) {
+BRIDGE_FLAT void dealloc(PyObject* self) {
   PyObject_GC_UnTrack(self);
   clear(self);
   Bound& bound = bound_of(self);
@@ -151,7 +151,7 @@ PyGetSetDef getters[] = {
 };
 
 // Finds what every launch reads ahead of the search through the class.
-PyObject* get_attribute(PyObject* self, PyObject* name) {
+BRIDGE_FLAT PyObject* get_attribute(PyObject* self, PyObject* name) {
   if (name == kPtrs) return getter<ptrs>(self, nullptr);
   if (name == kDims) return getter<dims>(self, nullptr);
   if (name == kStream) return getter<stream>(self, nullptr);

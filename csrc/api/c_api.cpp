@@ -23,7 +23,7 @@ const DType& require_dtype(uint32_t code) {
 }
 
 // All that comes before the side effects.
-BRIDGE_INLINE void read(PyObject* object, uint32_t flags, Hold hold, torchbridge_array* out,
+BRIDGE_INLINE void read(PyObject* object, uint32_t flags, bool hold, torchbridge_array* out,
                         Array& array) {
   require_argument(out, "out");
   out->owner = nullptr;
@@ -34,7 +34,7 @@ BRIDGE_INLINE void read(PyObject* object, uint32_t flags, Hold hold, torchbridge
            request, array);
 }
 
-void check_write(const char* name, const Array& array) {
+BRIDGE_NOINLINE void check_write(const char* name, const Array& array) {
   array.layout.measure();  // An unchecked borrow has not done that.
   require_writable(name, array);
   if (array.origin.tensor() != array.source.get()) check_markable(array);
@@ -45,7 +45,7 @@ void take_effect(const Array& array, uint32_t flags) {
   if (flags & TORCHBRIDGE_WRITES && array.origin.tensor()) mark_modified(array.origin.tensor());
 }
 
-int fill(PyObject* object, uint32_t flags, Hold hold, torchbridge_array* out) {
+int fill(PyObject* object, uint32_t flags, bool hold, torchbridge_array* out) {
   return status_of([&] {
     Array array;
     read(object, flags, hold, out, array);
@@ -53,18 +53,18 @@ int fill(PyObject* object, uint32_t flags, Hold hold, torchbridge_array* out) {
     take_effect(array, flags);
     write_snapshot(array, *out);
     // The caller's own reference keeps a borrowed tensor, which leaves nothing to release.
-    if (hold != Hold::kNothing || array.origin.tensor() != object) {
+    if (hold || array.origin.tensor() != object) {
       out->owner = Ref(array.anchor.holder()).release();
     }
   });
 }
 
-int borrow(PyObject* object, uint32_t flags, torchbridge_array* out) {
-  return fill(object, flags, Hold::kNothing, out);
+BRIDGE_FLAT int borrow(PyObject* object, uint32_t flags, torchbridge_array* out) {
+  return fill(object, flags, false, out);
 }
 
 int acquire(PyObject* object, uint32_t flags, torchbridge_array* out) {
-  return fill(object, flags, Hold::kForView, out);
+  return fill(object, flags, true, out);
 }
 
 void check_demand(const char* name, const torchbridge_demand& demand, const Array& array) {
@@ -83,14 +83,14 @@ void check_demand(const char* name, const torchbridge_demand& demand, const Arra
 }
 
 // What is pending is a tensor that only needs marking, or else a view.
-int take(PyObject* object, const char* name, const torchbridge_demand* demand,
-         torchbridge_array* out, PyObject** pending) {
+BRIDGE_FLAT int take(PyObject* object, const char* name, const torchbridge_demand* demand,
+                     torchbridge_array* out, PyObject** pending) {
   return status_of([&] {
     require_argument(pending, "pending");
     *pending = nullptr;
     require_argument(demand, "demand");
     Array array;
-    read(object, demand->flags, Hold::kForView, out, array);
+    read(object, demand->flags, true, out, array);
     check_demand(name, *demand, array);
     Ref holder = array.anchor.holder();
     if (needs_wait(array.streams.producer, array.streams.ready)) {

@@ -10,7 +10,7 @@
 namespace bridge {
 namespace {
 
-const Name kPtr("ptr"), kDevice("device"), kOwner("owner"), kDeleter("deleter"), kDetach("detach");
+const Name kPtr("ptr"), kOwner("owner"), kDeleter("deleter"), kDetach("detach");
 
 // A tensor's own alias shares its version counter and follows its storage through a resize, which
 // no pointer can; and a tracer sees it made. Null where a mode answers with other memory.
@@ -18,7 +18,7 @@ Ref detached(PyObject* tensor, const Array& array) {
   Ref alias = call(attribute(tensor, kDetach).get());
   if (!is_stock_tensor(alias.get())) return Ref();
   Array found;
-  describe_tensor(alias.get(), {false, Hold::kNothing, true}, found);
+  describe_tensor(alias.get(), {false, false, true}, found);
   return found.layout.data == array.layout.data && found.dtype == array.dtype ? alias : Ref();
 }
 

@@ -177,7 +177,7 @@ PyMethodDef methods[] = {
 };
 
 // Finds what every launch reads ahead of the search through the class.
-PyObject* get_attribute(PyObject* self, PyObject* name) {
+BRIDGE_FLAT PyObject* get_attribute(PyObject* self, PyObject* name) {
   if (name == kPtr) return getter<ptr>(self, nullptr);
   if (name == kShape) return getter<shape>(self, nullptr);
   if (name == kStrides) return getter<strides>(self, nullptr);
@@ -188,7 +188,8 @@ PyObject* get_attribute(PyObject* self, PyObject* name) {
 
 }  // namespace
 
-PyObject* view_function(PyObject*, PyObject* const* args, Py_ssize_t nargs, PyObject* kwnames) {
+BRIDGE_FLAT PyObject* view_function(PyObject*, PyObject* const* args, Py_ssize_t nargs,
+                                    PyObject* kwnames) {
   return object_of([&] {
     static constexpr Parameters<3> parameters{"view", {nullptr, &kStream, &kReadonly}, 1, 1};
     const auto [object, stream_argument, readonly_argument] =

@@ -61,7 +61,7 @@ struct Parameters {
 // Each of these raises a ValueError that starts with `name`.
 
 // A bool, NumPy's too, 0 or 1; None is false.
-bool parse_other_flag(PyObject* value, const char* name);
+BRIDGE_NOINLINE bool parse_other_flag(PyObject* value, const char* name);
 inline bool parse_flag(PyObject* value, const char* name) {
   if (value == Py_None || value == Py_False) return false;
   return value == Py_True || parse_other_flag(value, name);
@@ -72,7 +72,7 @@ int64_t parse_int64(PyObject* value, const char* name);
 
 // Such an integer, a ctypes void pointer, or a handle from cuda.bindings. As an int, which may be
 // out of range; null, with no exception set, for anything else.
-Ref as_pointer_number(PyObject* value);
+BRIDGE_NOINLINE Ref as_pointer_number(PyObject* value);
 uintptr_t parse_pointer(PyObject* value, const char* name);
 
 // A tuple with one item for each axis, of at most `most`. A lone value stands for one axis.
@@ -86,7 +86,7 @@ inline Copy parse_copy(PyObject* copy) {
 }
 
 // Keywords that several functions take.
-inline const Name kCopy("copy"), kDtype("dtype"), kShape("shape"), kStream("stream"),
-    kStrides("strides");
+inline const Name kCopy("copy"), kDevice("device"), kDtype("dtype"), kShape("shape"),
+    kStream("stream"), kStrides("strides");
 
 }  // namespace bridge

@@ -50,7 +50,7 @@ inline Ref attribute(PyObject* object, const Name& name) {
 }
 
 // Null where `object` has no such attribute, or it is None.
-Ref optional_attribute(PyObject* object, const Name& name);
+BRIDGE_NOINLINE Ref optional_attribute(PyObject* object, const Name& name);
 
 inline bool is_instance(PyObject* object, PyObject* type) {
   return PyObject_TypeCheck(object, reinterpret_cast<PyTypeObject*>(type));

@@ -21,10 +21,12 @@
 #define BRIDGE_COLD [[gnu::cold, gnu::noinline]]
 #define BRIDGE_NOINLINE [[gnu::noinline]]
 #define BRIDGE_INLINE [[gnu::always_inline]] inline
+#define BRIDGE_FLAT [[gnu::flatten]]  // Inlines all that it calls, short of BRIDGE_NOINLINE.
 #else
 #define BRIDGE_COLD __declspec(noinline)
 #define BRIDGE_NOINLINE __declspec(noinline)
 #define BRIDGE_INLINE __forceinline
+#define BRIDGE_FLAT
 #endif
 
 namespace bridge {
@@ -61,21 +63,26 @@ inline int trailing_zeros(uint64_t value) {
 }
 #endif
 
-enum class Library { kPython, kTorch };
+enum class Library { kPython, kTorch, kTorchCuda };
 
 // Null where the loaded library has no such function.
 template <class Function>
-void look_up([[maybe_unused]] Library library, const char* name, Function*& out) {
+void look_up(Library library, const char* name, Function*& out) {
 #ifdef _WIN32
-  HMODULE module = GetModuleHandleW(L"torch_cpu.dll");
+  HMODULE module =
+      GetModuleHandleW(library == Library::kTorch ? L"torch_cpu.dll" : L"torch_cuda.dll");
   if (library == Library::kPython) {
     // python3.dll only forwards the limited API, so take the DLL that holds None.
     GetModuleHandleExW(GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS, reinterpret_cast<LPCWSTR>(Py_None),
                        &module);
   }
-  out = reinterpret_cast<Function*>(reinterpret_cast<void (*)()>(GetProcAddress(module, name)));
+  const auto found = module ? GetProcAddress(module, name) : nullptr;
+  out = reinterpret_cast<Function*>(reinterpret_cast<void (*)()>(found));
 #else
-  out = reinterpret_cast<Function*>(dlsym(RTLD_DEFAULT, name));
+  // The extension does not link torch's CUDA library, so that is outside the default search.
+  const bool apart = library == Library::kTorchCuda;
+  void* module = apart ? dlopen("libtorch_cuda.so", RTLD_LAZY | RTLD_NOLOAD) : RTLD_DEFAULT;
+  out = reinterpret_cast<Function*>(apart && !module ? nullptr : dlsym(module, name));
 #endif
 }
 

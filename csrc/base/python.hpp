@@ -88,7 +88,7 @@ class Ref {
 
 // Drops a reference that may head a long chain, such as a view of an export of a view. The chain is
 // undone in a loop, since recursion could exhaust the stack.
-void drop_last(Ref last);
+BRIDGE_NOINLINE void drop_last(Ref last);
 BRIDGE_INLINE void drop(Ref ref) {
   if (ref && (!kHasGil || Py_REFCNT(ref.get()) == 1)) drop_last(std::move(ref));
 }
@@ -149,7 +149,7 @@ Ref tuple_of(Py_ssize_t count, Item item) {
 }
 
 // Takes the pending exception, with its traceback, and raises it again.
-Ref take_exception();
+BRIDGE_NOINLINE Ref take_exception();
 void raise(Ref exception);
 
 // Puts any pending exception aside for a scope that may run Python code.
@@ -169,7 +169,7 @@ class SavedError {
   PyObject *type_ = nullptr, *value_ = nullptr, *traceback_ = nullptr;
 };
 
-void set_python_error(const std::exception& error);
+BRIDGE_NOINLINE void set_python_error(const std::exception& error);
 
 // The boundary with C: 0, or -1 with a Python exception. There is no catch-all, because CPython
 // ends a daemon thread by unwinding it, and swallowing that aborts the process.

@@ -22,7 +22,7 @@ struct Recent {
   }
 } recent[1 << kIndexBits];
 
-Ref new_tuple(const int64_t* values, int count) {
+BRIDGE_NOINLINE Ref new_tuple(const int64_t* values, int count) {
   return tuple_of(count, [&](Py_ssize_t i) { return integer(values[i]); });
 }
 

@@ -65,7 +65,7 @@ class Anchor {
   }
 
  private:
-  void wrap_token() const;
+  BRIDGE_NOINLINE void wrap_token() const;
   void free_token();
 
   const Watcher* watcher_ = nullptr;

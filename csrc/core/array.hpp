@@ -13,12 +13,18 @@ inline constexpr Stream kNoStream = UINTPTR_MAX;
 
 inline Ref stream_object(Stream stream) { return stream == kNoStream ? none() : address(stream); }
 
+// A stream that is never destroyed. The record and its object are kept for good too.
+struct LastingStream {
+  PyObject* object;
+  Stream handle;
+};
+
 struct Streams {
   Stream ready = kNoStream;     // The data is ready on this one.
   Stream producer = kNoStream;  // The source works on this one, where that is known.
   Ref owners;                   // Keeps both alive.
-  // The stream object that the memory's allocator must hear of at the hand-back, if any. Immortal.
-  PyObject* for_allocator = nullptr;
+  // The one that the memory's allocator must hear of at the hand-back, if any.
+  const LastingStream* for_allocator = nullptr;
 };
 
 // Who has a say when a write is declared.

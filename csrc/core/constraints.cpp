@@ -108,7 +108,7 @@ void require_writable(const char* name, const Array& array) {
   }
 }
 
-void Checker::match_rest(int i, const Pattern& pattern, bool of_strides) {
+BRIDGE_NOINLINE void Checker::match_rest(int i, const Pattern& pattern, bool of_strides) {
   const Layout& layout = arrays[i]->layout;
   const int count = layout.axes.ndim() - pattern.fixed_rank(), first = pattern.rest_at;
   Value& value = values[pattern.rest_name];
@@ -178,7 +178,7 @@ void Checker::match_strides(int i) {
   if (pattern.rest_name >= 0) match_rest(i, pattern, true);
 }
 
-void Checker::check_argument(int i) {
+BRIDGE_FLAT void Checker::check_argument(int i) {
   const Spec& spec = rules.specs[i];
   const Array& array = *arrays[i];
   const Layout& layout = array.layout;

@@ -29,7 +29,7 @@ struct Dimensions {
   bool is_known(int64_t name) const { return values[name].from >= 0; }
 
   // Writes a known tuple into `out`, which has room for kMaxRank. Returns its length.
-  int read_tuple(int64_t name, int64_t* out) const;
+  BRIDGE_NOINLINE int read_tuple(int64_t name, int64_t* out) const;
 
   // An int or a tuple; None where only an absent argument has the name.
   Ref object(int64_t name) const;
@@ -38,7 +38,7 @@ struct Dimensions {
   std::optional<int64_t> evaluate(const Expression& expression) const;
 
   // For messages: "D = 20 (from x)", and the same for each name in an expression.
-  std::string explain(int64_t name) const;
+  BRIDGE_NOINLINE std::string explain(int64_t name) const;
   std::string explain(const Expression& expression) const;
 };
 

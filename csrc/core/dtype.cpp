@@ -8,6 +8,10 @@ namespace {
 // Never freed: a deleter may read a type after static destructors have run.
 std::deque<DType>& table = *new std::deque<DType>;
 
+// By code and bits, which tell apart all the types in the table.
+const DType* by_dlpack[32 * 64];
+size_t slot_of(uint32_t packed) { return (packed & 31) * 64 + (packed >> 10 & 63); }
+
 template <class Matches>
 const DType* find(Matches matches) {
   for (const DType& dtype : table) {
@@ -30,6 +34,7 @@ void add_row(const Record& row) {
   if (dtype.itemsize & (dtype.itemsize - 1) || table.size() > kMostDTypes) {
     fail(PyExc_ImportError, "torchbridge cannot hold the dtype %s", dtype.name.c_str());
   }
+  if (dtype.travels_by_dlpack()) by_dlpack[slot_of(dtype.dlpack.packed())] = &dtype;
   if (!dtype.format.empty()) dtype.load_numpy();
 }
 
@@ -40,7 +45,8 @@ PyObject* DType::load_numpy() const { return numpy_or_null = upcalls.numpy_dtype
 const std::deque<DType>& all_dtypes() { return table; }
 
 const DType* dtype_of_dlpack(uint32_t packed) {
-  return packed ? find([&](const DType& row) { return row.dlpack.packed() == packed; }) : nullptr;
+  const DType* dtype = by_dlpack[slot_of(packed)];
+  return dtype && dtype->dlpack.packed() == packed ? dtype : nullptr;
 }
 
 const DType* dtype_of_format(const char* format) {

@@ -52,8 +52,8 @@ class Axes {
   static constexpr int kInlineRank = 8;
 
   int64_t* values() { return const_cast<int64_t*>(shape()); }
-  void reserve(int64_t ndim, const int64_t* shape);
-  void pack_strides();
+  BRIDGE_NOINLINE void reserve(int64_t ndim, const int64_t* shape);
+  BRIDGE_NOINLINE void pack_strides();
 
   int ndim_ = 0;
   std::unique_ptr<int64_t[]> heap_;
@@ -140,7 +140,7 @@ struct Layout {
 int parse_axes(PyObject* values, const char* name, int64_t* out);
 
 // As Python prints a tuple.
-std::string tuple_text(const int64_t* values, int count);
+BRIDGE_NOINLINE std::string tuple_text(const int64_t* values, int count);
 
 // Where `data` is null, an address for consumers that take null to mean "allocate for me".
 void* host_address(uintptr_t data);

@@ -27,7 +27,7 @@ int clear(PyObject* self) {
   return 0;
 }
 
-void dealloc(PyObject* self) {
+BRIDGE_FLAT void dealloc(PyObject* self) {
   PyObject_GC_UnTrack(self);
   if (object_of_view(self).weak_references) PyObject_ClearWeakRefs(self);
   clear(self);

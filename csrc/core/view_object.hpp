@@ -21,7 +21,7 @@ inline Array& array_of(PyObject* view) { return reinterpret_cast<ViewObject*>(vi
 // A view with an empty array, for the caller to fill. It counts as released until `source` is set.
 Ref new_view();
 // Takes a copy, since the allocation may run a finalizer that releases the original.
-Ref view_of(Array array);
+BRIDGE_NOINLINE Ref view_of(Array array);
 
 // These need the view Locked, and raise BufferError for a released one. Python code may release the
 // view at any time, so copy what you need out of the result before running any.

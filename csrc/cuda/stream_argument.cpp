@@ -8,8 +8,7 @@
 namespace bridge {
 namespace {
 
-const Name kProtocol("__cuda_stream__"), kCudaStream("cuda_stream"), kDeviceIndex("device_index"),
-    kDevice("device");
+const Name kProtocol("__cuda_stream__"), kCudaStream("cuda_stream"), kDeviceIndex("device_index");
 
 // No stream lives in the first page, and the driver would crash on such a handle.
 constexpr Stream kLowestAddress = 4096;
@@ -40,7 +39,7 @@ Stream checked_cuda_handle(Stream handle) {
 }
 
 // Older objects have the answer itself in place of a method.
-Stream by_protocol(Ref answer, dl::Device device) {
+BRIDGE_NOINLINE Stream by_protocol(Ref answer, dl::Device device) {
   if (PyCallable_Check(answer.get())) answer = call(answer.get());
   const bool is_sequence = PyTuple_Check(answer.get()) || PyList_Check(answer.get());
   const Ref pair = is_sequence ? own(PySequence_Tuple(answer.get())) : Ref();
@@ -52,7 +51,7 @@ Stream by_protocol(Ref answer, dl::Device device) {
   return handle == cuda::kLegacyDefault ? normalized(device, 0) : handle;
 }
 
-Stream of_torch_stream(PyObject* stream, dl::Device device) {
+BRIDGE_NOINLINE Stream of_torch_stream(PyObject* stream, dl::Device device) {
   const bool is_gpu_stream =
       device.type == gpu_type && is_instance(stream, pytorch.cuda_stream_type);
   const Stream handle =

@@ -79,7 +79,7 @@ void StreamRequest::hand_back_now(const Array& array) {
   const dl::Device device = array.layout.device;
   order_once(device, streams.ready, streams.producer, Rejoin::kNo);
   if (!streams.for_allocator || !array.source) return;
-  const Stream lasting = parse_stream(streams.for_allocator, device);
+  const Stream lasting = streams.for_allocator->handle;
   if (lasting != streams.producer) {
     // The producer may die too, so the default stream stands in. That cannot join a capture.
     if (device.type == dl::kCuda && cuda::is_capturing(device.id, streams.producer)) return;
@@ -87,7 +87,7 @@ void StreamRequest::hand_back_now(const Array& array) {
   }
   cuda::OnDevice context;  // Torch would leave its own current on a thread that had none.
   if (device.type == dl::kCuda) context.enter(device.id);
-  if (array.source) record_stream(array, streams.for_allocator);
+  if (array.source) record_stream(array, streams.for_allocator->object);
 }
 
 }  // namespace bridge

@@ -13,7 +13,7 @@ inline bool needs_wait(Stream first, Stream second) {
 }
 
 // Makes `second` wait on the device for the work now on `first`. May run other threads.
-void order(dl::Device device, Stream first, Stream second, Rejoin rejoin);
+BRIDGE_NOINLINE void order(dl::Device device, Stream first, Stream second, Rejoin rejoin);
 
 // Before an export: makes torch's current stream wait for the data.
 void order_for_torch(const Array& array);

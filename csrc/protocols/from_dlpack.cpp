@@ -9,7 +9,7 @@
 namespace bridge {
 namespace {
 
-const Name kExport("__dlpack__"), kDevice("__dlpack_device__"),
+const Name kExport("__dlpack__"), kDeviceOf("__dlpack_device__"),
     kTable(dl::ExchangeTable::kAttribute), kMaxVersion("max_version"), kModule("__module__");
 
 // All kept for good. The keywords are by whether there is a stream, and by how many options follow.
@@ -120,7 +120,7 @@ void import_by_table(const dl::ExchangeTable& table, PyObject* object, StreamReq
 }
 
 dl::Device claimed_device(PyObject* producer) {
-  const Ref method = optional_attribute(producer, kDevice);
+  const Ref method = optional_attribute(producer, kDeviceOf);
   if (!method) {
     fail(PyExc_BufferError,
          "%U has __dlpack__ but no __dlpack_device__, so its stream cannot be ordered; pass the "

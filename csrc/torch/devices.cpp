@@ -117,12 +117,7 @@ Stream current_stream(dl::Device device) {
   if (device.type != gpu_type) {
     return as_address(upcalls.native_handle(Py_None, torch_device(device)).get());
   }
-  // Unlike the stream shims, the table takes the device's type, and allocates nothing.
-  void* stream = nullptr;
-  if (torch_table().current_stream(device.type, device.id, &stream)) {
-    fail_from_pending(PyExc_BufferError, "torch cannot name its current stream");
-  }
-  return normalized(device, reinterpret_cast<Stream>(stream));
+  return normalized(device, current_gpu_stream(device));
 }
 
 void DeviceGuard::enter(dl::Device device) {

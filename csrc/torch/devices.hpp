@@ -12,7 +12,7 @@ dl::Device device_of(AtenTensorHandle handle);
 int32_t torch_code(dl::Device device);
 
 // The torch.device.
-Ref torch_device(dl::Device device);
+BRIDGE_NOINLINE Ref torch_device(dl::Device device);
 
 // A user's device argument, with the current index where it names none. Raises ValueError.
 dl::Device parse_device(PyObject* argument);
@@ -28,7 +28,7 @@ inline Stream normalized(dl::Device device, Stream stream) {
 
 // Torch's current stream on a device that is not the host; the default stream where torch cannot
 // use the device. Makes no driver call once torch has started.
-Stream current_stream(dl::Device device);
+BRIDGE_NOINLINE Stream current_stream(dl::Device device);
 
 // Makes a device current for a scope. Does nothing for the host, or where torch cannot use it.
 class DeviceGuard {

@@ -31,7 +31,7 @@ constexpr Watcher kStorage = {[](const Anchor& anchor) {
                                 PyObject* storage = anchor.holder_if_made();
                                 Ref base = pytorch.data_ptr.or_null(storage);
                                 if (!base || as_address(base.get()) != anchor.address() ||
-                                    PyObject_Size(storage) < anchor.needed()) {
+                                    pytorch.storage_size(storage) < anchor.needed()) {
                                   refuse_moved();
                                 }
                                 return base;
@@ -95,7 +95,7 @@ bool read_metadata_by_table(PyObject* tensor, Array& out) {
 // so that describe_by_handle() alone words the refusals.
 bool describe_by_table(Tensor& tensor, Access access, Array& out) {
   if (access.readonly || !tensor.is_direct() || tensor.handles_own_operators()) return false;
-  if (!access.checked && access.hold == Hold::kNothing) return read_metadata_by_table(tensor, out);
+  if (!access.checked && !access.hold) return read_metadata_by_table(tensor, out);
   // First, because it lets other threads run.
   if (access.checked && has_negative_bit(tensor, nullptr)) return false;
   Ref storage = pytorch.untyped_storage.or_null(tensor);
@@ -105,12 +105,16 @@ bool describe_by_table(Tensor& tensor, Access access, Array& out) {
   if (extent.empty()) {
     if (!tensor.is_stock()) return false;
   } else {
-    const Ref number = pytorch.data_ptr.or_null(storage.get());
-    const uintptr_t base = number ? as_address(number.get()) : 0;
-    const auto offset = static_cast<int64_t>(out.layout.data - base);
+    // Either call gives both. The first is the cheaper, but a subclass pays extra for each method.
+    const uintptr_t data = out.layout.data;
+    const uintptr_t base =
+        tensor.is_stock()
+            ? data - as_address(own(pytorch.storage_offset(tensor)).get()) * out.layout.itemsize
+            : as_address(own(pytorch.data_ptr(storage.get())).get());
+    const auto offset = static_cast<int64_t>(data - base);
     int64_t needed;
     if (!base || offset < -extent.low || add_overflows(offset, extent.high, needed) ||
-        PyObject_Size(storage.get()) < needed) {
+        pytorch.storage_size(storage.get()) < needed) {
       return false;
     }
     out.anchor.watch(kStorage, std::move(storage), nullptr, base, needed);
@@ -171,9 +175,8 @@ void read_memory(Tensor& tensor, AtenTensorHandle handle, Access access, Array& 
   if (!tensor.is_stock()) read_base(true);
   const uintptr_t base = read_base(access.readonly);
 
-  if (access.hold == Hold::kNothing) return;
-  if (access.hold == Hold::kForView && !access.readonly && tensor.is_stock() &&
-      tensor.is_direct()) {
+  if (!access.hold) return;
+  if (!access.readonly && tensor.is_stock() && tensor.is_direct()) {
     if (Ref storage = pytorch.untyped_storage.or_null(tensor)) {
       return out.anchor.watch(kStorage, std::move(storage), nullptr, base, needed);
     }
@@ -194,7 +197,7 @@ void describe_by_handle(Tensor& tensor, Access access, Array& out) {
   if (access.checked && has_negative_bit(tensor, handle))
     refuse_lazy_bit("negative", "resolve_neg");
   read_metadata(tensor, handle, out);
-  if (access.checked || access.hold != Hold::kNothing) {
+  if (access.checked || access.hold) {
     read_memory(tensor, handle, access, out);
   } else if (!read_pointer(handle, access.readonly, out.layout.data)) {
     refuse(tensor);
@@ -202,33 +205,40 @@ void describe_by_handle(Tensor& tensor, Access access, Array& out) {
   if (access.checked) check_conjugate_bit(tensor, handle, *out.dtype);
 }
 
-void describe_by_best_route(Tensor& tensor, Access access, Array& out) {
+BRIDGE_INLINE void describe_by_best_route(Tensor& tensor, Access access, Array& out) {
   if (has_cheap_handles() || !describe_by_table(tensor, access, out)) {
     describe_by_handle(tensor, access, out);
   }
 }
 
+BRIDGE_NOINLINE BRIDGE_FLAT void describe_subclass(PyObject* object, Access access, Array& out) {
+  Tensor tensor(object, false);
+  if (pytorch.read_only_type)
+    access.readonly |= PyType_IsSubtype(Py_TYPE(object), pytorch.read_only_type) != 0;
+  out.readonly = access.readonly;
+  if (has_bit_shims() || tensor.calls() != Tensor::Calls::kOverridden) {
+    return describe_by_best_route(tensor, access, out);
+  }
+  tensor.without_override([&] { describe_by_best_route(tensor, access, out); });
+}
+
 }  // namespace
 
 void describe_tensor(PyObject* object, Access access, Array& out) {
-  Tensor tensor(object);
-  if (!tensor.is_stock() && pytorch.read_only_type) {
-    access.readonly |= PyType_IsSubtype(Py_TYPE(object), pytorch.read_only_type) != 0;
-  }
-  if (!tensor.is_stock() && !has_bit_shims() && tensor.calls() == Tensor::Calls::kOverridden) {
-    tensor.without_override([&] { describe_by_best_route(tensor, access, out); });
-  } else {
+  if (is_stock_tensor(object)) {
+    Tensor tensor(object, true);
+    out.readonly = access.readonly;
     describe_by_best_route(tensor, access, out);
+  } else {
+    describe_subclass(object, access, out);
   }
-  out.readonly = access.readonly;
   out.origin.object = Ref::share(object);
   if (!out.origin.tensor_identity) out.origin.tensor_identity = object;
 }
 
 // Torch lends a tensor's sizes from where that tensor keeps them, so their address tells two apart.
 const void* identity_of(PyObject* object) {
-  Tensor tensor(object);
-  if (tensor.handles_own_operators()) return nullptr;
+  if (Tensor(object, is_stock_tensor(object)).handles_own_operators()) return nullptr;
   if (!has_cheap_handles()) {
     dl::Tensor read;
     return read_by_table(object, read) ? read.shape : nullptr;

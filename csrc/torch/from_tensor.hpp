@@ -5,18 +5,10 @@
 
 namespace bridge {
 
-// How a tensor's memory is kept alive. The tensor alone does not do it: `t.data = other` frees what
-// it had. Either way of holding serves every use, and they differ only in cost.
-enum class Hold : uint8_t {
-  kNothing,
-  kForView,    // Cheapest to make, and to export.
-  kForLaunch,  // Cheapest where the pointer is sure to be read.
-};
-
 struct Access {
   bool readonly = false;
   // These two matter for torch tensors only.
-  Hold hold = Hold::kForView;
+  bool hold = true;  // The tensor alone keeps no memory: `t.data = other` frees what it had.
   bool checked = true;
 };
 

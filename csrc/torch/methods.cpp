@@ -1,5 +1,7 @@
 #include "torch/methods.hpp"
 
+#include "base/arguments.hpp"
+
 namespace bridge {
 namespace {
 
@@ -82,14 +84,20 @@ void init_methods() {
   pytorch.plain_tensors = pack(tensor).release();
   pytorch.is_neg.bind_method(tensor, "is_neg");
   pytorch.is_conj.bind_method(tensor, "is_conj");
+  pytorch.storage_offset.bind_method(tensor, "storage_offset");
   pytorch.numel.bind_method(tensor, "numel");
   pytorch.untyped_storage.bind_method(tensor, "untyped_storage");
   pytorch.dtype.bind_function(attribute(tensor_type, "dtype").get(), "__get__");
   pytorch.is_nested.bind_function(attribute(tensor_type, "is_nested").get(), "__get__");
   pytorch.record_stream = attribute(tensor_type, "record_stream").release();
+  pytorch.empty_strided = keep("torch", "empty_strided");
+  pytorch.dtype_and_device = pack(kDtype.get(), kDevice.get()).release();
 
   PyObject* storage_type = keep("torch", "UntypedStorage");
   pytorch.data_ptr.bind_method(call(storage_type, integer(0)).get(), "data_ptr");
+  pytorch.storage_size = reinterpret_cast<lenfunc>(
+      PyType_GetSlot(reinterpret_cast<PyTypeObject*>(storage_type), Py_mp_length));
+  if (!pytorch.storage_size) pytorch.storage_size = PyObject_Size;
   pytorch.filename.bind_function(attribute(storage_type, "filename").get(), "fget");
   pytorch.has_torch_function.bind_function(keep("torch", "overrides"), "has_torch_function");
   pytorch.increment_version.bind_function(keep("torch.autograd", "graph"), "increment_version");

@@ -25,7 +25,7 @@ class Method {
   }
 
  private:
-  static Ref clear_error();
+  BRIDGE_COLD static Ref clear_error();
 
   PyCFunction method_ = nullptr, function_ = nullptr;
   PyObject *callable_ = nullptr, *self_ = nullptr;
@@ -39,10 +39,12 @@ struct Torch {
   PyObject* plain_tensor;   // No mode aside, nothing intercepts its methods.
   PyObject* plain_tensors;  // A tuple of it.
   // Tensor's own, whatever a subclass defines.
-  Method is_neg, is_conj, numel, untyped_storage, dtype, is_nested;
+  Method is_neg, is_conj, numel, storage_offset, untyped_storage, dtype, is_nested;
   PyObject* record_stream;
+  PyObject *empty_strided, *dtype_and_device;  // A function, and the keywords that it is given.
   // UntypedStorage's. Only `data_ptr` copies copy-on-write storage.
   Method data_ptr, filename;
+  lenfunc storage_size;  // len() would go round by way of an int.
   Method has_torch_function, increment_version;
 };
 inline Torch pytorch;
@@ -69,7 +71,7 @@ class Tensor {
     kIntercepted  // A mode is on.
   };
 
-  explicit Tensor(PyObject* object) : object_(object), stock_(is_stock_tensor(object)) {}
+  Tensor(PyObject* object, bool is_stock) : object_(object), stock_(is_stock) {}
   operator PyObject*() const { return object_; }
   PyObject* get() const { return object_; }
 
@@ -92,8 +94,8 @@ class Tensor {
   }
 
  private:
-  Calls ask_class() const;
-  static void run_without_overrides(void (*run)(void*), void* closure);
+  BRIDGE_NOINLINE Calls ask_class() const;
+  BRIDGE_NOINLINE static void run_without_overrides(void (*run)(void*), void* closure);
 
   PyObject* object_;
   bool stock_;

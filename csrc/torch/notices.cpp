@@ -18,7 +18,7 @@ void check_markable(const Array& array) {
   if (!tensor || identity_of(tensor.get()) == array.origin.tensor_identity) return;
   const void* then = array.origin.tensor_identity;
   Array now;
-  describe_tensor(tensor.get(), {true, Hold::kNothing, false}, now);
+  describe_tensor(tensor.get(), {true, false, false}, now);
   if (now.origin.tensor_identity == then) return;
   reject(
       "the tensor was swapped or rebuilt after it was viewed, so autograd cannot be told of a "
@@ -27,16 +27,22 @@ void check_markable(const Array& array) {
 
 void mark_modified(PyObject* tensors) { own(pytorch.increment_version(tensors)); }
 
-PyObject* stream_for_allocator(dl::Device device, Stream producer) {
+const LastingStream* stream_for_allocator(dl::Device device, Stream producer) {
   const Ref key = address(producer ^ static_cast<uintptr_t>(device.id) << 56);
-  if (PyObject* known = PyDict_GetItem(lasting_streams, key.get())) return known;
+  if (PyObject* known = PyDict_GetItem(lasting_streams, key.get())) {
+    return reinterpret_cast<const LastingStream*>(as_address(known));
+  }
   // Torch gives objects only for its current stream and its default one.
   const bool is_default = producer == normalized(device, 0);
   if (!is_default && producer != current_stream(device)) {
     return stream_for_allocator(device, normalized(device, 0));
   }
-  PyObject* stream = upcalls.lasting_stream(torch_device(device), boolean(is_default)).release();
-  check(PyDict_SetItem(lasting_streams, key.get(), stream));
+  Ref object = upcalls.lasting_stream(torch_device(device), boolean(is_default));
+  const Stream handle = as_address(attribute(object.get(), "cuda_stream").get());
+  const auto* stream = new LastingStream{object.release(), normalized(device, handle)};
+  // The int is never dropped, since another thread may be reading an entry that this replaces.
+  check(PyDict_SetItem(lasting_streams, key.get(),
+                       address(reinterpret_cast<uintptr_t>(stream)).release()));
   return stream;
 }
 

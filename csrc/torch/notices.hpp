@@ -7,14 +7,14 @@ namespace bridge {
 
 // Raises BufferError where a write through `array`, described some time ago, would be put down to
 // the wrong tensor.
-void check_markable(const Array& array);
+BRIDGE_NOINLINE void check_markable(const Array& array);
 
 // Tells autograd of a write to a tensor, or to each in a tuple. Runs Python code.
 void mark_modified(PyObject* tensors);
 
-// A stream object that can be named to the allocator for work on `producer`: that stream if it is
-// known to be torch's own, which is never destroyed, and else the default one. Kept for good.
-PyObject* stream_for_allocator(dl::Device device, Stream producer);
+// A stream that can be named to the allocator for work on `producer`: that stream if it is
+// known to be torch's own, which is never destroyed, and else the default one.
+BRIDGE_NOINLINE const LastingStream* stream_for_allocator(dl::Device device, Stream producer);
 
 // Keeps a tensor's memory from reuse until the work that `stream` has when it is freed is done.
 void record_stream(const Array& array, PyObject* stream);

@@ -10,6 +10,7 @@ namespace {
 // Null where the running torch lacks the shim.
 struct {
 #define DECLARE(name, result, parameters) result(*name) parameters;
+  TORCHBRIDGE_CUDA_SHIMS(DECLARE)
   TORCHBRIDGE_SHIMS_2_14(DECLARE)
   TORCHBRIDGE_SHIMS_2_16(DECLARE)
 } shim;
@@ -17,6 +18,8 @@ struct {
 void bind_shims() {
 #define LINK(name, ...) shim.name = &::name;
 #define LOOK_UP(name, ...) look_up(Library::kTorch, #name, shim.name);
+#define LOOK_UP_CUDA(name, ...) look_up(Library::kTorchCuda, #name, shim.name);
+  TORCHBRIDGE_CUDA_SHIMS(LOOK_UP_CUDA)
 #if TORCH_TARGET_VERSION >= TORCH_RELEASE(2, 14)
   TORCHBRIDGE_SHIMS_2_14(LINK)
 #else
@@ -40,7 +43,7 @@ class Kernel {
   void bind(const char* name) { callable_ = upcalls.kernel_of(string(name)).release(); }
 
   Ref operator()() const { return call(callable_); }
-  Ref operator()(PyObject* tensor) const {
+  BRIDGE_NOINLINE Ref operator()(PyObject* tensor) const {
     if (PyObject* result = try_call(callable_, tensor)) return Ref::steal(result);
     // The dispatcher takes no named tensor.
     Ref refusal = take_exception();
@@ -147,6 +150,17 @@ bool has_conjugate_bit(Tensor& tensor, AtenTensorHandle handle) {
 const dl::ExchangeTable& torch_table() {
   if (!table) fail(PyExc_BufferError, "this torch has no DLPack 1 table; upgrade torchbridge");
   return *table;
+}
+
+uintptr_t current_gpu_stream(dl::Device device) {
+  void* stream = nullptr;
+  const auto by_shim = shim.aoti_torch_get_current_cuda_stream;
+  // The table serves ROCm, and gives the reason where the shim fails.
+  if ((!by_shim || by_shim(device.id, &stream)) &&
+      torch_table().current_stream(device.type, device.id, &stream)) {
+    fail_from_pending(PyExc_BufferError, "torch cannot name its current stream");
+  }
+  return reinterpret_cast<uintptr_t>(stream);
 }
 
 Ref route_names() {

@@ -41,6 +41,9 @@ bool has_conjugate_bit(Tensor& tensor, AtenTensorHandle handle);
 // Raises BufferError on a torch that has moved on from DLPack 1.
 const dl::ExchangeTable& torch_table();
 
+// The native handle of torch's current stream on a CUDA or ROCm device that torch can use.
+uintptr_t current_gpu_stream(dl::Device device);
+
 // The routes in use, for build_info().
 Ref route_names();
 

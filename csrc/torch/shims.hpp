@@ -5,6 +5,10 @@
 
 #include <torch/csrc/stable/c/shim.h>
 
+// In every release, but only in a CUDA build, so these are always looked up.
+#define TORCHBRIDGE_CUDA_SHIMS(X) \
+  X(aoti_torch_get_current_cuda_stream, AOTITorchError, (int32_t, void**))
+
 #define TORCHBRIDGE_SHIMS_2_14(X)                                                \
   X(torch_tensor_from_pyobject, AOTITorchError, (void*, AtenTensorHandle*))      \
   X(torch_tensor_to_pyobject, AOTITorchError, (AtenTensorHandle, void*, void**)) \

@@ -81,17 +81,10 @@ Layout without_idle_negative_strides(Layout layout, const char* remedy) {
   return layout;
 }
 
-// Null where torch.empty_strided must do it: for pinned memory, for more than the allocator's own
-// alignment, and wherever torch may warn or fail, since only Python does that properly.
-Ref allocate_by_shim(const Layout& layout, const DType& dtype, uintptr_t align) {
-  constexpr int64_t kSureToFit = 1 << 20;
+// Null where Python must do it, since only there does torch warn or fail properly.
+Ref allocate_by_shim(const Layout& layout, const DType& dtype) {
+  if (!has_cheap_handles() || dtype.is_complex) return Ref();
   const dl::Device device = compute_device(layout.device);
-  const bool on_host = is_host(device);
-  if (align > kAllocatorAlignment || dtype.is_complex ||
-      (on_host && layout.device.type != dl::kCpu) ||
-      !(shims_fail_quietly() || (on_host && layout.measure().high <= kSureToFit))) {
-    return Ref();
-  }
   AtenTensorHandle made;
   if (aoti_torch_empty_strided(layout.axes.ndim(), layout.axes.shape(), layout.axes.strides(),
                                torch_code(dtype), torch_code(device), device.id, &made)) {
@@ -134,12 +127,18 @@ Ref wrap_memory(const Layout& layout, const DType& dtype, Loan loan) {
 Ref allocate_tensor(const Layout& layout, const DType& dtype, uintptr_t align) {
   blaming_arguments([&] { require_torch_dtype(dtype); });
   require_usable(layout.device);
-  if (Ref tensor = allocate_by_shim(layout, dtype, align)) return tensor;
-  const Axes& axes = layout.axes;
   const bool pinned = is_host(layout.device) && layout.device.type != dl::kCpu;
-  return upcalls.empty(int_tuple(axes.shape(), axes.ndim()), int_tuple(axes.strides(), axes.ndim()),
-                       torch_dtype(dtype), torch_device(layout.device), boolean(pinned),
-                       address(align));
+  const bool ordinary = !pinned && align <= kAllocatorAlignment;
+  if (Ref tensor = ordinary ? allocate_by_shim(layout, dtype) : Ref()) return tensor;
+  const Ref shape = int_tuple(layout.axes.shape(), layout.axes.ndim());
+  const Ref strides = int_tuple(layout.axes.strides(), layout.axes.ndim());
+  const Ref device = torch_device(layout.device);
+  if (!ordinary) {
+    return upcalls.empty(shape, strides, torch_dtype(dtype), device, boolean(pinned),
+                         address(align));
+  }
+  PyObject* stack[] = {shape.get(), strides.get(), torch_dtype(dtype), device.get()};
+  return own(vectorcall(pytorch.empty_strided, stack, 2, pytorch.dtype_and_device));
 }
 
 Ref allocate_tensor(const DType& dtype, dl::Device device, int64_t ndim, const int64_t* shape) {
