@@ -1,5 +1,8 @@
 // A C++ extension: typed indexing on any strides, with the GIL released while it computes.
+#include <pyconfig.h>
+#ifndef Py_GIL_DISABLED  // A free-threaded Python has no limited API.
 #define Py_LIMITED_API 0x030B0000
+#endif
 #include <torchbridge.hpp>
 
 namespace {

@@ -1,6 +1,9 @@
 /* A plain C extension: sums each row of a strided float32 matrix into a new torch tensor.
  * It is built with no torch header or library, so one binary serves every torch release. */
+#include <pyconfig.h>
+#ifndef Py_GIL_DISABLED /* A free-threaded Python has no limited API. */
 #define Py_LIMITED_API 0x030B0000
+#endif
 #include <torchbridge.h>
 
 static const torchbridge_api* api;
