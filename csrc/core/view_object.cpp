@@ -29,7 +29,8 @@ int clear(PyObject* self) {
 
 BRIDGE_FLAT void dealloc(PyObject* self) {
   PyObject_GC_UnTrack(self);
-  if (object_of_view(self).weak_references) PyObject_ClearWeakRefs(self);
+  // Without the GIL, another thread may be unlinking the last one just now.
+  if (!kHasGil || object_of_view(self).weak_references) PyObject_ClearWeakRefs(self);
   clear(self);
   array_of(self).layout.~Layout();  // All that clear() leaves.
   if (!kHasGil || spare_count == std::size(spare_views)) return free_instance(self);
