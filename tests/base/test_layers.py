@@ -1,0 +1,69 @@
+"""The rules that keep csrc readable and portable."""
+
+import ast
+import graphlib
+import re
+from pathlib import Path
+
+import pytest
+from support import ROOT
+
+import torchbridge
+
+LAYERS = ["base", "core", "torch", "cuda", "protocols", "api"]
+PLATFORM = "base/platform.hpp"
+SOURCES = {
+    path.relative_to(ROOT / "csrc").as_posix(): path.read_text("utf-8")
+    for path in ROOT.glob("csrc/**/*.?pp")
+}
+# Standard C++ headers have no suffix. These others come with CPython, NumPy, torch or the package.
+PORTABLE_HEADER = r"\w+>|Python\.h|structmember\.h|numpy/|torch/csrc/stable/c/|torchbridge\.h"
+PARTICULAR = {
+    "a system's header": rf"#\s*include <(?!{PORTABLE_HEADER}).*",
+    "a condition or pragma": r"#\s*(?:if|elif|pragma)(?! once|.*TORCH_TARGET_VERSION).*",
+    "a compiler's attribute": r"\b(?:gnu|clang|msvc)::\w+",
+    "a compiler's own name": r"\b(?!__VA_ARGS__)(?:__\w+|_[A-Z]\w+|asm\b)",
+    "a system call": r"\b(?:dl(?:open|sym)|pthread_\w+|GetProcAddress|u?sleep|alloca)\(",
+}
+
+
+def includes_of(name):
+    found = re.findall(r'^#include "(.*)"', SOURCES[name], re.MULTILINE)
+    return [header for header in found if not header.startswith("torchbridge.")]
+
+
+def layer_of(name):
+    return LAYERS.index(name.partition("/")[0])
+
+
+def code_of(name):
+    return re.sub(r'"(?:\\.|[^"\\\n])*"|//.*', "", SOURCES[name])
+
+
+def test_a_folder_includes_only_from_itself_and_those_before_it():
+    assert {layer_of(name) for name in SOURCES} == set(range(len(LAYERS)))
+    edges = [(name, header) for name in SOURCES for header in includes_of(name)]
+    assert {header for _, header in edges} == {name for name in SOURCES if name.endswith(".hpp")}
+    assert [(name, header) for name, header in edges if layer_of(header) > layer_of(name)] == []
+
+
+def test_the_headers_have_no_cycle():
+    graph = graphlib.TopologicalSorter({name: includes_of(name) for name in SOURCES})
+    order = list(graph.static_order())  # Raises at a cycle, and names it.
+    assert order.index(PLATFORM) < order.index("api/view.hpp")
+
+
+@pytest.mark.parametrize("pattern", PARTICULAR.values(), ids=PARTICULAR)
+def test_one_file_has_all_that_is_particular_to_a_system_or_compiler(pattern):
+    assert re.search(pattern, code_of(PLATFORM))
+    found = {name: re.findall(pattern, code_of(name)) for name in SOURCES if name != PLATFORM}
+    assert {name: uses for name, uses in found.items() if uses} == {}
+
+
+def test_both_halves_list_the_same_upcalls():
+    in_cpp = re.findall(r"^ +X\((\w+)\)", SOURCES["base/upcalls.hpp"], re.MULTILINE)
+    program = ast.parse(Path(torchbridge.__file__).with_name("_upcalls.py").read_text("utf-8"))
+    imports = [node for node in program.body if isinstance(node, ast.ImportFrom) and node.module]
+    assert sorted(in_cpp) == sorted(x.asname or x.name for node in imports for x in node.names)
+    used = re.findall(r"\bupcalls\.(\w+)", "".join(map(code_of, SOURCES)))
+    assert set(in_cpp) - set(used) == set()
