@@ -124,7 +124,9 @@ def test_the_host_has_no_stream(probe):
 
 def shim(name, handle):
     result = ctypes.c_int64()
-    function = getattr(ctypes.CDLL(torchbridge._native.__file__), name)
+    # Windows does not search a library's dependencies for a name.
+    library = "torch_cpu.dll" if sys.platform == "win32" else torchbridge._native.__file__
+    function = getattr(ctypes.CDLL(library), name)
     assert function(ctypes.c_void_p(handle), ctypes.byref(result)) == 0
     return result.value
 

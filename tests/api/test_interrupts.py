@@ -19,7 +19,7 @@ from torchbridge import Spec, from_blob, view
 @pytest.fixture(scope="module")
 def storms(probe):
     if not hasattr(signal, "setitimer"):
-        pytest.skip("this system has no interval timer")
+        pytest.skip("the signals come from a POSIX interval timer")
     return run_python(storm.__file__, probe.__file__)
 
 

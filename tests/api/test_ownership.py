@@ -46,7 +46,8 @@ def assert_freed(owner):
         (source, export)
         for source in SOURCES
         for export in EXPORTS
-        if not (source in READ_ONLY and export in SHARING_WRITABLE)
+        # Whether JAX's capsule says read-only depends on its release.
+        if not (source in [*READ_ONLY, "JAX"] and export in SHARING_WRITABLE)
     ],
 )
 def test_an_export_alone_keeps_the_memory(source, export, probe):

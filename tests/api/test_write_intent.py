@@ -95,11 +95,18 @@ class LegacyWithInterface(Lender):
         self.__array_interface__ = values.__array_interface__
 
 
+def legacy_jax_array():
+    array, _ = jax_array()
+    if "versioned" in repr(array.__dlpack__(max_version=(1, 3))):
+        pytest.skip("this JAX says read-only in its capsule")
+    return array
+
+
 @pytest.mark.parametrize("declare", DECLARATIONS)
 @pytest.mark.parametrize("route", ROUTES_AND_ITSELF)
 @pytest.mark.parametrize(
     "make",
-    [lambda: jax_array()[0], lambda: LegacyWithInterface(frozen(VALUES.copy()))],
+    [legacy_jax_array, lambda: LegacyWithInterface(frozen(VALUES.copy()))],
     ids=["JAX's buffer", "an interface"],
 )
 def test_a_legacy_producer_may_say_read_only_by_another_protocol(make, route, declare, probe):

@@ -50,16 +50,19 @@ def test_exit_with_everything_alive_and_deleters_racing_it(probe):
 )
 def test_exit_while_a_daemon_thread_is_inside(work):
     program = f"""
-        import sys, threading, time, types, numpy as np, torch, torchbridge as tb
+        import sys, threading, types, numpy as np, torch, torchbridge as tb
         inside, tensor = threading.Event(), torch.ones(2)
         signature = tb.Signature(a=tb.Spec(), b=tb.Spec())
-        def linger(self, sleep=time.sleep):
+        # A wait for a held lock, since on Windows time.sleep() fails during finalization.
+        held = threading.Lock()
+        held.acquire()
+        def linger(self, wait=held.acquire):
             inside.set()
-            sleep(0.7)
+            wait(timeout=0.7)
         Slow = type("Slow", (), dict(__dlpack__=linger, __dlpack_device__=linger))
         Dying = type("Dying", (np.ndarray,), dict(__del__=linger))
         # Keeps the interpreter in its finalization until the thread has woken.
-        Stall = type("Stall", (), dict(__del__=lambda self, sleep=time.sleep: sleep(1.5)))
+        Stall = type("Stall", (), dict(__del__=lambda self, wait=held.acquire: wait(timeout=1.5)))
         sys.modules["stall"] = types.ModuleType("stall")
         sys.modules["stall"].stall = Stall()
         threading.Thread(target=lambda: {work}, daemon=True).start()

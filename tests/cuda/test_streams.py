@@ -105,6 +105,7 @@ def test_without_cuda_bindings_or_a_driver():
             for name in ("cuda.bindings", "cuda.bindings.driver"):
                 if not sys.modules.get(name, True):
                     del sys.modules[name]
+        v.release()  # This producer's deleter is Python code, which the exit may destroy first.
     """
     missing, no_driver = run_quietly(program).splitlines()
     assert re.match("ImportError .*pip install cuda-bindings", missing)

@@ -1,13 +1,15 @@
 /* Exposes each entry of the C API to the tests, and runs deleters on native threads. */
+#include <pyconfig.h>
+#ifndef Py_GIL_DISABLED
 #define Py_LIMITED_API 0x030B0000
+#endif
 #include <torchbridge.h>
 
-#include <pthread.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 static const torchbridge_api* api;
 static long deletions;
+static PyThread_type_lock deletions_lock;
 
 static PyObject* int_tuple(const int64_t* values, int count) {
   PyObject* tuple = PyTuple_New(count);
@@ -81,7 +83,9 @@ static PyObject* allocate(PyObject* self, PyObject* args) {
 }
 
 static void count_deletion(void* context) {
-  __atomic_add_fetch((long*)context, 1, __ATOMIC_SEQ_CST);
+  PyThread_acquire_lock(deletions_lock, WAIT_LOCK);
+  ++*(long*)context;
+  PyThread_release_lock(deletions_lock);
 }
 
 static PyObject* wrap(PyObject* self, PyObject* args) {
@@ -102,8 +106,12 @@ static PyObject* wrap(PyObject* self, PyObject* args) {
 }
 
 static PyObject* deleted(PyObject* self, PyObject* unused) {
+  long count;
   (void)self, (void)unused;
-  return PyLong_FromLong(__atomic_load_n(&deletions, __ATOMIC_SEQ_CST));
+  PyThread_acquire_lock(deletions_lock, WAIT_LOCK);
+  count = deletions;
+  PyThread_release_lock(deletions_lock);
+  return PyLong_FromLong(count);
 }
 
 /* Returns a function's address and the handle, which that function frees. */
@@ -114,33 +122,45 @@ static PyObject* tensor_handle(PyObject* self, PyObject* tensor) {
   return Py_BuildValue("nn", (Py_ssize_t)api->release_handle, (Py_ssize_t)handle);
 }
 
+/* CPython's PyThread functions are the system's own threads and locks, with no thread state. */
 typedef struct {
   Py_ssize_t function, argument;
   int delay_us;
+  PyThread_type_lock unfinished; /* Held from the start. Whoever takes it next frees it. */
 } job;
 
-static void* run_job(void* owned) {
+static void free_held_lock(PyThread_type_lock lock) {
+  PyThread_release_lock(lock);
+  PyThread_free_lock(lock);
+}
+
+static void run_job(void* owned) {
   const job work = *(job*)owned;
   free(owned);
-  usleep(work.delay_us);
+  if (work.delay_us) { /* Nobody waits for this job, so a wait for its lock is a sleep. */
+    PyThread_acquire_lock_timed(work.unfinished, work.delay_us, 0);
+    free_held_lock(work.unfinished);
+  }
   ((void (*)(void*))work.function)((void*)work.argument);
-  return NULL;
+  if (!work.delay_us) PyThread_release_lock(work.unfinished);
 }
 
 /* Calls function(argument) on a thread that Python has never seen. With a delay, does not wait. */
 static PyObject* on_thread(PyObject* self, PyObject* args) {
-  job work = {0, 0, 0}, *owned;
-  pthread_t thread;
+  job work = {0, 0, 0, NULL}, *owned;
   (void)self;
   if (!PyArg_ParseTuple(args, "nn|i", &work.function, &work.argument, &work.delay_us)) return NULL;
+  work.unfinished = PyThread_allocate_lock();
+  PyThread_acquire_lock(work.unfinished, WAIT_LOCK);
   owned = malloc(sizeof work);
   *owned = work;
-  if (pthread_create(&thread, NULL, run_job, owned)) return PyErr_SetFromErrno(PyExc_OSError);
-  if (work.delay_us) {
-    pthread_detach(thread);
-  } else {
+  if (PyThread_start_new_thread(run_job, owned) == (unsigned long)-1) {
+    return PyErr_Format(PyExc_OSError, "no thread could be started");
+  }
+  if (!work.delay_us) {
     PyThreadState* state = PyEval_SaveThread();
-    pthread_join(thread, NULL);
+    PyThread_acquire_lock(work.unfinished, WAIT_LOCK);
+    free_held_lock(work.unfinished);
     PyEval_RestoreThread(state);
   }
   Py_RETURN_NONE;
@@ -170,7 +190,11 @@ static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "probe", .m_me
 PyMODINIT_FUNC PyInit_probe(void) {
   PyObject* module;
   api = torchbridge_import();
+  deletions_lock = PyThread_allocate_lock();
   module = api ? PyModule_Create(&definition) : NULL;
+#ifdef Py_GIL_DISABLED
+  if (module) PyUnstable_Module_SetGIL(module, Py_MOD_GIL_NOT_USED);
+#endif
 #define CONSTANT(name) (PyModule_AddIntConstant(module, #name, TORCHBRIDGE_##name) < 0)
   if (module &&
       (CONSTANT(FLOAT32) || CONSTANT(READONLY) || CONSTANT(WRITES) || CONSTANT(UNCHECKED))) {
