@@ -1,0 +1,128 @@
+// The functions that both casters are tested on. The includer defines `lib` and `Module`.
+#include <thread>
+
+using torchbridge::Spec;
+using torchbridge::Tensor;
+using In = Tensor<const float, 1>;
+using Out = Tensor<float, 1>;
+
+template <class T>
+int axpy(double a, Tensor<const T, 1> x, Tensor<T, 1> y) {
+  for (int64_t i = 0; i < x.size(); ++i) y(i) += static_cast<T>(a) * x(i);
+  return sizeof(T);
+}
+
+inline void fill(const Out& out, float value) {
+  for (int64_t i = 0; i < out.size(); ++i) out(i) = value;
+}
+
+inline uintptr_t number(const void* pointer) { return reinterpret_cast<uintptr_t>(pointer); }
+
+static const torchbridge::Signature scaling(
+    "D % 2 == 0", Spec("x").dtype("float32, float64, int32").shape("T, D").strides("ld, 1"),
+    Spec("weight").like("x").shape("D").contiguous().optional(),
+    Spec("out").like("x").allocate().restrict());
+
+inline torchbridge::Outputs scale(lib::handle x, lib::handle weight, lib::handle out) {
+  auto args = scaling.bind({x, weight, out});
+  const auto sizes = args.dims("T", "D", "ld");
+  torchbridge::dispatch<float, double>(args[0].dtype, [&](auto type) {
+    using T = typename decltype(type)::type;
+    const torchbridge::ReleaseGil released;
+    const T *from = args.data<const T>(0), *factors = args.data<const T>(1);
+    const auto to = args.span<T, 2>(2);
+    for (int64_t row = 0; row < sizes[0]; ++row) {
+      for (int64_t i = 0; i < sizes[1]; ++i) {
+        to(row, i) = from[row * sizes[2] + i] * (factors ? factors[i] : 1);
+      }
+    }
+  });
+  return args.finish();
+}
+
+static const torchbridge::Signature batched(Spec("x").shape("*B, D"));
+static const torchbridge::Signature impossible("N > 0", Spec("x").shape("D"));
+
+inline void define_signatures(Module& m) {
+  m.def("scale", scale, lib::arg("x"), lib::arg("weight") = lib::none(),
+        lib::arg("out") = lib::none());
+  m.def("batch", [](lib::handle x) { return batched.bind({x}).axes("B"); });
+  m.def("impossible", [](lib::handle x) { impossible.bind({x}).finish(); });
+  m.def("misuse", [](lib::handle x, int how) {
+    auto args = batched.bind({x});
+    if (how == 0) args.data<float>(0);
+    if (how == 1) args.data<const double>(0);
+    if (how == 2) args.span<const float, 3>(0);
+    if (how == 3) args.dim("Q");
+    if (how == 4) args.has(1);
+    args.finish();
+    args.data<const void>(0);
+  });
+  // Calls back while the arguments are bound.
+  m.def("launch", [](lib::handle x, lib::handle stream, lib::handle body, bool finish) {
+    auto args = batched.bind({x}, stream);
+    body(number(args.stream()), args.device().id);
+    if (finish) args.finish();
+  });
+}
+
+inline void define(Module& m) {
+  m.def("axpy", axpy<float>);
+  m.def("axpy", axpy<double>);
+  m.def("copy", [](Out out, In x, Out other) {
+    fill(out, x(0));
+    fill(other, x(0));
+  });
+  m.def("fill", fill);
+  m.def(
+      "fill_released", [](Out out, float value) { fill(out, value); },
+      lib::call_guard<lib::gil_scoped_release>());
+  m.def("fill_optional", [](std::optional<Out> out, float value) {
+    if (out) fill(*out, value);
+    return out;
+  });
+  m.def("fill_list", [](std::vector<std::optional<Out>> outs, float value) {
+    for (const auto& out : outs) {
+      if (out) fill(*out, value);
+    }
+    return outs;
+  });
+  m.def("fill_pair", [](std::pair<Out, float> pair, int) { fill(pair.first, pair.second); });
+  m.def("kind", [](Out, Tensor<const int64_t, 0>) { return "written"; });
+  m.def("kind", [](In, lib::handle) { return "read"; });
+  m.def("kind", [](lib::handle, lib::handle) { return "other"; });
+  m.def("describe", [](const Tensor<const float, 2, torchbridge::kAnyDevice>& x) {
+    return lib::make_tuple(number(x.data()), x.shape(0), x.shape(1), x.stride(0), x.stride(1),
+                           x.is_contiguous(), x.device().type);
+  });
+  m.def("transposed", [](Tensor<const float, 2> x) {
+    auto out = Tensor<float, 2>::empty({x.shape(1), x.shape(0)});
+    for (int64_t i = 0; i < x.shape(0); ++i) {
+      for (int64_t j = 0; j < x.shape(1); ++j) out(j, i) = x(i, j);
+    }
+    return std::make_pair(out, x);
+  });
+  m.def("cast", [](lib::handle x) { fill(lib::cast<Out>(x), 1); });
+  m.def("read_named", [](lib::handle x) { fill(Out::from(x.ptr(), "x"), 1); });
+
+  static In kept;
+  m.def("keep", [](In x) { kept = x; });
+  m.def("sum_and_drop_on_a_thread", [] {
+    float sum = 0;
+    const torchbridge::ReleaseGil released;
+    std::thread([&] {
+      const In mine = std::exchange(kept, {});
+      for (int64_t i = 0; i < mine.size(); ++i) sum += mine(i);
+    }).join();
+    return sum;
+  });
+
+  using OnDevice = Tensor<float, 1, TORCHBRIDGE_CUDA>;
+  m.def("stream_of", [](OnDevice x, int) { return number(x.stream()); });
+  m.def("empty_beside", [](OnDevice x, lib::handle body) {
+    const torchbridge::DeviceGuard guard(x.device());
+    body();
+    return OnDevice::empty(x.shape(), x.device());
+  });
+  define_signatures(m);
+}

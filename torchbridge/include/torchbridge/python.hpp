@@ -1,0 +1,190 @@
+// The border with Python: exceptions, the GIL, and this module's pointer to the table.
+#ifndef TORCHBRIDGE_PYTHON_HPP
+#define TORCHBRIDGE_PYTHON_HPP
+
+#include "../torchbridge.h"
+
+#include <atomic>
+#include <exception>
+#include <memory>
+#include <new>
+#include <string>
+#include <utility>
+
+// Without this, the loader would share a variable between modules built from different releases.
+#if defined(__GNUC__) && !defined(_WIN32)
+#define TORCHBRIDGE_PER_MODULE __attribute__((visibility("hidden")))
+#else
+#define TORCHBRIDGE_PER_MODULE
+#endif
+
+namespace torchbridge {
+namespace detail {
+
+struct Decref {
+  void operator()(PyObject* object) const { Py_DECREF(object); }
+};
+using Reference = std::unique_ptr<PyObject, Decref>;  // Needs the GIL to die.
+
+class HoldGil {
+ public:
+  HoldGil() : state_(PyGILState_Ensure()) {}
+  ~HoldGil() { PyGILState_Release(state_); }
+  HoldGil(const HoldGil&) = delete;
+  HoldGil& operator=(const HoldGil&) = delete;
+
+ private:
+  PyGILState_STATE state_;
+};
+
+// Clears the exception that is set, and returns it; null if there is none.
+inline Reference fetch_exception() {
+  PyObject *type, *value, *traceback;
+  PyErr_Fetch(&type, &value, &traceback);
+  PyErr_NormalizeException(&type, &value, &traceback);
+  if (value && traceback) PyException_SetTraceback(value, traceback);
+  Py_XDECREF(type);
+  Py_XDECREF(traceback);
+  return Reference(value);
+}
+
+inline void restore_exception(Reference exception) {
+  if (PyObject* value = exception.release()) {
+    PyErr_Restore(PyObject_Type(value), value, PyException_GetTraceback(value));
+  }
+}
+
+// The header of a binding library leaves a function here as the module loads. The first PythonError
+// runs it to teach that library about itself, which is why there is no set-up call.
+using Introduction = std::atomic<void (*)()>;
+TORCHBRIDGE_PER_MODULE inline Introduction introduce_to_nanobind{}, introduce_to_pybind11{};
+
+}  // namespace detail
+
+// Thrown once a Python exception is set, which it leaves set. guarded(), nanobind and pybind11 pass
+// that exception on to the caller. To carry on instead, call PyErr_Clear().
+class PythonError : public std::exception {
+ public:
+  PythonError() {
+    const detail::HoldGil gil;
+    detail::Reference exception = detail::fetch_exception();
+    if (exception) {
+      const detail::Reference text(PyObject_Str(exception.get()));
+      const detail::Reference bytes(text ? PyUnicode_AsUTF8String(text.get()) : nullptr);
+      if (bytes) message_ = std::make_shared<std::string>(PyBytes_AsString(bytes.get()));
+      PyErr_Clear();
+    }
+    for (auto* waiting : {&detail::introduce_to_nanobind, &detail::introduce_to_pybind11}) {
+      // Cleared only afterwards: a thread that gets here meanwhile must not throw too early.
+      if (const auto introduce = waiting->load()) introduce();
+      *waiting = nullptr;
+    }
+    detail::restore_exception(std::move(exception));
+  }
+
+  // The Python exception's message. Needs no GIL.
+  const char* what() const noexcept override {
+    return message_ ? message_->c_str() : "a Python exception is set";
+  }
+
+ private:
+  std::shared_ptr<const std::string> message_;  // Shared, so that a copy cannot throw.
+};
+
+// Runs `body`, which returns a new reference, and turns a C++ exception into a Python one.
+template <class Body>
+PyObject* guarded(Body&& body) {
+  try {
+    return body();
+  } catch (const PythonError&) {
+  } catch (const std::bad_alloc&) {
+    PyErr_NoMemory();
+  } catch (const std::exception& error) {
+    PyErr_SetString(PyExc_RuntimeError, error.what());
+  }
+  return nullptr;
+}
+
+// Lets other Python threads run for a scope. Make it with the GIL.
+class ReleaseGil {
+ public:
+  ReleaseGil() : thread_(PyEval_SaveThread()) {}
+  ~ReleaseGil() noexcept(false) { PyEval_RestoreThread(thread_); }
+  ReleaseGil(const ReleaseGil&) = delete;
+  ReleaseGil& operator=(const ReleaseGil&) = delete;
+
+ private:
+  PyThreadState* thread_;
+};
+
+namespace detail {
+
+// Raises a ValueError. Takes the GIL if the caller has released it.
+template <class... Values>
+[[noreturn]] void fail(const char* format, Values... values) {
+  const HoldGil gil;
+  PyErr_Format(PyExc_ValueError, format, values...);
+  throw PythonError();
+}
+
+inline void check(int status) {
+  if (status < 0) throw PythonError();
+}
+
+inline Reference own(PyObject* object) {
+  if (!object) throw PythonError();
+  return Reference(object);
+}
+
+// The exception translator of both binding libraries.
+inline void pass_on(const std::exception_ptr& thrown) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const PythonError& error) {
+    if (!PyErr_Occurred()) PyErr_SetString(PyExc_RuntimeError, error.what());
+  }
+}
+
+// Not a local static: its guard would deadlock with an import that lets go of the GIL.
+TORCHBRIDGE_PER_MODULE inline std::atomic<const torchbridge_api*> imported_table{};
+
+// Table 1.1, imported on first use; or null with an exception set. Needs the GIL.
+inline const torchbridge_api* table_or_null() {
+  const torchbridge_api* api = imported_table.load(std::memory_order_acquire);
+  if (!api && (api = torchbridge_import_minor(1))) imported_table = api;
+  return api;
+}
+
+inline const torchbridge_api& table() {
+  const torchbridge_api* api = table_or_null();
+  if (!api) throw PythonError();
+  return *api;
+}
+
+}  // namespace detail
+
+// Makes a device current for a scope; for the CPU it does nothing. It takes the GIL if it must.
+class DeviceGuard {
+ public:
+  explicit DeviceGuard(torchbridge_device device) {
+    if (device.type == TORCHBRIDGE_CPU) return;
+    const detail::HoldGil gil;
+    detail::check(detail::table().enter_device(device, &guard_));
+  }
+  ~DeviceGuard() {
+    if (!guard_) return;
+    const detail::HoldGil gil;
+    detail::Reference unwinding = detail::fetch_exception();
+    detail::imported_table.load()->leave_device(guard_);
+    detail::restore_exception(std::move(unwinding));
+  }
+  DeviceGuard(const DeviceGuard&) = delete;
+  DeviceGuard& operator=(const DeviceGuard&) = delete;
+
+ private:
+  void* guard_ = nullptr;
+};
+
+}  // namespace torchbridge
+
+#endif  // TORCHBRIDGE_PYTHON_HPP

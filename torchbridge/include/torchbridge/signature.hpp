@@ -1,0 +1,273 @@
+// torchbridge.Signature from C++: one declaration checks the arguments against each other,
+// allocates the outputs and orders the streams. Needs table 1.1. With nanobind:
+//
+//   #include <torchbridge/nanobind.hpp>
+//   using torchbridge::Spec;
+//
+//   static const torchbridge::Signature rmsnorm(
+//       "D % 8 == 0", "ld % 8 == 0",
+//       Spec("x").dtype("float16, bfloat16").shape("T, D").strides("ld, 1").align(16),
+//       Spec("weight").like("x").shape("D").contiguous(),
+//       Spec("out").like("x").allocate().restrict());
+//
+//   torchbridge::Outputs norm(nb::handle x, nb::handle weight, float eps, nb::handle out,
+//                             nb::handle stream) {
+//     auto args = rmsnorm.bind({x, weight, out}, stream);  // Also makes their device current.
+//     const auto [rows, width, ld] = args.dims("T", "D", "ld");
+//     torchbridge::dispatch<__half, __nv_bfloat16>(args[0].dtype, [&](auto type) {
+//       using T = typename decltype(type)::type;
+//       launch(args.stream(), args.data<const T>(0), args.data<const T>(1), args.data<T>(2), rows,
+//              width, ld, eps);
+//     });
+//     return args.finish();  // Hands the stream back, and returns `out`.
+//   }
+//
+//   NB_MODULE(kernels, m) {
+//     m.def("norm", norm, "x"_a, "weight"_a, "eps"_a, "out"_a = nb::none(), "stream"_a =
+//     nb::none());
+//   }
+#ifndef TORCHBRIDGE_SIGNATURE_HPP
+#define TORCHBRIDGE_SIGNATURE_HPP
+
+#include "python.hpp"
+#include "span.hpp"
+#include "types.hpp"
+
+#include <optional>
+#include <vector>
+
+namespace torchbridge {
+
+// One argument, as in Python's Spec. Commas part the items of a text, and "_" is an axis of any
+// size. Texts are not copied, so pass literals.
+class Spec {
+ public:
+  explicit Spec(const char* name) { fields_.name = name; }
+
+  Spec& dtype(const char* names) { return set(fields_.dtype, names); }
+  Spec& shape(const char* axes) { return set(fields_.shape, axes); }
+  Spec& strides(const char* axes) { return set(fields_.strides, axes); }
+  Spec& like(const char* argument) { return set(fields_.like, argument); }
+  Spec& contiguous(const char* order = "C") { return set(fields_.contiguous, order); }
+  Spec& device(const char* name) { return set(fields_.device, name); }
+  Spec& align(uint32_t bytes) { return set(fields_.align, bytes); }
+  Spec& writes() { return add(TORCHBRIDGE_SPEC_WRITES); }
+  Spec& optional() { return add(TORCHBRIDGE_SPEC_OPTIONAL); }
+  Spec& restrict() { return add(TORCHBRIDGE_SPEC_RESTRICT); }
+  Spec& allocate() { return add(TORCHBRIDGE_SPEC_ALLOCATE); }
+  Spec& index32() { return add(TORCHBRIDGE_SPEC_INDEX32); }
+
+ private:
+  friend class Signature;
+
+  template <class Field>
+  Spec& set(Field& field, Field value) {
+    field = value;
+    return *this;
+  }
+  Spec& add(uint32_t flag) { return set(fields_.flags, fields_.flags | flag); }
+
+  torchbridge_spec fields_{};
+};
+
+// What Bound::finish() gives: None, one output, or a tuple. Return it from a bound function, or
+// release() it as a new reference. It needs the GIL to die.
+class Outputs {
+ public:
+  explicit Outputs(detail::Reference object) : object_(std::move(object)) {}
+  PyObject* ptr() const { return object_.get(); }
+  PyObject* release() { return object_.release(); }
+
+ private:
+  detail::Reference object_;
+};
+
+namespace detail {
+
+// A borrowed PyObject*, or anything that has one as ptr(), such as nb::handle or py::object.
+struct Handle {
+  Handle(PyObject* raw = nullptr) : object(raw) {}
+  template <class Wrapper, class = decltype(std::declval<const Wrapper&>().ptr())>
+  Handle(const Wrapper& wrapper) : object(wrapper.ptr()) {}
+  PyObject* object;
+};
+
+template <class T>
+struct Type {
+  using type = T;
+};
+
+}  // namespace detail
+
+// The checked arguments of one launch, counted in the order of their specs. It keeps their memory
+// alive and their device current. dim(), dims(), axes(), finish() and its end need the GIL.
+template <size_t Count>
+class Bound {
+ public:
+  ~Bound() {
+    guard_.reset();
+    if (finished_) return;
+    // Work may have been queued before an exception, or without a call to finish().
+    detail::Reference unwinding = detail::fetch_exception();
+    if (api_.unbind(bound_.get()) < 0) PyErr_WriteUnraisable(nullptr);
+    detail::restore_exception(std::move(unwinding));
+  }
+  Bound(const Bound&) = delete;
+  Bound& operator=(const Bound&) = delete;
+
+  torchbridge_device device() const { return place_.device; }
+  void* stream() const { return place_.stream; }  // Launch on this. Null on the host.
+
+  const torchbridge_array& operator[](size_t index) const {
+    if (index >= Count) detail::fail("no argument %zu: the signature has %zu", index, Count);
+    if (finished_) detail::fail("%s: used after finish()", specs_[index].name);
+    return arrays_[index];
+  }
+  bool has(size_t index) const { return (*this)[index].ndim >= 0; }
+
+  // Null for an absent argument. T must have the argument's dtype, or be void, and must be const
+  // unless its spec writes.
+  template <class T>
+  T* data(size_t index) const {
+    if (!has(index)) return nullptr;
+    const torchbridge_array& array = arrays_[index];
+    const torchbridge_spec& spec = specs_[index];
+    if constexpr (!std::is_void_v<T>) {
+      if (constexpr uint32_t dtype = detail::element_dtype<T>(); array.dtype != dtype) {
+        detail::fail("%s: expected dtype %s, got %s", spec.name, detail::dtype_name(dtype),
+                     detail::dtype_name(array.dtype));
+      }
+      if (reinterpret_cast<uintptr_t>(array.data) % alignof(T)) {
+        detail::fail("%s: expected a pointer aligned to %zu bytes, got %p", spec.name, alignof(T),
+                     array.data);
+      }
+    }
+    constexpr uint32_t writes = TORCHBRIDGE_SPEC_WRITES | TORCHBRIDGE_SPEC_ALLOCATE;
+    if (!std::is_const_v<T> && !(spec.flags & writes)) {
+      detail::fail("%s: its spec does not write; add writes(), or ask for a const type", spec.name);
+    }
+    return static_cast<T*>(array.data);
+  }
+
+  // All zeros for an absent argument.
+  template <class T, int Rank>
+  Span<T, Rank> span(size_t index) const {
+    Span<T, Rank> result{data<T>(index), {}, {}};
+    const torchbridge_array& array = arrays_[index];
+    if (array.ndim < 0) return result;
+    if (array.ndim != Rank) {
+      detail::fail("%s: expected rank %d, got %d", specs_[index].name, Rank, array.ndim);
+    }
+    for (size_t axis = 0; axis != Rank; ++axis) {
+      result.shape[axis] = array.shape[axis];
+      result.strides[axis] = array.strides[axis];
+    }
+    return result;
+  }
+
+  // A dimension's value; 0 where only an absent argument has it.
+  int64_t dim(const char* name) const {
+    int64_t value = 0;
+    detail::check(api_.bound_dimension(bound_.get(), name, &value, 1));
+    return value;
+  }
+  template <class... Names>
+  std::array<int64_t, sizeof...(Names)> dims(Names... names) const {
+    return {dim(names)...};
+  }
+  // The sizes of a name that is declared as "*B".
+  std::vector<int64_t> axes(const char* name) const {
+    int64_t sizes[TORCHBRIDGE_MAX_RANK];
+    const int count = api_.bound_dimension(bound_.get(), name, sizes, TORCHBRIDGE_MAX_RANK);
+    detail::check(count);
+    return {sizes, sizes + count};
+  }
+
+  // Call it once the work is queued. It makes the arrays' own streams wait for the launch, lets go
+  // of the memory, and returns the outputs.
+  Outputs finish() {
+    Outputs outputs(detail::own(api_.bound_outputs(bound_.get())));
+    finished_ = true;
+    detail::check(api_.unbind(bound_.get()));
+    return outputs;
+  }
+
+ private:
+  friend class Signature;
+
+  Bound(PyObject* signature, const torchbridge_spec* specs, const detail::Handle (&handles)[Count],
+        PyObject* stream)
+      : api_(detail::table()), specs_(specs) {
+    PyObject* objects[Count];
+    for (size_t i = 0; i < Count; ++i) objects[i] = handles[i].object;
+    bound_ = detail::own(api_.bind(signature, objects, int32_t{Count}, stream, arrays_, &place_));
+    guard_.emplace(place_.device);
+  }
+
+  const torchbridge_api& api_;
+  const torchbridge_spec* specs_;
+  detail::Reference bound_;
+  std::optional<DeviceGuard> guard_;
+  bool finished_ = false;
+  torchbridge_place place_;
+  torchbridge_array arrays_[Count];
+};
+
+// Takes specs and conditions in any order. Making one does not touch Python, so it may be a static;
+// the first bind checks the declaration. Threads may share it. It must outlive what it binds.
+class Signature {
+ public:
+  template <class... Items>
+  explicit Signature(const Items&... items) {
+    (add(items), ...);
+  }
+  ~Signature() {
+    if (PyObject* declared = declared_) detail::imported_table.load()->drop(declared);
+  }
+
+  // One object for each spec, with null or None for one that is absent or to be allocated. `stream`
+  // is as in Python; without one, it is torch's current stream. Needs the GIL.
+  template <size_t Count>
+  [[nodiscard]] Bound<Count> bind(const detail::Handle (&objects)[Count],
+                                  detail::Handle stream = {}) const {
+    return Bound<Count>(ptr(), specs_.data(), objects, stream.object);
+  }
+
+  // The torchbridge.Signature, as a borrowed reference. Needs the GIL.
+  PyObject* ptr() const {
+    PyObject* declared = declared_.load(std::memory_order_acquire);
+    if (declared) return declared;
+    detail::Reference made = detail::own(
+        detail::table().declare(specs_.data(), static_cast<int32_t>(specs_.size()),
+                                conditions_.data(), static_cast<int32_t>(conditions_.size())));
+    return declared_.compare_exchange_strong(declared, made.get()) ? made.release() : declared;
+  }
+
+ private:
+  void add(const Spec& spec) { specs_.push_back(spec.fields_); }
+  void add(const char* condition) { conditions_.push_back(condition); }
+
+  std::vector<torchbridge_spec> specs_;
+  std::vector<const char*> conditions_;
+  mutable std::atomic<PyObject*> declared_{};
+};
+
+// Calls `body(type)` for the one of Types that has `dtype`, which is then decltype(type)::type.
+// Raises a ValueError if there is none. Needs no GIL.
+template <class... Types, class Body>
+void dispatch(uint32_t dtype, Body&& body) {
+  static_assert(sizeof...(Types) > 0, "list the types: dispatch<float, double>(dtype, body)");
+  if (((dtype == detail::element_dtype<Types>() && (void(body(detail::Type<Types>())), true)) ||
+       ...)) {
+    return;
+  }
+  std::string names;
+  for (const uint32_t each : {detail::element_dtype<Types>()...}) {
+    names.append(names.empty() ? "" : " or ").append(detail::dtype_name(each));
+  }
+  detail::fail("expected dtype %s, got %s", names.c_str(), detail::dtype_name(dtype));
+}
+
+}  // namespace torchbridge
+
+#endif  // TORCHBRIDGE_SIGNATURE_HPP
