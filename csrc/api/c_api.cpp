@@ -22,13 +22,17 @@ const DType& require_dtype(uint32_t code) {
   return *dtype;
 }
 
+BRIDGE_INLINE void check_flags(uint32_t flags) {
+  if (flags & ~kKnownFlags) fail(PyExc_ValueError, "unknown flags 0x%x", flags & ~kKnownFlags);
+}
+
 // All that comes before the side effects.
 BRIDGE_INLINE void read(PyObject* object, uint32_t flags, bool hold, torchbridge_array* out,
                         Array& array) {
   require_argument(out, "out");
   out->owner = nullptr;
   require_argument(object, "object");
-  if (flags & ~kKnownFlags) fail(PyExc_ValueError, "unknown flags 0x%x", flags & ~kKnownFlags);
+  check_flags(flags);
   StreamRequest request;
   describe(object, {(flags & TORCHBRIDGE_READONLY) != 0, hold, !(flags & TORCHBRIDGE_UNCHECKED)},
            request, array);
@@ -74,7 +78,8 @@ void check_demand(const char* name, const torchbridge_demand& demand, const Arra
   if (demand.ndim >= 0 && demand.ndim != array.layout.axes.ndim()) {
     fail_rank(name, std::to_string(demand.ndim), array);
   }
-  if (demand.device_type) {
+  if (demand.device_type && demand.device_type != array.layout.device.type) {
+    blaming_arguments([&] { check_device({demand.device_type, 0}); });
     require_device(name, {compute_device({demand.device_type, 0}).type, kAny}, array);
   }
   if (demand.align & (demand.align - 1)) fail_for(name, "align must be a power of two, or 0");
@@ -86,6 +91,7 @@ void check_demand(const char* name, const torchbridge_demand& demand, const Arra
 BRIDGE_FLAT int take(PyObject* object, const char* name, const torchbridge_demand* demand,
                      torchbridge_array* out, PyObject** pending) {
   return status_of([&] {
+    if (out) out->owner = nullptr;
     require_argument(pending, "pending");
     *pending = nullptr;
     require_argument(demand, "demand");
@@ -106,7 +112,11 @@ BRIDGE_FLAT int take(PyObject* object, const char* name, const torchbridge_deman
 int commit(PyObject* pending, uint32_t flags) {
   return status_of([&] {
     if (!pending) return;
-    if (!is_view(pending)) return mark_modified(pending);
+    check_flags(flags);
+    if (is_tensor(pending)) return mark_modified(pending);
+    if (!is_view(pending)) {
+      fail(PyExc_TypeError, "expected what take left pending, got %U", type_name(pending).get());
+    }
     take_effect(live_array(pending), flags);
   });
 }
@@ -199,6 +209,7 @@ int as_dltensor(const torchbridge_array* array, void* out) {
   return status_of([&] {
     require_argument(array, "array");
     require_argument(out, "out");
+    if (array->ndim < 0) fail(PyExc_ValueError, "this argument is absent; test its ndim first");
     const DType* dtype = dtype_of_dlpack(array->dtype);
     if (!dtype) reject("DLPack has no name for this array's dtype; pass it as an unsigned integer");
     *static_cast<dl::Tensor*>(out) = {array->data,
