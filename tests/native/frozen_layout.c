@@ -1,4 +1,4 @@
-/* Version 1.0 of the C API, as every binary built against it has it. Never edit; only add. */
+/* Each version of the C API, as every binary built against it has it. Never edit; only add. */
 #include <torchbridge.h>
 
 #include <stddef.h>
@@ -36,3 +36,44 @@ AT(torchbridge_api, release_handle, 72, 8);
 
 FROZEN(TORCHBRIDGE_API_MAJOR == 1 && TORCHBRIDGE_FLOAT32 == 0x12002);
 FROZEN(TORCHBRIDGE_READONLY == 1 && TORCHBRIDGE_WRITES == 2 && TORCHBRIDGE_UNCHECKED == 4);
+
+/* Version 1.1. */
+FROZEN(sizeof(torchbridge_demand) == 20);
+AT(torchbridge_demand, dtype, 0, 4);
+AT(torchbridge_demand, ndim, 4, 4);
+AT(torchbridge_demand, device_type, 8, 4);
+AT(torchbridge_demand, align, 12, 4);
+AT(torchbridge_demand, flags, 16, 4);
+
+FROZEN(sizeof(torchbridge_spec) == 64);
+AT(torchbridge_spec, name, 0, 8);
+AT(torchbridge_spec, dtype, 8, 8);
+AT(torchbridge_spec, shape, 16, 8);
+AT(torchbridge_spec, strides, 24, 8);
+AT(torchbridge_spec, like, 32, 8);
+AT(torchbridge_spec, contiguous, 40, 8);
+AT(torchbridge_spec, device, 48, 8);
+AT(torchbridge_spec, align, 56, 4);
+AT(torchbridge_spec, flags, 60, 4);
+
+FROZEN(sizeof(torchbridge_place) == 16);
+AT(torchbridge_place, device, 0, 8);
+AT(torchbridge_place, stream, 8, 8);
+
+AT(torchbridge_api, take, 80, 8);
+AT(torchbridge_api, commit, 88, 8);
+AT(torchbridge_api, drop, 96, 8);
+AT(torchbridge_api, allocate_array, 104, 8);
+AT(torchbridge_api, enter_device, 112, 8);
+AT(torchbridge_api, leave_device, 120, 8);
+AT(torchbridge_api, dtype_name, 128, 8);
+AT(torchbridge_api, as_dltensor, 136, 8);
+AT(torchbridge_api, declare, 144, 8);
+AT(torchbridge_api, bind, 152, 8);
+AT(torchbridge_api, bound_dimension, 160, 8);
+AT(torchbridge_api, bound_outputs, 168, 8);
+AT(torchbridge_api, unbind, 176, 8);
+
+FROZEN(TORCHBRIDGE_SPEC_WRITES == 1 && TORCHBRIDGE_SPEC_OPTIONAL == 2);
+FROZEN(TORCHBRIDGE_SPEC_RESTRICT == 4 && TORCHBRIDGE_SPEC_ALLOCATE == 8);
+FROZEN(TORCHBRIDGE_SPEC_INDEX32 == 16);
