@@ -23,7 +23,9 @@ def without_names(tensor: Any) -> torch.Tensor | None:
 def invalidation_of(tensor: torch.Tensor) -> str | None:
     """Torch's reason, if it has invalidated the tensor's memory, as CUDA graph trees do."""
     try:
-        # A mode will see this alias, so it must have no element to read.
+        # A mode will see this alias, so it must be sound, and have no element to read.
+        if tensor.is_quantized:
+            return None
         alias = torch.ops.aten.as_strided.default.redispatch(_CPU, tensor, [0], [1], 0)
         storage = alias.untyped_storage()
         _ = storage.filename  # Unlike data_ptr(), this copies no copy-on-write storage.
