@@ -1,32 +1,65 @@
-"""Draws docs/benchmark.svg from the JSON files of scripts/benchmark.py, one for each torch."""
+"""Writes the figures in docs/benchmark.md, and its chart, from scripts/benchmark.py's JSON files.
+
+Pass one file for each torch release.
+"""
 
 import json
+import re
 import sys
 from pathlib import Path
 
 import matplotlib.pyplot as plt
 
-BARS = [
-    ("cuda.core", "make a view; cuda.core", "#1f6feb"),
-    ("tvm-ffi, which checks nothing", "make a view; tvm-ffi, unchecked", "#8c959f"),
-]
+DOCS = Path(__file__).resolve().parent.parent / "docs"
+CHARTED = {
+    "`view(t)`; cuda.core": "view(t), against cuda.core",
+    "`view(t)`; tvm-ffi's `from_dlpack`": "view(t), against tvm-ffi",
+    "`view(g, stream=h)`; cuda.core": "a view on another stream, against cuda.core",
+    "`to_torch(a)`; `torch.from_dlpack(a)`": "to_torch, against torch.from_dlpack",
+    "a decorated function; cuda.core's decorator": "a decorated function, against cuda.core's",
+    "`bind`, then `ptrs`, `dims` and `stream`; asserts by hand": "bind, against asserts by hand",
+    "RMSNorm with its output; the same by hand": "RMSNorm with its output, against by hand",
+    "RMSNorm as `Signature.op`; as `custom_op`": "an operator, against custom_op",
+    "a checked C call; tvm-ffi": "a checked C call, against tvm-ffi",
+}
 
 runs = sorted(
-    (json.loads(Path(name).read_text()) for name in sys.argv[1:]), key=lambda r: r["torch"]
+    (json.loads(Path(name).read_text()) for name in sys.argv[1:]), key=lambda run: run["torch"]
 )
-plt.rcParams["svg.fonttype"] = "none"
-figure, axes = plt.subplots(figsize=(7, 3.2), layout="constrained")
-for place, (label, race, colour) in enumerate(BARS):
-    positions = [group + (place - 0.5) * 0.38 for group in range(len(runs))]
-    heights = [run["races"][race][2] for run in runs]
-    axes.bar_label(
-        axes.bar(positions, heights, 0.36, label=f"against {label}", color=colour), fmt="%.2f"
-    )
-axes.set_xticks(range(len(runs)), ["torch {}.{}".format(*run["torch"]) for run in runs])
-axes.set_ylabel("times faster to make a view")
-axes.axhline(1, color="black", linewidth=0.6, zorder=0)
-axes.spines[["top", "right"]].set_visible(False)
-figure.legend(loc="outside upper center", ncols=3, frameon=False)
-figure.savefig(
-    Path(__file__).parent.parent / "docs/benchmark.svg", metadata={"Date": None, "Creator": None}
-)
+releases = ["{}.{}".format(*run["torch"]) for run in runs]
+
+
+def table(group: str) -> str:
+    rows = [
+        f"| torchbridge | Against | {' | '.join(releases)} | ns on {releases[-1]} |",
+        f"|---|---|{'--:|' * (len(runs) + 1)}",
+    ]
+    for label, (nanoseconds, _, _) in runs[-1]["groups"][group].items():
+        ratios = [run["groups"][group][label][2] for run in runs]
+        cells = [f"{ratio:.{1 if ratio >= 10 else 2}f}" for ratio in ratios]
+        rows.append(f"| {' | '.join([*label.split('; '), *cells])} | {nanoseconds:.0f} |")
+    return "\n".join(rows)
+
+
+def draw() -> None:
+    plt.rcParams |= {"svg.fonttype": "none", "svg.hashsalt": "torchbridge"}
+    figure, axes = plt.subplots(figsize=(8, 5), layout="constrained")
+    for place, (index, colour) in enumerate([(0, "#8c959f"), (-1, "#1f6feb")]):
+        races = {k: v for group in runs[index]["groups"].values() for k, v in group.items()}
+        positions = [row + (place - 0.5) * 0.4 for row in range(len(CHARTED))]
+        widths = [races[label][2] for label in CHARTED]
+        bars = axes.barh(positions, widths, 0.38, label=f"torch {releases[index]}", color=colour)
+        axes.bar_label(bars, fmt="%.2f", padding=2)
+    axes.set_yticks(range(len(CHARTED)), CHARTED.values())
+    axes.invert_yaxis()
+    axes.set_xlabel("times as fast; left of the line, torchbridge is the slower")
+    axes.axvline(1, color="black", linewidth=0.6, zorder=0)
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(loc="outside upper center", ncols=2, frameon=False)
+    figure.savefig(DOCS / "benchmark.svg", metadata={"Date": None, "Creator": None})
+
+
+page = DOCS / "benchmark.md"
+marked = re.compile(r"^(<!-- (\w+) -->\n)(?:\|.*\n)*", re.MULTILINE)
+page.write_text(marked.sub(lambda found: found[1] + table(found[2]) + "\n", page.read_text()))
+draw()
