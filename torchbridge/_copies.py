@@ -37,9 +37,9 @@ def copy_bytes(source: StridedView, stream: int | None, to_host: bool) -> torch.
         result = torch.empty(source.nbytes, dtype=torch.uint8, device="cpu" if to_host else device)
         if source.size:
             _copy_into(result, source)
-    if other is not None and not to_host:
+    if other is not None and not to_host and (current := _streams.lasting_stream(device)):
         # Its block belongs to the other stream, and torch may go on to use it on this one.
-        result.record_stream(_streams.lasting_stream(device))
+        result.record_stream(current)
     return result
 
 

@@ -25,8 +25,11 @@ def native_handle(stream: Any, device: torch.device) -> int:
         ) from error
 
 
-def lasting_stream(device: torch.device, default: bool = False) -> torch.cuda.Stream:
-    """The current stream if it is torch's own, and else the default one."""
+def lasting_stream(device: torch.device, default: bool = False) -> torch.cuda.Stream | None:
+    """The current stream if it is torch's own, and else the default one, for record_stream."""
+    # That allocator raises for memory that it does not own, and warns of a tensor's own stream.
+    if torch.cuda.get_allocator_backend() == "cudaMallocAsync":
+        return None
     current = torch.cuda.current_stream(device)
     # An external stream's id is its handle, and its owner may destroy it.
     is_external = current.stream_id == current.cuda_stream

@@ -10,7 +10,8 @@
 namespace bridge {
 namespace {
 
-const Name kPtr("ptr"), kOwner("owner"), kDeleter("deleter"), kDetach("detach");
+const Name kPtr("ptr"), kOwner("owner"), kDeleter("deleter"), kDetach("detach"),
+    kLastInstruction("f_lasti");
 
 // A tensor's own alias shares its version counter and follows its storage through a resize, which
 // no pointer can; and a tracer sees it made. Null where a mode answers with other memory.
@@ -22,23 +23,39 @@ Ref detached(PyObject* tensor, const Array& array) {
   return found.layout.data == array.layout.data && found.dtype == array.dtype ? alias : Ref();
 }
 
-// The interpreter handles signals as a call returns, and drops the result if a handler raises. The
-// caller then sees from_blob raise, so the deleter must not run. Pending calls come just after
-// signals, so this holds the newest loan for exactly that moment.
-std::atomic<void*> undelivered_loan;
+// The instruction that this thread's Python code is at.
+struct CallSite {
+  const void* frame = nullptr;  // Only ever compared.
+  int64_t instruction = -1;
 
-void await_delivery(void* loan) {
-  const auto delivered = [](void*) { return undelivered_loan = nullptr, 0; };
-  if (!undelivered_loan.exchange(loan) && Py_AddPendingCall(delivered, nullptr)) delivered(nullptr);
-}
+  // Leaves no exception set.
+  static CallSite now() {
+    auto* frame = reinterpret_cast<PyObject*>(PyEval_GetFrame());
+    const Ref at = Ref::steal(frame ? PyObject_GetAttr(frame, kLastInstruction) : nullptr);
+    if (!at) PyErr_Clear();
+    return at ? CallSite{frame, PyLong_AsLongLong(at.get())} : CallSite();
+  }
+  bool is(CallSite other) const {
+    return frame && frame == other.frame && instruction == other.instruction;
+  }
+};
+
+// Python handles signals as a call returns, and drops the result if a handler raises. The caller
+// then sees from_blob raise, so the deleter must not run. That has happened if the newest loan ends
+// during an exception, with the caller still at the call.
+thread_local struct {
+  void* loan;
+  CallSite site;
+} newest;
 
 // `context` is an owned (owner, deleter, ptr).
 void end_blob_loan(void* context) {
   const GilScope gil;
   if (!gil) return;
-  const bool never_delivered =
-      context == undelivered_loan && PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception);
+  const bool unwinding = PyErr_Occurred();
   const SavedError pending;
+  const bool never_delivered =
+      unwinding && context == newest.loan && newest.site.is(CallSite::now());
   Ref loan = Ref::steal(static_cast<PyObject*>(context));
   PyObject* deleter = PyTuple_GetItem(loan.get(), 1);
   if (!never_delivered && !Ref::steal(try_call(deleter, PyTuple_GetItem(loan.get(), 2)))) {
@@ -84,6 +101,8 @@ PyObject* to_torch_function(PyObject*, PyObject* const* args, Py_ssize_t nargs, 
 PyObject* from_blob_function(PyObject*, PyObject* const* args, Py_ssize_t nargs,
                              PyObject* kwnames) {
   return object_of([&] {
+    // A caller in C, such as map(), has its last result by now.
+    newest.loan = nullptr;
     static constexpr Parameters<7> parameters{
         "from_blob", {&kPtr, &kShape, &kDtype, &kStrides, &kDevice, &kOwner, &kDeleter}, 2, 3};
     const auto [ptr, shape, dtype_argument, strides, device, owner, deleter] =
@@ -105,7 +124,7 @@ PyObject* from_blob_function(PyObject*, PyObject* const* args, Py_ssize_t nargs,
     const bool deletes = deleter != Py_None;
     Ref loan = deletes ? pack(owner, deleter, address(layout.data).get()) : Ref::share(owner);
     Ref tensor = wrap_memory(layout, dtype, {deletes ? end_blob_loan : drop_anywhere, loan.get()});
-    if (void* taken = loan.release(); deletes) await_delivery(taken);
+    if (void* taken = loan.release(); deletes) newest = {taken, CallSite::now()};
     return tensor;
   });
 }

@@ -57,6 +57,7 @@ struct Array {
   BRIDGE_INLINE void clear() {
     // The source is taken first, so that a finalizer finds the array released.
     Ref last = std::move(source);
+    streams.producer = kNoStream;  // Nothing is left to hand back, and the streams may die.
     anchor.clear();
     drop(std::move(origin.object));
     drop(std::move(streams.owners));

@@ -32,6 +32,14 @@ Ref copy_as_tensor(const Array& array) {
   request.wait(array);
   Ref copy = upcalls.copy_tensor(view_of(array), stream);
   request.hand_back(array);
+  // A producer whose stream is unknown cannot be made to wait, and may reuse the memory as soon as
+  // we let go of it.
+  const dl::Device device = compute_device(array.layout.device);
+  const Stream ready = array.streams.ready;
+  if (device.type == dl::kCuda && array.streams.producer == kNoStream && ready != kNoStream &&
+      cuda::is_available() && !cuda::is_capturing(device.id, ready)) {
+    cuda::HostWait(device.id, ready).synchronize();
+  }
   return copy;
 }
 

@@ -18,6 +18,7 @@ bool describe_view(PyObject* object, StreamRequest& stream, Array& out) {
     const Locked lock(object);
     out = exportable_array(object);
   }
+  out.is_new = false;
   if (!is_host(out.layout.device)) stream.choose_for_view(out);
   if (out.origin.tensor()) warn_if_traced();
   return true;

@@ -171,7 +171,11 @@ Ref capsule_ready_on(Stream consumer, Stream producer, Rejoin rejoin, dl::Device
     } else if (cuda::is_capturing(device.id, consumer)) {
       const cuda::Probe probe(device.id);
       Ref capsule = capsule_from(method, address(probe.stream()).get());
-      cuda::wait(device.id, probe.stream(), consumer, Rejoin::kNo);
+      if (cuda::is_capturing(device.id, probe.stream())) {
+        cuda::wait(device.id, probe.stream(), consumer, Rejoin::kNo);
+      } else {  // Its work, if it has any, is outside, and only the host can wait for that.
+        cuda::HostWait(device.id, probe.stream()).synchronize();
+      }
       return capsule;
     }
   }

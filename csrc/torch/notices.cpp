@@ -1,5 +1,6 @@
 #include "torch/notices.hpp"
 
+#include <algorithm>
 #include <iterator>
 
 #include "base/upcalls.hpp"
@@ -17,9 +18,14 @@ void check_markable(const Array& array) {
   const Ref tensor = Ref::share(array.origin.tensor());
   if (!tensor || identity_of(tensor.get()) == array.origin.tensor_identity) return;
   const void* then = array.origin.tensor_identity;
+  const uintptr_t data = array.layout.data;
+  const int ndim = array.layout.axes.ndim();
   Array now;
   describe_tensor(tensor.get(), {true, false, false}, now);
   if (now.origin.tensor_identity == then) return;
+  // A tensor of many axes moves its sizes when they change, so there its memory decides.
+  constexpr int kFewAxes = 5;
+  if (std::max(ndim, now.layout.axes.ndim()) > kFewAxes && now.layout.data == data) return;
   reject(
       "the tensor was swapped or rebuilt after it was viewed, so autograd cannot be told of a "
       "write; make a new view of the tensor that now has this memory");
@@ -38,8 +44,11 @@ const LastingStream* stream_for_allocator(dl::Device device, Stream producer) {
     return stream_for_allocator(device, normalized(device, 0));
   }
   Ref object = upcalls.lasting_stream(torch_device(device), boolean(is_default));
-  const Stream handle = as_address(attribute(object.get(), "cuda_stream").get());
-  const auto* stream = new LastingStream{object.release(), normalized(device, handle)};
+  const LastingStream* stream = nullptr;
+  if (!object.is_none()) {
+    const Stream handle = as_address(attribute(object.get(), "cuda_stream").get());
+    stream = new LastingStream{object.release(), normalized(device, handle)};
+  }
   // The int is never dropped, since another thread may be reading an entry that this replaces.
   check(PyDict_SetItem(lasting_streams, key.get(),
                        address(reinterpret_cast<uintptr_t>(stream)).release()));

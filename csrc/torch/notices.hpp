@@ -13,7 +13,8 @@ BRIDGE_NOINLINE void check_markable(const Array& array);
 void mark_modified(PyObject* tensors);
 
 // A stream that can be named to the allocator for work on `producer`: that stream if it is
-// known to be torch's own, which is never destroyed, and else the default one.
+// known to be torch's own, which is never destroyed, and else the default one. Null for an
+// allocator that must not be told.
 BRIDGE_NOINLINE const LastingStream* stream_for_allocator(dl::Device device, Stream producer);
 
 // Keeps a tensor's memory from reuse until the work that `stream` has when it is freed is done.

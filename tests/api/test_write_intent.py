@@ -203,3 +203,19 @@ def test_a_read_is_not_taken_for_a_write(probe):
         export(t, probe)
     loss.backward()
     assert t._version == 0
+
+
+def test_a_new_outputs_view_is_marked_when_it_is_written_again():
+    bound = Signature(out=Spec("float32", 3, allocate=True)).bind()
+    (out,), (v,) = bound.outputs, bound.views
+    assert out._version == 0
+    Signature(x=Spec(writes=True)).bind(v)
+    assert out._version == 1
+
+
+def test_a_tensor_of_many_axes_may_change_its_shape_before_it_is_marked():
+    t = torch.ones([2] * 5)
+    v = view(t)
+    before = t.unsqueeze_(0)._version
+    v.mark_modified()
+    assert t._version == before + 1
