@@ -8,7 +8,7 @@ from . import _release, _upcalls
 
 
 def get_include() -> str:
-    """The folder that holds torchbridge.h and torchbridge.hpp."""
+    """The folder of the C and C++ headers, to put on the include path."""
     return os.path.join(os.path.dirname(os.path.abspath(__file__)), "include")
 
 
