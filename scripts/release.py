@@ -1,6 +1,6 @@
-"""Builds the sdist and, from it, audited manylinux wheels for x86-64, with no container.
+"""Builds the sdist and, from it, the headers wheel and audited manylinux wheels for x86-64.
 
-The release workflow builds every platform's wheels with cibuildwheel, which needs Docker on Linux.
+This needs no container. The release workflow builds every platform's wheels with cibuildwheel.
 """
 
 import argparse
@@ -33,7 +33,12 @@ def build(kind: str, source: Path, python: str, cache: Path, out: Path) -> Path:
     done = subprocess.run(command, env=variables, capture_output=True, text=True)
     if done.returncode:
         sys.exit(done.stdout + done.stderr)
-    return next(out.glob("torchbridge-*"))
+    return next(out.glob("torchbridge*"))
+
+
+def unpacked(sdist: Path, folder: Path) -> Path:
+    shutil.unpack_archive(sdist, folder)
+    return next(folder.iterdir())
 
 
 def main() -> None:
@@ -48,11 +53,12 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         work = Path(name)
         sdist = build("--sdist", ROOT, PYTHONS[0], options.cache, work / "sdist")
+        source = unpacked(sdist, work / "source") / "scripts/headers"
+        headers = build("--wheel", source, PYTHONS[0], options.cache, work / "headers")
         for target in options.targets:
             for python in options.pythons:
                 folder = work / f"{target}-{python}"
-                shutil.unpack_archive(sdist, folder)
-                source = next(folder.iterdir())
+                source = unpacked(sdist, folder)
                 retarget(source, target, options.headers)
                 plain = build("--wheel", source, python, options.cache, folder / "plain")
                 repair = ["auditwheel", "repair", "--strip", "--exclude", "libtorch_cpu.so"]
@@ -60,7 +66,7 @@ def main() -> None:
         wheels = sorted(work.glob("wheels/*.whl"))
         subprocess.run([sys.executable, ROOT / "scripts/audit.py", *wheels], check=True)
         options.out.mkdir(parents=True, exist_ok=True)
-        for built in (sdist, *wheels):
+        for built in (sdist, headers, *wheels):
             print(shutil.copy(built, options.out))
 
 
