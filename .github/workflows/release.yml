@@ -16,6 +16,7 @@ jobs:
       - uses: actions/checkout@v4
       - uses: astral-sh/setup-uv@v6
       - run: uv build --sdist
+      - run: uv build --wheel scripts/headers --out-dir dist
       - uses: actions/upload-artifact@v4
         with:
           name: dist-source
@@ -57,6 +58,7 @@ jobs:
         command:
           - audit_proofs.py
           - installs.py dist --sources
+          - example_project.py dist
           - matrix.py dist/torchbridge-*.*.?-cp311-abi3-manylinux*x86_64.whl
           - matrix.py dist/torchbridge-*.*.?-cp314-cp314t-manylinux*x86_64.whl
           - matrix.py dist/*+torch2.14-cp311-abi3-manylinux*x86_64.whl
