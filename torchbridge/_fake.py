@@ -79,6 +79,8 @@ def _shape(pattern: Pattern, values: Values) -> list[Any]:
 
 def _strides(argument: Argument, shape: list[Any], values: Values) -> list[Any]:
     ndim = len(shape)
+    if argument.order_rank not in (None, ndim):
+        raise ValueError(f"{argument.name}: expected rank {argument.order_rank}, got rank {ndim}")
     strides: list[Any] = [None] * ndim
     span: Any = 1
     if (pattern := argument.strides) and not argument.packed:
@@ -103,10 +105,10 @@ def _strides(argument: Argument, shape: list[Any], values: Values) -> list[Any]:
 def _device(rules: Rules, argument: Argument, tensors: dict[int, torch.Tensor]) -> torch.device:
     if any(tensor.device.type == "meta" for tensor in tensors.values()):
         return torch.device("meta")
+    if argument.device_type == "cpu":
+        return torch.device("cpu")
     if argument.device_index is not None:
-        return torch.device(
-            argument.device_type, None if argument.device_type == "cpu" else argument.device_index
-        )
+        return torch.device(argument.device_type, argument.device_index)
     sharing = [t.device for i, t in tensors.items() if rules.arguments[i].device_index is None]
     others = [t.device for t in tensors.values() if t.device.type != "cpu"]
     shared = next(iter(sharing + others), torch.device("cpu"))

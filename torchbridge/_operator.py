@@ -4,17 +4,16 @@ import functools
 import inspect
 from collections.abc import Callable
 from inspect import Parameter
+from types import FunctionType, GenericAlias
 from typing import Any
 
 import torch
+from torch.compiler import is_dynamo_compiling
 
 from . import _decorator, _fake, _native
 from ._rules import Rules
 
 _TAGS = (torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides)
-
-# An operator lasts as long as its library does.
-_libraries: dict[str, torch.library.Library] = {}
 
 
 def check_name(name: object) -> None:
@@ -35,6 +34,27 @@ def _annotation(parameter: Parameter, rules: Rules) -> object:
             f" '{parameter.name}: float'"
         )
     return parameter.annotation
+
+
+def _with_its_own_code(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Dynamo limits the recompilations of each code object, so operators must not share one."""
+    function.__code__ = function.__code__.replace()
+    return function
+
+
+def _uncompiled(kernel: Callable[..., Any]) -> Callable[..., Any]:
+    """Dynamo would compile the body when code that it gave up on calls the operator.
+
+    Disabling it up front would import Dynamo, and slow every call.
+    """
+
+    @_with_its_own_code
+    def run(*args: Any, **kwargs: Any) -> Any:
+        if is_dynamo_compiling():
+            return torch.compiler.disable(kernel)(*args, **kwargs)
+        return kernel(*args, **kwargs)
+
+    return run
 
 
 class _Overload:
@@ -66,21 +86,18 @@ class _Overload:
         )
         self.names = [p.name for p in self.parameters if p.kind is not Parameter.KEYWORD_ONLY]
         self.returns_outputs_too = bool(outputs) and not allocates
+        self.schema = self._infer_schema()
 
-    def schema(self) -> str:
-        count = len(self.results)
-        returned: Any = (
-            tuple[(torch.Tensor,) * count] if count > 1 else torch.Tensor if count else None
-        )  # type: ignore[misc]
-
-        def prototype() -> None: ...
-
+    def _infer_schema(self) -> str:
+        returned: object = torch.Tensor if self.results else None
+        if len(self.results) > 1:
+            returned = GenericAlias(tuple, (torch.Tensor,) * len(self.results))
         # Annotations that are strings are looked up in the function's globals.
-        stand_in = type(prototype)(prototype.__code__, vars(self.kernel)["__globals__"])  # type: ignore[call-arg]
-        vars(stand_in)["__signature__"] = inspect.Signature(
+        prototype = FunctionType((lambda: None).__code__, vars(self.kernel)["__globals__"])
+        vars(prototype)["__signature__"] = inspect.Signature(
             self.parameters, return_annotation=returned
         )
-        return torch.library.infer_schema(stand_in, mutates_args=self.mutated)
+        return torch.library.infer_schema(prototype, mutates_args=self.mutated)
 
     def implementation(self) -> Callable[..., Any]:
         positional = [name for name, p in self.all.items() if p.kind is not p.KEYWORD_ONLY]
@@ -104,16 +121,47 @@ class _Overload:
         outputs = _fake.fake_outputs(self.rules, dict(zip(self.names, args, strict=False)) | kwargs)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
-    def define(self, library: torch.library.Library, name: str) -> Callable[..., Any]:
-        library.define(name + self.schema(), tags=_TAGS)
-        library.impl(name, self.implementation(), "CompositeExplicitAutograd")
-        torch.library.register_fake(f"{library.ns}::{name}", self.fake, lib=library)
-        operator: Callable[..., Any] = getattr(getattr(torch.ops, library.ns), name).default
-        return operator
+
+class _Operator:
+    """A definition, which lasts: torch's handles to one that is withdrawn are left dangling."""
+
+    def __init__(self, name: str, overload: _Overload) -> None:
+        self.namespace, _, self.name = name.partition("::")
+        self.overload = overload
+        self.definition = torch.library.Library(self.namespace, "FRAGMENT")
+        self.definition.define(self.name + overload.schema, tags=_TAGS)
+        torch.library.register_fake(name, self._fake, lib=self.definition)
+
+    def _fake(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.overload.fake(*args, **kwargs)
+
+    def implement(self, overload: _Overload) -> Callable[..., Any]:
+        self.overload = overload
+        # Dropping the former library withdraws its kernel, as when a notebook's cell runs again.
+        self.kernels = torch.library.Library(self.namespace, "FRAGMENT")
+        kernel = _uncompiled(overload.implementation())
+        self.kernels.impl(self.name, kernel, "CompositeExplicitAutograd")
+        handle: Callable[..., Any] = getattr(getattr(torch.ops, self.namespace), self.name).default
+        return handle
+
+
+_operators: dict[str, _Operator] = {}
+
+
+def _define(overloads: dict[str, _Overload]) -> list[Callable[..., Any]]:
+    for name, overload in overloads.items():
+        if name not in _operators:
+            _operators[name] = _Operator(name, overload)
+        elif (schema := _operators[name].overload.schema) != overload.schema:
+            raise ValueError(
+                f"{name} is already an operator with the schema {schema}, which cannot change to"
+                f" {overload.schema}; choose another name, or restart Python"
+            )
+    return [_operators[name].implement(overload) for name, overload in overloads.items()]
 
 
 def _caller(
-    allocating: Callable[..., Any], given: Callable[..., Any] | None, overload: _Overload
+    overload: _Overload, allocating: Callable[..., Any], given: Callable[..., Any] | None = None
 ) -> Callable[..., Any]:
     """Picks the operator for a call. It is plain enough for torch.compile to inline."""
     positional = [name for name, p in overload.all.items() if p.kind is not p.KEYWORD_ONLY]
@@ -121,6 +169,7 @@ def _caller(
     same = [ours == theirs for ours, theirs in zip(positional, overload.names, strict=False)]
     direct = [*same, False].index(False)
 
+    @_with_its_own_code
     def call(*args: Any, **kwargs: Any) -> Any:
         if len(args) <= direct and not kwargs:
             return allocating(*args)
@@ -148,15 +197,15 @@ def register(
     if inspect.signature(kernel).return_annotation not in (Parameter.empty, None, "None"):
         raise ValueError("an operator returns its outputs, so its function must return None")
     allocating = _Overload(kernel, rules, allocates=True)
-    given = _Overload(kernel, rules, allocates=False) if allocating.results else None
-    allocating.schema()  # A wrong annotation must not cost the operator that this replaces.
-
-    namespace, _, short_name = name.partition("::")
-    _libraries.pop(name, None)  # As when a notebook's cell runs again.
-    library = torch.library.Library(namespace, "FRAGMENT")
-    operator = allocating.define(library, short_name)
-    call = _caller(operator, given and given.define(library, f"{short_name}_into"), allocating)
-    _libraries[name] = library
+    if not allocating.results and not allocating.mutated:
+        raise ValueError(
+            f"{name} has no effect that torch can see, so torch.compile would drop it; give an"
+            " argument writes=True or allocate=True"
+        )
+    overloads = {name: allocating}
+    if allocating.results:
+        overloads[f"{name}_into"] = _Overload(kernel, rules, allocates=False)
+    call = _caller(allocating, *_define(overloads))
     functools.update_wrapper(call, function)
     vars(call)["__signature__"] = inspect.signature(kernel)
     return call

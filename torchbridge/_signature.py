@@ -76,6 +76,6 @@ def declare_from_c(specs: tuple[dict[str, Any], ...], conditions: tuple[str, ...
         name = fields.pop("name")
         if name in named:
             raise ValueError(f"two specs have the name {name!r}")
-        lists = {key: _items(fields[key]) for key in ("dtype", "shape", "strides")}
-        named[name] = Spec(**fields | lists)
+        fields |= {key: _items(fields[key]) for key in ("dtype", "shape", "strides")}
+        named[name] = Spec(**fields)
     return Signature(*conditions, **named)
