@@ -1,0 +1,176 @@
+import copy
+import functools
+import gc
+import inspect
+import itertools
+import pickle
+import sys
+import typing
+import weakref
+
+import numpy as np
+import pytest
+import torch
+from torch import ones
+
+from torchbridge import Signature, Spec, StridedView
+
+doubling = Signature(x=Spec(shape=("*B", "N")), out=Spec(like="x", allocate=True))
+
+
+@doubling
+def double(x: "StridedView", out=None, *, N) -> None:
+    out.numpy()[:] = N * x.numpy()
+
+
+def plain(value):
+    return value.exporting_obj if isinstance(value, StridedView) else value
+
+
+@pytest.mark.parametrize(
+    "parameters",
+    [
+        "x, s, y",
+        "s, /, x, y=None",
+        "x, s=5, y=None, /",
+        "x, /, *rest, y=None, **more",
+        "*, y, x, s=5",
+        "s=5, x=b'default', *rest, y=None",
+        "x, y=None, stream=None, **more",
+    ],
+)
+def test_every_way_of_calling_is_as_without_the_decorator(parameters):
+    function = eval(f"lambda {parameters}: locals()")
+    decorated = Signature(y=Spec(optional=True), x=Spec())(function)
+    values = {"x": ones(1), "y": ones(2), "s": ones(3), "other": ones(4)}
+    # More of them than a decorated function remembers.
+    keywords = [names for count in range(4) for names in itertools.permutations(values, count)]
+    counts = range(3 if "stream" in parameters else 5)
+    worked = 0
+    for count, names, _ in itertools.product(counts, keywords, range(2)):
+        args, kwargs = [ones(5) for _ in range(count)], {name: values[name] for name in names}
+        try:
+            expected = function(*args, **kwargs)
+        except TypeError:
+            with pytest.raises(TypeError):
+                decorated(*args, **kwargs)
+            continue
+        found = decorated(*args, **kwargs)
+        assert type(found["x"]) is StridedView
+        assert repr({name: plain(found[name]) for name in expected}) == repr(expected)
+        worked += 1
+    assert worked
+
+
+def test_dimensions_fill_keyword_only_parameters_with_no_default():
+    signature = Signature(
+        x=Spec(shape=("*B", "M", "N"), strides=(..., "ld", 1)), y=Spec(shape="K", optional=True)
+    )
+
+    @signature
+    def kernel(x, y=None, M="positional", *, B, ld, K, N="default", other):
+        return B, ld, K, M, N, other
+
+    x = ones(2, 3, 8)[..., :4]
+    assert kernel(x, other=1) == ((2,), 8, None, "positional", "default", 1)
+    assert kernel(x, ones(7), other=1, ld="given")[:3] == ((2,), "given", 7)
+    assert list(inspect.signature(kernel).parameters) == ["x", "y", "M", "N", "other"]
+    with pytest.raises(TypeError, match="other"):
+        kernel(x)
+
+
+def test_outputs_are_returned_in_place_of_none():
+    x, out = ones(3, 2), np.zeros((3, 2), "f4")
+    assert double(x).tolist() == double(x=x, out=None).tolist() == [[2, 2]] * 3
+    assert double(x, out) is out
+    two = Signature(a=Spec("int8", 1, allocate=True), b=Spec("int8", 2, allocate=True))
+    for function in (lambda b, a: None, lambda a, b, /: a.release(), lambda *, a, b: None):
+        assert [tensor.shape for tensor in two(function)()] == [(1,), (2,)]
+    assert two(lambda a, b: 0)() == 0
+    assert Signature(x=Spec(writes=True))(lambda x: None)(x) is None
+
+
+def test_methods_of_every_kind():
+    class Layer(torch.nn.Module):
+        @doubling
+        def forward(self, x, out, *, N):
+            return self, N
+
+        @classmethod
+        @doubling
+        def of_the_class(cls, x, out, *, N):
+            return cls, N
+
+        @staticmethod
+        @doubling
+        def static(x, out, *, N):
+            return N
+
+    layer, x = Layer(), ones(3)
+    assert layer(x) == layer.forward(x=x) == Layer.forward(layer, x) == (layer, 3)
+    assert Layer.of_the_class(x) == layer.of_the_class(x) == (Layer, 3)
+    assert Layer.static(x) == layer.static(x) == 3
+    assert list(inspect.signature(layer.forward).parameters) == ["x", "out"]
+
+
+def test_any_callable_can_be_decorated():
+    class Launcher:
+        def __call__(self, x, scale=1):
+            return scale * x.size
+
+    signature = Signature(x=Spec())
+    partial = functools.partial(Launcher(), scale=2)
+    forms = Launcher(), Launcher().__call__, partial, signature(partial)
+    assert [signature(form)(ones(3)) for form in forms] == [3, 3, 6, 6]
+
+
+def test_it_behaves_as_a_function():
+    assert (double.__name__, double.__module__) == ("double", __name__)
+    assert "double" in repr(double) and inspect.isroutine(double)
+    assert typing.get_type_hints(double)["x"] is StridedView
+    assert copy.deepcopy(double) is copy.copy(double) is weakref.ref(double)() is double
+    assert pickle.loads(pickle.dumps(double)) is double
+    assert double.__call__(ones(2)).tolist() == [2, 2]
+
+
+def test_a_view_may_outlive_the_call():
+    kept = Signature(x=Spec())(lambda x: x)(torch.arange(3))
+    assert kept.numpy().tolist() == [0, 1, 2]
+
+
+def test_a_failing_body_leaks_nothing():
+    made = []
+
+    @doubling
+    def fail(x, out):
+        made.append(weakref.ref(out.exporting_obj))
+        raise KeyError("from the body")
+
+    x = ones(3)
+    with pytest.raises(KeyError, match="from the body"):
+        fail(x)
+    gc.collect()
+    assert (made[0](), sys.getrefcount(x)) == (None, 2)
+
+
+def test_a_recursive_function_is_stopped_and_collected():
+    def make():
+        @Signature(x=Spec())
+        def forever(x):
+            return forever(x)
+
+        with pytest.raises(RecursionError):
+            forever(ones(1))
+        return weakref.ref(forever)
+
+    alive = make()
+    gc.collect()
+    assert alive() is None
+
+
+def test_a_body_that_would_run_later_is_refused():
+    async def coroutine(x): ...
+
+    for function in (coroutine, lambda x: (yield)):
+        with pytest.raises(ValueError, match="generator or coroutine"):
+            Signature(x=Spec())(function)
