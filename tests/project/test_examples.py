@@ -15,7 +15,6 @@ from toolchain import build_extension, import_library
     [
         ("first_view.py", "shape=(2, 3), strides=(6, 2)"),
         ("extensions.py", "tensor([12., 15., 18., 21.])"),
-        ("custom_op.py", "agree with torch"),
     ],
 )
 def test_an_example_runs(name, output):

@@ -1,0 +1,106 @@
+"""The examples whose only argument checks are their signatures."""
+
+import importlib
+import os
+
+import pytest
+import torch
+from support import run_python
+
+from torchbridge import view
+
+
+def example(name):
+    return importlib.import_module(name)
+
+
+@pytest.mark.parametrize("name", ["rmsnorm", "gated_activation", "rotary", "attention"])
+def test_a_kernel_agrees_with_torch(name, capsys):
+    torch.manual_seed(0)
+    example(name).main()
+    assert "agrees with torch" in capsys.readouterr().out
+
+
+def test_the_operator_in_a_transformer(capsys):
+    # Inductor would take a minute over this model. tests/api/test_operator.py has a smaller one.
+    example("transformer").main(backend="aot_eager")
+    assert capsys.readouterr().out.count("agrees with torch") == 3
+
+
+def test_the_operators_pass_opcheck():
+    for name in ("rmsnorm", "rotary", "attention"):
+        example(name)
+    x, weight = torch.randn(5, 16, requires_grad=True), torch.randn(8, requires_grad=True)
+    q, k, v = torch.randn(3, 8, 6).split([4, 2, 2], 1)
+    offsets = torch.tensor([0, 1, 3], dtype=torch.int32)
+    for operator, arguments in [
+        (torch.ops.example.rmsnorm, (x[:, 8:], weight, 1e-6)),
+        (
+            torch.ops.example.rmsnorm_into,
+            (x.detach()[:, 8:], weight.detach(), 0.1, torch.ones(5, 8)),
+        ),
+        (torch.ops.example.rotary_, (q.clone(), k.clone(), torch.randn(3, 3))),
+        (torch.ops.example.attention, (q, k, v, offsets, torch.ones(2))),
+    ]:
+        assert set(torch.library.opcheck(operator.default, arguments).values()) == {"SUCCESS"}
+
+
+def test_slices_of_a_fused_buffer_are_written_in_a_compiled_graph():
+    rotary = example("rotary")
+
+    def layer(x, angles):
+        qkv = x * 2
+        rotary.rotary_(qkv[:, :4], qkv[:, 4:6], angles)
+        return qkv
+
+    x, angles = torch.randn(3, 8, 6), torch.randn(3, 3)
+    expected = torch.cat([rotary.rotated(2 * x[:, :6], angles), 2 * x[:, 6:]], 1)
+    compiled = torch.compile(layer, fullgraph=True, backend="aot_eager")
+    torch.testing.assert_close(compiled(x, angles), expected)
+
+
+def test_the_signatures_refuse_what_the_kernels_cannot_take():
+    norm, swiglu = example("rmsnorm").rmsnorm, example("gated_activation").swiglu
+    rotary_, attention = example("rotary").rotary_, example("attention").attention
+    x, weight, heads = torch.ones(4, 8), torch.ones(8), torch.ones(3, 4, 6)
+    offsets, scales = torch.tensor([0, 3], dtype=torch.int32), torch.ones(1)
+    for call, message in [
+        (lambda: norm(x[:, :6], weight[:6], 0.1), "D % 4 == 0 does not hold: D = 6"),
+        (lambda: norm(torch.ones(4, 9)[:, :8], weight, 0.1), "ld = 9"),
+        (lambda: norm(x[:, 1:5], weight[:4], 0.1), "aligned to 16"),
+        (lambda: norm(x, weight.double(), 0.1), "weight: expected dtype float32"),
+        (lambda: norm(x, weight, 0.1, out=x), "does not overlap x"),
+        (lambda: norm(x, weight, 0.1, out=torch.ones(8, 4).T), "out: expected C-contiguous"),
+        (lambda: swiglu(torch.ones(2, 3)), "N = 3"),
+        (lambda: swiglu(x, torch.ones(2, 4)), r"B = \(4,\)"),
+        (lambda: rotary_(heads[:, :3], heads[:, 2:], torch.ones(3, 3)), "does not overlap k"),
+        (lambda: attention(heads, heads[:, :3], heads[:, :3], offsets, scales), "H = 4 .* G = 3"),
+        (lambda: attention(heads, heads, heads, offsets[:1], scales), r"B\+1 = 2"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            call()
+
+
+def test_the_cuda_kernel_compiles(monkeypatch):
+    pytest.importorskip("cuda.core")
+    if not torch.version.cuda:
+        pytest.skip("needs NVRTC, which comes with a CUDA build of torch")
+    # NVRTC asks a loaded driver for more than the stand-in has.
+    preloaded = os.environ.get("LD_PRELOAD", "").split()
+    monkeypatch.setenv("LD_PRELOAD", " ".join(path for path in preloaded if "libcuda" not in path))
+    program = "import cuda_kernel; print(b'rmsnorm' in bytes(cuda_kernel.compile_for('90').code))"
+    assert run_python("-c", program).stdout == "True\n"
+
+
+@pytest.mark.parametrize(("dtype", "pointer"), [(torch.float32, "*fp32"), (torch.half, "*fp16")])
+def test_triton_compiles_its_kernel_for_views(dtype, pointer, tmp_path, monkeypatch):
+    triton = pytest.importorskip("triton")
+    from triton.backends.compiler import GPUTarget
+    from triton.runtime.jit import mangle_type
+
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    tensor = torch.ones(4, dtype=dtype)
+    assert mangle_type(view(tensor)) == mangle_type(tensor) == pointer
+    types = {"x": pointer, "out": pointer, "size": "i32", "half": "i32", "BLOCK": "constexpr"}
+    source = triton.compiler.ASTSource(example("triton_kernel").kernel, types, {"BLOCK": 256})
+    assert "st.global" in triton.compile(source, target=GPUTarget("cuda", 90, 32)).asm["ptx"]
