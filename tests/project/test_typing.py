@@ -1,3 +1,4 @@
+import shutil
 from pathlib import Path
 
 import pytest
@@ -40,8 +41,10 @@ def test_a_kernel_authors_program_passes_mypy(tmp_path, monkeypatch):
         "half: dtype\nchannels_last: memory_format\n"
         "def __getattr__(name: str) -> Any: ...\n"
     )
-    (tmp_path / "torchbridge").symlink_to(Path(torchbridge.__file__).parent)
+    package, binaries = Path(torchbridge.__file__).parent, shutil.ignore_patterns("*.so", "*.pyd")
+    shutil.copytree(package, tmp_path / "torchbridge", ignore=binaries)
     (tmp_path / "program.py").write_text(PROGRAM)
     monkeypatch.chdir(tmp_path)
-    report, errors, status = mypy.run(["--strict", "--follow-imports=silent", "program.py"])
+    options = "--strict", "--follow-imports=silent", "--no-site-packages"
+    report, errors, status = mypy.run([*options, "program.py"])
     assert status == 0, report + errors
