@@ -6,7 +6,8 @@ import numpy as np
 import torch
 from toolchain import EXAMPLES, build_extension
 
-with tempfile.TemporaryDirectory() as directory:
+# Windows cannot delete a library that is loaded.
+with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as directory:
     row_sums = build_extension(EXAMPLES / "row_sums.c", directory).row_sums
     matmul = build_extension(EXAMPLES / "matmul.cpp", directory).matmul
 

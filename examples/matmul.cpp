@@ -1,15 +1,19 @@
-// A C++ extension: typed indexing on any strides, with the GIL released while it computes.
+// A C++ extension with no binding library: typed indexing on any strides, with the GIL released
+// while it computes.
 #include <pyconfig.h>
 #ifndef Py_GIL_DISABLED  // A free-threaded Python has no limited API.
 #define Py_LIMITED_API 0x030B0000
 #endif
-#include <torchbridge.hpp>
+#include <torchbridge/signature.hpp>
 
 namespace {
 
 namespace tb = torchbridge;
 
-const torchbridge_api* api;
+// `out` is marked as modified only once every check has passed.
+const tb::Signature product(tb::Spec("a").dtype("float64").shape("M, K").device("cpu").align(8),
+                            tb::Spec("b").like("a").shape("K, N").align(8),
+                            tb::Spec("out").like("a").shape("M, N").align(8).writes().restrict());
 
 void multiply(tb::Span<const double, 2> a, tb::Span<const double, 2> b, tb::Span<double, 2> out) {
   for (int64_t i = 0; i < out.shape[0]; ++i) {
@@ -21,35 +25,30 @@ void multiply(tb::Span<const double, 2> a, tb::Span<const double, 2> b, tb::Span
   }
 }
 
-PyObject* matmul(PyObject*, PyObject* args) {
-  PyObject* objects[3];
-  if (!PyArg_ParseTuple(args, "OOO", &objects[0], &objects[1], &objects[2])) return nullptr;
-  return tb::guarded([&]() -> PyObject* {
-    // Acquired, not borrowed: once the GIL is released, another thread may assign to `.data`.
-    const auto left = tb::Array::acquire(api, objects[0]);
-    const auto right = tb::Array::acquire(api, objects[1]);
-    const auto result = tb::Array::acquire(api, objects[2], TORCHBRIDGE_WRITES);
-    const auto a = left.span<const double, 2>("a");
-    const auto b = right.span<const double, 2>("b");
-    const auto out = result.span<double, 2>("out");
-    if (a.shape[1] != b.shape[0] || out.shape[0] != a.shape[0] || out.shape[1] != b.shape[1]) {
-      return PyErr_Format(PyExc_ValueError, "expected shapes (M, K), (K, N) and (M, N)");
-    }
+PyObject* matmul(PyObject*, PyObject* objects) {
+  PyObject *a, *b, *out;
+  if (!PyArg_ParseTuple(objects, "OOO", &a, &b, &out)) return nullptr;
+  return tb::guarded([&] {
+    // `args` owns the memory, whatever another thread does with the tensors meanwhile.
+    auto args = product.bind({a, b, out});
     {
       const tb::ReleaseGil others_may_run;
-      multiply(a, b, out);
+      multiply(args.span<const double, 2>(0), args.span<const double, 2>(1),
+               args.span<double, 2>(2));
     }
-    Py_RETURN_NONE;
+    return args.finish().release();
   });
 }
 
 PyMethodDef methods[] = {{"matmul", matmul, METH_VARARGS, nullptr}, {}};
+PyModuleDef_Slot slots[] = {
+#ifdef Py_GIL_DISABLED
+    {Py_mod_gil, Py_MOD_GIL_NOT_USED},
+#endif
+    {}};
 PyModuleDef definition = {
-    PyModuleDef_HEAD_INIT, "matmul", nullptr, 0, methods, nullptr, nullptr, nullptr, nullptr};
+    PyModuleDef_HEAD_INIT, "matmul", nullptr, 0, methods, slots, nullptr, nullptr, nullptr};
 
 }  // namespace
 
-PyMODINIT_FUNC PyInit_matmul() {
-  api = torchbridge_import();
-  return api ? PyModule_Create(&definition) : nullptr;
-}
+PyMODINIT_FUNC PyInit_matmul() { return PyModuleDef_Init(&definition); }

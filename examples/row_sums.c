@@ -4,6 +4,7 @@
 #ifndef Py_GIL_DISABLED /* A free-threaded Python has no limited API. */
 #define Py_LIMITED_API 0x030B0000
 #endif
+#define TORCHBRIDGE_TARGET_MINOR 1
 #include <torchbridge.h>
 
 static const torchbridge_api* api;
@@ -20,29 +21,40 @@ static void sum_rows(const torchbridge_array* matrix, float* sums) {
 }
 
 static PyObject* row_sums(PyObject* module, PyObject* argument) {
+  const torchbridge_demand demand = {.dtype = TORCHBRIDGE_FLOAT32,
+                                     .ndim = 2,
+                                     .device_type = TORCHBRIDGE_CPU,
+                                     .align = sizeof(float)};
+  const torchbridge_device cpu = {TORCHBRIDGE_CPU, 0};
   torchbridge_array matrix, sums;
-  PyObject* result = NULL;
+  PyObject *pending, *result;
   (void)module;
-  if (api->borrow(argument, 0, &matrix) < 0) return NULL;
-  if (matrix.dtype != TORCHBRIDGE_FLOAT32 || matrix.ndim != 2 ||
-      matrix.device.type != TORCHBRIDGE_CPU) {
-    PyErr_SetString(PyExc_ValueError, "expected a float32 matrix on the CPU");
-  } else if ((result = api->allocate(TORCHBRIDGE_FLOAT32, matrix.device, 1, matrix.shape))) {
-    if (api->borrow(result, 0, &sums) < 0) {
+  if (api->take(argument, "matrix", &demand, &matrix, &pending) < 0) return NULL;
+  result = api->allocate_array(TORCHBRIDGE_FLOAT32, cpu, 1, matrix.shape, &sums);
+  if (result) {
+    /* Commit last, when nothing else can fail: a call that fails then has no effect. */
+    if (api->commit(pending, demand.flags) < 0) {
       Py_CLEAR(result);
     } else {
       sum_rows(&matrix, sums.data);
-      api->release(&sums);
     }
+    api->release(&sums);
   }
+  Py_XDECREF(pending);
   api->release(&matrix);
   return result;
 }
 
 static PyMethodDef methods[] = {{"row_sums", row_sums, METH_O, NULL}, {NULL, NULL, 0, NULL}};
-static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "row_sums", .m_methods = methods};
+static PyModuleDef_Slot slots[] = {
+#ifdef Py_GIL_DISABLED
+    {Py_mod_gil, Py_MOD_GIL_NOT_USED},
+#endif
+    {0, NULL}};
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "row_sums", .m_methods = methods,
+                                 .m_slots = slots};
 
 PyMODINIT_FUNC PyInit_row_sums(void) {
   api = torchbridge_import();
-  return api ? PyModule_Create(&definition) : NULL;
+  return api ? PyModuleDef_Init(&definition) : NULL;
 }

@@ -115,14 +115,15 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=100)
     parser.add_argument("--only", nargs="+", choices=groups, default=groups)
     parser.add_argument("--json", type=Path, help="also save the races, for scripts/chart.py")
+    parser.add_argument("--build-dir", type=Path, help="keep the C and C++ peers here between runs")
     options = parser.parse_args()
     print(f"Python {platform.python_version()}, {torchbridge.build_info()}")
     bench, wanted = Bench(options.rounds), set(options.only)
     if wanted - {"cuda"}:
         bench.names |= races.cpu_names()
     if "native" in wanted:
-        with tempfile.TemporaryDirectory() as directory:
-            bench.names |= native_names(Path(directory))
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as directory:
+            bench.names |= native_names(options.build_dir or Path(directory))
     on_cpu = {
         "views": races.VIEWS,
         "exchange": races.EXCHANGE,

@@ -1,20 +1,62 @@
 """The benchmark's races between C and C++ functions, which it builds from scripts/peers."""
 
+import os
 import sys
+import sysconfig
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from races import PEERS, Race
 
+import torchbridge
+
 sys.path.insert(0, str(PEERS.parents[1] / "examples"))
-from toolchain import build_extension
+from toolchain import compile_shared, import_library
 
 NATIVE = [
     Race("a checked C call; `nb::ndarray`", "checked(t, u, w)", "ndarrays(t, u, w)", (8, 10, 20)),
     Race("a checked C call; tvm-ffi", "checked(t, u, w)", "tvm_call(t, u, w)", (None, None, 1)),
     Race("an unchecked C call; tvm-ffi", "unchecked(t, u, w)", "tvm_call(t, u, w)", (1.3,) * 3),
     Race("an output allocated in C; `torch.empty`", "allocate()", "empty(4, 5, 6)", (1.2,) * 3),
+    Race(
+        "the nanobind caster; `nb::ndarray`", "caster(t, u, w)", "constrained(t, u, w)", (8, 9, 16)
+    ),
+    Race(
+        "the same, marking a write; `nb::ndarray`",
+        "caster_writing(t, u, w)",
+        "constrained(t, u, w)",
+    ),
+    Race("the nanobind caster; tvm-ffi", "caster(t, u, w)", "tvm_call(t, u, w)", (None, None, 1)),
+    Race("the pybind11 caster; `at::Tensor`", "pybind11_caster(t, u, w)", "aten(t, u, w)"),
 ]
+
+
+def torch_free_peer(source: Path, directory: Path, *flags: str) -> ModuleType:
+    """One build serves every torch release, until its source or a header changes."""
+    inputs = [source, *Path(torchbridge.get_include()).rglob("*.h*")]
+    changed = max(path.stat().st_mtime for path in inputs)
+    for built in (*directory.glob(f"{source.stem}*.so"), *directory.glob(f"{source.stem}.pyd")):
+        if built.stat().st_mtime > changed:
+            return import_library(built)
+    return import_library(compile_shared(source, directory, *flags))
+
+
+def torch_extension(directory: Path) -> ModuleType:
+    """Each torch release needs its own build, which ninja keeps up to date."""
+    import torch
+    from torch.utils import cpp_extension
+
+    directory /= f"torch-{torch.__version__}"
+    directory.mkdir(exist_ok=True)
+    os.environ["PATH"] = sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"]
+    return cpp_extension.load(
+        "torch_extension",
+        [str(PEERS / "torch_extension.cpp")],
+        extra_cflags=["-O3", "-DNDEBUG", "-fvisibility=hidden"],
+        extra_include_paths=[torchbridge.get_include()],
+        build_directory=str(directory),
+    )
 
 
 def native_names(directory: Path) -> dict[str, Any]:
@@ -22,19 +64,27 @@ def native_names(directory: Path) -> dict[str, Any]:
     import torch
     import tvm_ffi.testing
 
+    directory = directory.resolve() / sysconfig.get_config_var("EXT_SUFFIX").split(".")[1]
+    directory.mkdir(parents=True, exist_ok=True)
     root = Path(nanobind.include_dir()).parent
-    borrows = build_extension(PEERS / "borrows.c", directory)
-    ndarrays = build_extension(
+    borrows = torch_free_peer(PEERS / "borrows.c", directory)
+    ndarrays = torch_free_peer(
         PEERS / "ndarrays.cpp",
         directory,
         *(str(root / "src/nb_combined.cpp"), "-DNDEBUG", "-O3", "-fvisibility=hidden"),
         *("-fno-strict-aliasing", f"-I{root}/include", f"-I{root}/ext/robin_map/include"),
     )
+    extension = torch_extension(directory)
     return {
         "checked": borrows.checked,
         "unchecked": borrows.unchecked,
         "allocate": borrows.allocate,
         "ndarrays": ndarrays.take,
+        "constrained": ndarrays.constrained,
+        "caster": ndarrays.caster,
+        "caster_writing": ndarrays.caster_writing,
+        "pybind11_caster": extension.caster,
+        "aten": extension.aten,
         "tvm_call": tvm_ffi.get_global_func("testing.nop"),
         "empty": torch.empty,
     }

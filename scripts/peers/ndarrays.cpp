@@ -1,16 +1,27 @@
-// The benchmark's nanobind peer: a function of three ndarray arguments.
+// nanobind functions of three arrays, through nb::ndarray and through torchbridge's caster.
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
+#include <torchbridge/nanobind.hpp>
+
+namespace nb = nanobind;
 
 namespace {
-void* volatile sink;
+
+const void* volatile sink;
+
+template <class Input, class Last = Input>
+void take(Input a, Input b, Last c) {
+  sink = a.data();
+  sink = b.data();
+  sink = c.data();
 }
 
+}  // namespace
+
 NB_MODULE(ndarrays, module) {
-  using Array = nanobind::ndarray<>;
-  module.def("take", [](Array a, Array b, Array c) {
-    sink = a.data();
-    sink = b.data();
-    sink = c.data();
-  });
+  using Tensor = torchbridge::Tensor<const float, 3>;
+  module.def("take", take<nb::ndarray<>>);
+  module.def("constrained", take<nb::ndarray<const float, nb::ndim<3>, nb::device::cpu>>);
+  module.def("caster", take<Tensor>);
+  module.def("caster_writing", take<Tensor, torchbridge::Tensor<float, 3>>);
 }

@@ -88,6 +88,12 @@ inline void define(Module& m) {
     return outs;
   });
   m.def("fill_pair", [](std::pair<Out, float> pair, int) { fill(pair.first, pair.second); });
+  m.def("fill_all", [](std::tuple<Out, In> tuple, const std::array<Out, 2>& array, float value) {
+    for (const Out& out : {std::get<0>(tuple), array[0], array[1]}) fill(out, value);
+    return tuple;
+  });
+  m.def("alternative",
+        [](std::variant<Out, Tensor<double, 1>, In> any, int) { return any.index(); });
   m.def("kind", [](Out, Tensor<const int64_t, 0>) { return "written"; });
   m.def("kind", [](In, lib::handle) { return "read"; });
   m.def("kind", [](lib::handle, lib::handle) { return "other"; });

@@ -33,6 +33,8 @@ def test_the_c_extension_needs_nothing_of_torch(tmp_path):
     assert torch.equal(module.row_sums(matrix), matrix.sum(1))
     with pytest.raises(BufferError, match="resolve_neg"):
         module.row_sums(torch._neg_view(matrix))
+    with pytest.raises(ValueError, match="matrix: .* aligned to 4"):
+        module.row_sums(np.ones(17, "u1")[1:].view("f4").reshape(2, 2))
 
 
 @pytest.fixture(scope="module")
@@ -45,15 +47,27 @@ def matmul(tmp_path_factory):
     ("a", "out", "message"),
     [
         (np.ones((2, 2), "f4"), np.ones((2, 2)), "a: expected dtype float64, got float32"),
-        (np.ones(2), np.ones((2, 2)), "a: expected rank 2, got 1"),
+        (np.ones(2), np.ones((2, 2)), "a: expected rank 2.* got rank 1"),
         (np.ones(33, "u1")[1:].view("f8").reshape(2, 2), np.ones((2, 2)), "a: .* aligned to 8"),
         (np.ones((2, 2)), np.broadcast_to(1.0, (2, 2)), "read-only"),
-        (np.ones((2, 3)), np.ones((2, 2)), "expected shapes"),
+        (np.ones((2, 3)), np.ones((2, 2)), "K"),
     ],
 )
 def test_typed_indexing_checks_its_array(matmul, a, out, message):
     with pytest.raises(ValueError, match=message):
         matmul(a, np.ones((2, 2)), out)
+
+
+def test_matmul_marks_nothing_on_failure_and_refuses_overlap(matmul):
+    a, out = torch.ones(2, 2, dtype=torch.float64), torch.zeros(2, 2, dtype=torch.float64)
+    with pytest.raises(ValueError, match="K"):
+        matmul(a, np.ones((3, 2)), out)
+    with pytest.raises(ValueError, match="out.*(share|overlap)"):
+        matmul(out, a, out)
+    assert out._version == 0
+    assert matmul(a, a, out) is None
+    assert out._version == 1
+    assert (out == 2).all()
 
 
 def test_python_runs_while_the_cpp_kernel_computes(matmul):

@@ -83,7 +83,7 @@ class Array {
 
   static void warn_of_silent_write(const char* name) {
     const detail::HoldGil gil;
-    detail::check(PyErr_WarnFormat(
+    detail::throw_if_failed(PyErr_WarnFormat(
         PyExc_UserWarning, 1,
         "%s: autograd will not hear of a write through this span; take the array with "
         "TORCHBRIDGE_WRITES, or make the span's type const",

@@ -2,15 +2,11 @@
 //
 // A binding library reads each argument, and only once all have matched does it ask for their
 // values. So reading has no effect, and the marks and stream waits are committed in the second
-// step. The libraries' own casters for containers ask for each value as they read it, which is too
-// early, so containers of tensors are converted here as well.
+// step.
 #ifndef TORCHBRIDGE_CONVERSION_HPP
 #define TORCHBRIDGE_CONVERSION_HPP
 
 #include "tensor.hpp"
-
-#include <optional>
-#include <vector>
 
 namespace torchbridge::detail {
 
@@ -23,7 +19,7 @@ enum class Match {
 // A type's name in a signature. Both libraries read "@a@b@" as a for a parameter and b for a
 // result.
 struct Text {
-  char chars[512]{};
+  char chars[2048]{};
   size_t size = 0;
 
   constexpr Text operator+(const char* more) const {
@@ -114,64 +110,6 @@ struct Conversion<Tensor<T, Rank, Device>> {
   }
 };
 
-template <class Item>
-struct Conversion<std::optional<Item>> {
-  static constexpr Text name = Conversion<Item>::name + " | None";
-
-  static Match read(PyObject* object, std::optional<Item>& value) {
-    value.reset();
-    return object == Py_None ? Match::kYes : Conversion<Item>::read(object, value.emplace());
-  }
-
-  template <class Visit>
-  static void each(std::optional<Item>& value, Visit&& visit) {
-    if (value) Conversion<Item>::each(*value, visit);
-  }
-
-  static PyObject* write(const std::optional<Item>& value) noexcept {
-    if (value) return Conversion<Item>::write(*value);
-    Py_INCREF(Py_None);
-    return Py_None;
-  }
-};
-
-// Only a list or a tuple: an array is a sequence too, of rows that nobody meant.
-template <class Item>
-struct Conversion<std::vector<Item>> {
-  static constexpr Text name =
-      Text() + "@collections.abc.Sequence@list@[" + Conversion<Item>::name + "]";
-
-  static Match read(PyObject* object, std::vector<Item>& value) {
-    if (!PyList_Check(object) && !PyTuple_Check(object)) return Match::kNo;
-    const Reference items(PySequence_Tuple(object));  // Reading an item may change a list.
-    if (!items) return Match::kRefused;
-    value.assign(static_cast<size_t>(PyTuple_Size(items.get())), Item());
-    Py_ssize_t index = 0;
-    for (Item& item : value) {
-      const Match match = Conversion<Item>::read(PyTuple_GetItem(items.get(), index++), item);
-      if (match != Match::kYes) return match;
-    }
-    return Match::kYes;
-  }
-
-  template <class Visit>
-  static void each(std::vector<Item>& value, Visit&& visit) {
-    for (Item& item : value) Conversion<Item>::each(item, visit);
-  }
-
-  static PyObject* write(const std::vector<Item>& value) noexcept {
-    Reference list(PyList_New(static_cast<Py_ssize_t>(value.size())));
-    if (!list) return nullptr;
-    Py_ssize_t index = 0;
-    for (const Item& item : value) {
-      PyObject* object = Conversion<Item>::write(item);
-      if (!object) return nullptr;
-      PyList_SetItem(list.get(), index++, object);
-    }
-    return list.release();
-  }
-};
-
 // One argument of one call. It is made and destroyed with the GIL, and outlives the parameter.
 template <class Value>
 class Argument {
@@ -227,16 +165,5 @@ class Argument {
 };
 
 }  // namespace torchbridge::detail
-
-// Derives a library's type_caster from `Caster` for each type that has a Conversion.
-#define TORCHBRIDGE_CASTER(Caster, ...)        \
-  template <class T, int Rank, int32_t Device> \
-  struct type_caster<__VA_ARGS__> : Caster<__VA_ARGS__> {};
-#define TORCHBRIDGE_CASTERS(Caster)                                                            \
-  TORCHBRIDGE_CASTER(Caster, torchbridge::Tensor<T, Rank, Device>)                             \
-  TORCHBRIDGE_CASTER(Caster, std::optional<torchbridge::Tensor<T, Rank, Device>>)              \
-  TORCHBRIDGE_CASTER(Caster, std::vector<torchbridge::Tensor<T, Rank, Device>>)                \
-  TORCHBRIDGE_CASTER(Caster, std::optional<std::vector<torchbridge::Tensor<T, Rank, Device>>>) \
-  TORCHBRIDGE_CASTER(Caster, std::vector<std::optional<torchbridge::Tensor<T, Rank, Device>>>)
 
 #endif  // TORCHBRIDGE_CONVERSION_HPP

@@ -16,7 +16,7 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/optional.h>
 
-#include "conversion.hpp"
+#include "containers.hpp"
 #include "signature.hpp"
 
 namespace torchbridge::detail {

@@ -15,7 +15,7 @@
 
 #include <pybind11/pybind11.h>
 
-#include "conversion.hpp"
+#include "containers.hpp"
 #include "signature.hpp"
 
 #if PYBIND11_VERSION_MAJOR < 3

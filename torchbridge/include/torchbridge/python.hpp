@@ -127,7 +127,7 @@ template <class... Values>
   throw PythonError();
 }
 
-inline void check(int status) {
+inline void throw_if_failed(int status) {
   if (status < 0) throw PythonError();
 }
 
@@ -169,7 +169,7 @@ class DeviceGuard {
   explicit DeviceGuard(torchbridge_device device) {
     if (device.type == TORCHBRIDGE_CPU) return;
     const detail::HoldGil gil;
-    detail::check(detail::table().enter_device(device, &guard_));
+    detail::throw_if_failed(detail::table().enter_device(device, &guard_));
   }
   ~DeviceGuard() {
     if (!guard_) return;

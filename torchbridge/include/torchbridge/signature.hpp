@@ -168,7 +168,7 @@ class Bound {
   // A dimension's value; 0 where only an absent argument has it.
   int64_t dim(const char* name) const {
     int64_t value = 0;
-    detail::check(api_.bound_dimension(bound_.get(), name, &value, 1));
+    detail::throw_if_failed(api_.bound_dimension(bound_.get(), name, &value, 1));
     return value;
   }
   template <class... Names>
@@ -179,7 +179,7 @@ class Bound {
   std::vector<int64_t> axes(const char* name) const {
     int64_t sizes[TORCHBRIDGE_MAX_RANK];
     const int count = api_.bound_dimension(bound_.get(), name, sizes, TORCHBRIDGE_MAX_RANK);
-    detail::check(count);
+    detail::throw_if_failed(count);
     return {sizes, sizes + count};
   }
 
@@ -188,7 +188,7 @@ class Bound {
   Outputs finish() {
     Outputs outputs(detail::own(api_.bound_outputs(bound_.get())));
     finished_ = true;
-    detail::check(api_.unbind(bound_.get()));
+    detail::throw_if_failed(api_.unbind(bound_.get()));
     return outputs;
   }
 

@@ -141,7 +141,7 @@ class Tensor {
                                        kFlags};
     if (!tensor.take(object, name, demand, array)) throw PythonError();
     tensor.describe(array);
-    detail::check(tensor.commit());
+    detail::throw_if_failed(tensor.commit());
     return tensor;
   }
 
@@ -199,7 +199,9 @@ class Tensor {
  private:
   friend struct detail::Conversion<Tensor>;
 
-  static constexpr uint32_t kFlags = std::is_const_v<T> ? TORCHBRIDGE_READONLY : TORCHBRIDGE_WRITES;
+  // Not TORCHBRIDGE_READONLY, which is slower, and whose pointer into copy-on-write storage would
+  // go stale if a later argument wrote to the same tensor.
+  static constexpr uint32_t kFlags = std::is_const_v<T> ? 0u : uint32_t{TORCHBRIDGE_WRITES};
 
   // Holds the array, with no effect on it yet. False with an exception set.
   bool take(PyObject* object, const char* name, const torchbridge_demand& demand,

@@ -1,0 +1,74 @@
+"""Builds the modules of tests/native/bindings.hpp, once for all of a session's workers."""
+
+import functools
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+from unittest import mock
+
+import pytest
+from filelock import FileLock
+from support import ROOT, STRICT
+from toolchain import FREE_THREADED, compile_shared, import_library
+
+import torchbridge
+
+NATIVE = ROOT / "tests/native"
+needs_nvcc = pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc on PATH")
+
+
+def nanobind_flags():
+    root = Path(pytest.importorskip("nanobind").include_dir()).parent
+    folders = root / "include", root / "src", root / "ext/robin_map/include"
+    return [flag for folder in folders for flag in ("-isystem", str(folder))]
+
+
+def build_with_nanobind(directory):
+    flags = [*nanobind_flags(), "-O0", "-fvisibility=hidden", *STRICT]
+    if FREE_THREADED:
+        flags.append("-DNB_FREE_THREADED")
+    elif sys.version_info >= (3, 12):  # The oldest limited API that nanobind's library has.
+        flags.append("-DPy_LIMITED_API=0x030C0000")
+    return compile_shared(NATIVE / "with_nanobind.cpp", directory, *flags)
+
+
+def build_with_pybind11(directory):
+    from torch.utils import cpp_extension
+
+    with_ninja = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
+    with mock.patch.dict(os.environ, PATH=with_ninja):
+        return cpp_extension.load(
+            "with_pybind11",
+            [str(NATIVE / "with_pybind11.cpp")],
+            extra_include_paths=[torchbridge.get_include()],
+            build_directory=str(directory),
+        ).__file__
+
+
+@functools.cache
+def module_for(library, session_directory):
+    directory = session_directory / f"with_{library}"
+    directory.mkdir(exist_ok=True)
+    record = directory / "built"
+    with FileLock(directory / "building"):
+        if not record.exists():
+            build = build_with_nanobind if library == "nanobind" else build_with_pybind11
+            record.write_text(str(build(directory)))
+    return import_library(Path(record.read_text()))
+
+
+@pytest.fixture(params=["nanobind", "pybind11"])
+def m(request, tmp_path_factory):
+    base = tmp_path_factory.getbasetemp()
+    return module_for(request.param, base.parent if "PYTEST_XDIST_WORKER" in os.environ else base)
+
+
+def nvcc(source, output, *flags):
+    """Warnings are errors, and there is no flag that changes the language."""
+    strict = "-Werror", "all-warnings", "-Xcompiler", "-Wall,-Wextra,-Werror"
+    command = ["nvcc", *strict, "-I", torchbridge.get_include(), *flags, NATIVE / source]
+    subprocess.run([*command, "-o", output], check=True)
+    return output
