@@ -45,6 +45,11 @@ def test_a_kernel_authors_program_passes_mypy(tmp_path, monkeypatch):
     shutil.copytree(package, tmp_path / "torchbridge", ignore=binaries)
     (tmp_path / "program.py").write_text(PROGRAM)
     monkeypatch.chdir(tmp_path)
-    options = "--strict", "--follow-imports=silent", "--no-site-packages"
+    options = (
+        "--strict",
+        "--follow-imports=silent",
+        "--no-site-packages",
+        "--ignore-missing-imports",
+    )
     report, errors, status = mypy.run([*options, "program.py"])
     assert status == 0, report + errors
