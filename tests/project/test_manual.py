@@ -1,6 +1,9 @@
 import re
+import sys
+import sysconfig
 
 import pytest
+from casters import nanobind_flags, needs_nvcc, nvcc
 from support import GPU_PAGE, MANUAL, ROOT, STRICT, code_in, run_page
 from toolchain import compile_shared
 
@@ -14,17 +17,47 @@ def test_the_python_examples_run(page):
     run_page(page)
 
 
-@pytest.mark.parametrize("language", ["c", "cpp"])
-def test_the_native_examples_compile(language, tmp_path):
+def blocks_in(*languages):
+    return [
+        pytest.param(language, block, id=f"{page.name}-{language}-{index}")
+        for page in MANUAL
+        for language in languages
+        for index, block in enumerate(code_in(page, language))
+    ]
+
+
+def library_flags(block):
+    if "pybind11" in block:
+        return ["-isystem", pytest.importorskip("pybind11").get_include()]
+    return nanobind_flags() if "nanobind" in block else []
+
+
+@pytest.mark.parametrize(("language", "block"), blocks_in("c", "cpp"))
+def test_a_native_example_compiles(language, block, tmp_path):
+    """Each block is a whole source file."""
     source = tmp_path / f"example.{language}"
-    source.write_text("".join(block for page in MANUAL for block in code_in(page, language)))
-    assert "torchbridge" in source.read_text()
-    assert compile_shared(source, tmp_path, *STRICT).exists()
+    source.write_text(block)
+    flags = [*library_flags(block), "-O0", "-fvisibility=hidden", *STRICT]
+    if "nanobind" in block:
+        if sys.platform == "win32":
+            pytest.skip("a DLL cannot leave nanobind's library and the block's launch() undefined")
+        flags.append("-c")
+    assert compile_shared(source, tmp_path, *flags).exists()
+
+
+@needs_nvcc
+@pytest.mark.parametrize(("language", "block"), blocks_in("cuda"))
+def test_a_cuda_example_compiles(language, block, tmp_path):
+    source = tmp_path / "example.cu"
+    source.write_text(block)
+    flags = "--ptx", "-isystem", sysconfig.get_path("include"), *library_flags(block)
+    assert ".entry" in nvcc(source, tmp_path / "example.ptx", *flags).read_text()
 
 
 def test_links_lead_somewhere():
     for page in MANUAL:
-        for target in re.findall(r"\]\(([^)#]+)", page.read_text()):
+        prose = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.DOTALL | re.MULTILINE)
+        for target in re.findall(r"\]\(([^)#]+)", prose):
             assert (page.parent / target).exists(), (page, target)
 
 
