@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
-# Builds the Windows wheel with MSVC under Wine, and runs the tests there. Needs wine, micromamba
-# and uv. MSVC is a copy of Microsoft's build tools: a folder that holds "VC" and "Windows Kits".
+# Builds the Windows wheel with MSVC under Wine, with warnings as errors, and runs the tests there.
+# Needs wine, micromamba and uv. MSVC is a copy of Microsoft's build tools: a folder that holds
+# "VC" and "Windows Kits".
 #   [TORCH=2.16] windows.sh CACHE MSVC [pytest arguments]
 msvc=$(realpath "${2:?the second argument is the folder of the MSVC build tools}")
 . "$(dirname "$0")/common.sh"
@@ -30,6 +31,6 @@ unset CC CXX
 # Under Wine, Python accepts only pipes as its standard streams.
 python() { true | wine "$cache/python/python.exe" "$@" 2>&1 | cat; }
 # An extension needs no manifest, and small copies of MSVC lack the tool that embeds one.
-_LINK_=/MANIFEST:NO python setup.py --quiet bdist_wheel
+_CL_="/W3 /WX" _LINK_="/MANIFEST:NO /IGNORE:4075 /WX" python setup.py --quiet bdist_wheel
 python3 -m zipfile --extract dist/*.whl .
 python -m pytest -q "$@"
