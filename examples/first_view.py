@@ -8,7 +8,7 @@ from toolchain import EXAMPLES, compile_shared
 
 import torchbridge
 
-with tempfile.TemporaryDirectory() as directory:
+with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as directory:
     scale = ctypes.CDLL(str(compile_shared(EXAMPLES / "scale.c", directory))).scale
 scale.argtypes = [ctypes.c_void_p, *[ctypes.c_int64] * 4, ctypes.c_float]
 scale.restype = None
