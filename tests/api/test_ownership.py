@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import importlib.util
 import mmap
 import weakref
 from multiprocessing.shared_memory import SharedMemory
@@ -26,6 +27,13 @@ from sources import (
 from torchbridge import Signature, Spec, to_torch, view
 
 pytestmark = pytest.mark.usefixtures("quiet")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def started_onnx_runtime():
+    """On Windows, its first use writes to stderr if it finds no display adapter."""
+    if importlib.util.find_spec("onnxruntime"):
+        SOURCES["ONNX Runtime"]()
 
 
 def made(source):

@@ -30,6 +30,8 @@ def symbolic():
 
 def invalidated(whole):
     """As CUDA-graph trees leave an output that a later run has overwritten."""
+    if not hasattr(torch._C, "_set_storage_access_error_msg"):
+        pytest.skip("only a CUDA build of torch can invalidate a tensor")
     t = torch.ones(4)
     if whole:
         torch._C._set_storage_access_error_msg(t, "a later run overwrote it")

@@ -194,7 +194,11 @@ def test_from_blob_of_nothing():
         ({"dtype": None}, "not a supported dtype"),
         ({"dtype": torch.qint8}, "not a supported dtype"),
         ({"dtype": ">f4"}, "not a supported dtype"),
-        ({"dtype": "longdouble"}, "torch has no longdouble"),
+        pytest.param(
+            {"dtype": "longdouble"},
+            "torch has no longdouble",
+            marks=pytest.mark.skipif(np.longdouble().itemsize == 8, reason="it is float64 here"),
+        ),
         ({"device": "gpu"}, "not a device"),
         ({"device": "meta"}, "no address"),
         ({"device": "mps"}, "no address"),
