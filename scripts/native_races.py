@@ -42,6 +42,18 @@ def torch_free_peer(source: Path, directory: Path, *flags: str) -> ModuleType:
     return import_library(compile_shared(source, directory, *flags))
 
 
+def build_nanobind(source: Path, directory: Path) -> ModuleType:
+    import nanobind
+
+    root = Path(nanobind.include_dir()).parent
+    return torch_free_peer(
+        source,
+        directory,
+        *(str(root / "src/nb_combined.cpp"), "-DNDEBUG", "-O3", "-fvisibility=hidden"),
+        *("-fno-strict-aliasing", f"-I{root}/include", f"-I{root}/ext/robin_map/include"),
+    )
+
+
 def torch_extension(directory: Path) -> ModuleType:
     """Each torch release needs its own build, which ninja keeps up to date."""
     import torch
@@ -60,20 +72,13 @@ def torch_extension(directory: Path) -> ModuleType:
 
 
 def native_names(directory: Path) -> dict[str, Any]:
-    import nanobind
     import torch
     import tvm_ffi.testing
 
     directory = directory.resolve() / sysconfig.get_config_var("EXT_SUFFIX").split(".")[1]
     directory.mkdir(parents=True, exist_ok=True)
-    root = Path(nanobind.include_dir()).parent
     borrows = torch_free_peer(PEERS / "borrows.c", directory)
-    ndarrays = torch_free_peer(
-        PEERS / "ndarrays.cpp",
-        directory,
-        *(str(root / "src/nb_combined.cpp"), "-DNDEBUG", "-O3", "-fvisibility=hidden"),
-        *("-fno-strict-aliasing", f"-I{root}/include", f"-I{root}/ext/robin_map/include"),
-    )
+    ndarrays = build_nanobind(PEERS / "ndarrays.cpp", directory)
     extension = torch_extension(directory)
     return {
         "checked": borrows.checked,
