@@ -57,7 +57,7 @@ const DType* dtype_of_numpy_identity(PyObject* dtype) {
   return find([&](const DType& row) { return row.numpy_or_null == dtype && !row.format.empty(); });
 }
 
-const DType& dtype_at(Ref position) { return table.at(as_int64(position.get())); }
+const DType& dtype_at(const Ref& position) { return table.at(as_int64(position.get())); }
 
 const DType& parse_dtype(PyObject* argument) {
   PyObject* known = PyDict_GetItemWithError(upcalls.DTYPE_BY_SPELLING.object, argument);

@@ -43,7 +43,7 @@ const DType* dtype_of_format(const char* format);
 const DType* dtype_of_numpy_identity(PyObject* dtype);
 
 // The type at a position that the Python half gives.
-const DType& dtype_at(Ref position);
+const DType& dtype_at(const Ref& position);
 
 // A user's dtype argument. Raises ValueError.
 const DType& parse_dtype(PyObject* argument);

@@ -54,7 +54,8 @@ Spec read_spec(const Record& record) {
   Spec spec;
   spec.name = record.text("name");
   record.for_each("dtypes", [&](const Record& row) {
-    const DType& dtype = dtype_at(row["position"]);
+    const Ref position = row["position"];
+    const DType& dtype = dtype_at(position);
     spec.only_dtype = spec.dtypes.none() ? &dtype : nullptr;
     spec.dtypes_text += (spec.dtypes.none() ? "" : " or ") + dtype.name;
     spec.dtypes.set(dtype.index);
