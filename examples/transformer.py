@@ -5,6 +5,7 @@ import copy
 import torch
 from rmsnorm import rmsnorm
 from torch import nn
+from torch.export import Dim
 
 WIDTH, HEADS, EPS = 16, 2, 1e-6
 
@@ -54,8 +55,8 @@ def main(backend: str = "inductor") -> None:
     model = with_our_norms(reference)
     inputs = [torch.randn(*sizes, WIDTH, requires_grad=True) for sizes in [(3, 5), (4, 7)]]
 
-    any_size = torch.export.Dim.DYNAMIC
-    exported = torch.export.export(model, (inputs[0],), dynamic_shapes=[(any_size, any_size, None)])
+    sizes = (Dim.DYNAMIC, Dim.DYNAMIC, Dim.STATIC)
+    exported = torch.export.export(model, (inputs[0],), dynamic_shapes=[sizes])
     forms = {
         "eager": model,
         "compiled": torch.compile(model, fullgraph=True, dynamic=True, backend=backend),
