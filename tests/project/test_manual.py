@@ -41,7 +41,7 @@ def test_a_native_example_compiles(language, block, tmp_path):
     if "nanobind" in block:
         if sys.platform == "win32":
             pytest.skip("a DLL cannot leave nanobind's library and the block's launch() undefined")
-        flags.append("-c")
+        flags += ["-c", "-Wno-unused-command-line-argument"]
     assert compile_shared(source, tmp_path, *flags).exists()
 
 

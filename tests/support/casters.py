@@ -17,7 +17,9 @@ from toolchain import FREE_THREADED, compile_shared, import_library
 import torchbridge
 
 NATIVE = ROOT / "tests/native"
-needs_nvcc = pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc on PATH")
+needs_nvcc = pytest.mark.skipif(
+    sys.platform != "linux" or not shutil.which("nvcc"), reason="needs nvcc on PATH, on Linux"
+)
 
 
 def nanobind_flags():

@@ -57,7 +57,7 @@ class Array {
     }
     if (!std::is_const_v<T> && !writes_) warn_of_silent_write(name);
     Span<T, Rank> result{static_cast<T*>(array_.data), {}, {}};
-    for (int axis = 0; axis < Rank; ++axis) {
+    for (size_t axis = 0; axis != Rank; ++axis) {
       result.shape[axis] = array_.shape[axis];
       result.strides[axis] = array_.strides[axis];
     }

@@ -67,9 +67,9 @@ class PythonError : public std::exception {
  public:
   PythonError() {
     const detail::HoldGil gil;
-    detail::Reference exception = detail::fetch_exception();
-    if (exception) {
-      const detail::Reference text(PyObject_Str(exception.get()));
+    detail::Reference raised = detail::fetch_exception();
+    if (raised) {
+      const detail::Reference text(PyObject_Str(raised.get()));
       const detail::Reference bytes(text ? PyUnicode_AsUTF8String(text.get()) : nullptr);
       if (bytes) message_ = std::make_shared<std::string>(PyBytes_AsString(bytes.get()));
       PyErr_Clear();
@@ -79,7 +79,7 @@ class PythonError : public std::exception {
       if (const auto introduce = waiting->load()) introduce();
       *waiting = nullptr;
     }
-    detail::restore_exception(std::move(exception));
+    detail::restore_exception(std::move(raised));
   }
 
   // The Python exception's message. Needs no GIL.

@@ -79,7 +79,7 @@ struct Span {
   // The number of elements.
   TORCHBRIDGE_HOST_DEVICE constexpr int64_t size() const {
     int64_t count = 1;
-    for (int axis = 0; axis != Rank; ++axis) count *= shape[axis];
+    for (size_t axis = 0; axis != Rank; ++axis) count *= shape[axis];
     return count;
   }
 };
