@@ -21,7 +21,7 @@ class Name {
 
   const char* text_;
   Name* next_;
-  PyObject* object_ = nullptr;  // Kept for good.
+  mutable PyObject* object_ = nullptr;  // Kept for good. Set late, even in a const Name.
 };
 
 // Vectorcall joins the limited API in 3.12. CPython 3.11 has it already, with the same values.
