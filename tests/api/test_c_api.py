@@ -166,11 +166,11 @@ def test_dlpack_is_declared_as_the_standard_has_it(tmp_path):
 
 def test_a_table_that_is_too_old(tmp_path):
     with pytest.raises(ImportError, match=r"needs torchbridge's C API 1\.7, .* has 1\.1; upgrade"):
-        build_extension(ROOT / "examples/row_sums.c", tmp_path, "-DTORCHBRIDGE_TARGET_MINOR=7")
+        build_extension(ROOT / "tests/native/probe.c", tmp_path, "-DTORCHBRIDGE_TARGET_MINOR=7")
 
 
 def test_a_table_of_another_major_version(tmp_path, monkeypatch):
     table, name = (ctypes.c_uint32 * 4)(2, 5, 16, 0), b"torchbridge._C_API"
     monkeypatch.setattr(torchbridge, "_C_API", new_capsule(ctypes.addressof(table), name, None))
     with pytest.raises(ImportError, match=r"C API 1\.0, .* has 2\.5"):
-        build_extension(ROOT / "examples/row_sums.c", tmp_path)
+        build_extension(ROOT / "tests/native/probe.c", tmp_path)
