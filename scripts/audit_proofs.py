@@ -88,32 +88,64 @@ def prove_wheel_rules(folder: Path) -> None:
 
 def audit_late_shims(header: str, torch_headers: str) -> None:
     require(late_shims(), "no late shim was found")
-    for major, minor in late_shims():
-        group = f"TORCHBRIDGE_SHIMS_{major}_{minor}"
+    groups = {"TORCHBRIDGE_SHIMS_{}_{}".format(*release): release for release in late_shims()}
+    groups["TORCHBRIDGE_CUDA_SHIMS"] = OLDEST_TORCH
+    unchecked = set(re.findall(r"#define (\w+)", header)) - set(groups)
+    require(not unchecked, f"nothing checks {unchecked}")
+    for group, (major, minor) in groups.items():
         source = f"""{header}
             #include <type_traits>
             #define SAME(name, result, parameters) \\
               static_assert(std::is_same_v<decltype(&::name), result(*) parameters>);
             {group}(SAME)
         """
-        target = f"-DTORCH_TARGET_VERSION=0x{major:02x}{minor:02x}000000000000"
+        macros = [f"-DTORCH_TARGET_VERSION=0x{major:02x}{minor:02x}000000000000"]
+        macros += ["-DUSE_CUDA"] if "CUDA" in group else []
         includes = (f"-I{f}" for f in (torch_headers, ROOT / "csrc", sysconfig.get_path("include")))
-        flags = "-std=c++17", "-fsyntax-only", target, *includes
+        flags = "-std=c++17", "-fsyntax-only", *macros, *includes
         done = run("c++", *flags, "-xc++", "-", text=source)
         require(done.returncode == 0, f"{group} differs from the stable headers: {done.stderr}")
 
 
 def check_late_shims(torch_headers: str) -> None:
     audit_late_shims(SHIMS.read_text(), torch_headers)
-    for right, wrong in (("bool*", "int*"), ("torch_is_neg", "torch_is_negative")):
+    for reason, right, wrong in [
+        ("2_16 differs", "bool*", "int*"),
+        ("2_16 differs", "torch_is_neg", "torch_is_negative"),
+        ("CUDA_SHIMS differs", "(int32_t, void**)", "(int64_t, void**)"),
+        ("nothing checks", "#pragma once", "#define TORCHBRIDGE_XPU_SHIMS(X)"),
+    ]:
         header = SHIMS.read_text().replace(right, wrong)
-        must_reject("differs from the stable headers", audit_late_shims, header, torch_headers)
-    sources = "".join(path.read_text() for path in ROOT.glob("csrc/**/*.?pp"))
-    lookups = re.findall(r"\b(dlsym|GetProcAddress)\(", sources)
-    require(
-        "dlsym" in lookups and len(lookups) == len(set(lookups)),
-        f"a symbol may be looked up that {SHIMS.name} does not list",
-    )
+        must_reject(reason, audit_late_shims, header, torch_headers)
+
+
+def audit_lookups(sources: str) -> None:
+    """`sources` is all of csrc but the file that defines look_up."""
+    sources = re.sub(r"//.*", "", sources)
+    require(not re.search(r"\b(dlv?sym|GetProcAddress)\b", sources), "it bypasses look_up")
+    # This is public in CPython 3.11, and in the stable ABI from 3.12.
+    rest = sources.replace('look_up(Library::kPython, "PyObject_Vectorcall",', "")
+    definition = r"#define (\w+)\(name, \.\.\.\) look_up\(Library::kTorch\w*, #name,"
+    macros = re.findall(definition, rest)
+    require(macros, "no lookup of a shim was found")
+    rest = re.sub(definition, "", rest)
+    for group in re.findall(r"#define (\w+)", SHIMS.read_text()):
+        rest = re.sub(rf"\b{group}\(\w+\)", "", rest)
+    others = re.findall(rf"\b(?:look_up|{'|'.join(macros)})\b.*", rest)
+    require(not others, f"it looks up what {SHIMS.name} does not list: {others}")
+
+
+def check_lookups() -> None:
+    files = [path for path in ROOT.glob("csrc/**/*.?pp") if path.name != "platform.hpp"]
+    sources = "".join(path.read_text() for path in files)
+    audit_lookups(sources)
+    for reason, line in [
+        ("bypasses", 'dlsym(RTLD_DEFAULT, "torch_is_neg");'),
+        ("does not list", 'look_up(Library::kPython, "_PyObject_GetState", function);'),
+        ("does not list", 'look_up(Library::kTorch, "torch_made_up", function);'),
+        ("does not list", "LOOK_UP(torch_made_up)"),
+    ]:
+        must_reject(reason, audit_lookups, sources + line)
 
 
 def main() -> None:
@@ -123,6 +155,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         prove_symbol_rules(Path(folder))
         prove_wheel_rules(Path(folder))
+    check_lookups()
     newest = Environment(cache, "3.11", "newest")
     check_late_shims(str(next(newest.folder.glob("lib/*/site-packages/torch/include"))))
     print("the audit fails where it must, and the late shims match torch's headers")
