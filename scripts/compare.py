@@ -13,8 +13,7 @@ from pathlib import Path
 import torch
 import tvm_ffi
 from cuda.core.utils import StridedMemoryView
-from native_races import build_nanobind
-from races import PEERS
+from native_races import nanobind_peer
 
 import torchbridge
 
@@ -44,11 +43,6 @@ def wrapped(address_of: Bridge) -> str:
     return "wrong pointer" if address_of(tensor) else "null pointer"
 
 
-def parameter(address_of: Bridge) -> str:
-    tensor = torch.nn.Parameter(torch.ones(2))
-    return "works" if address_of(tensor) == tensor.data_ptr() else "wrong pointer"
-
-
 def outcome(case: Callable[[Bridge], str], bridge: Bridge) -> str:
     with warnings.catch_warnings(action="ignore"), contextlib.suppress(Exception):
         return case(bridge)
@@ -56,7 +50,7 @@ def outcome(case: Callable[[Bridge], str], bridge: Bridge) -> str:
 
 
 with tempfile.TemporaryDirectory() as directory:
-    ndarrays = build_nanobind(PEERS / "address.cpp", Path(directory))
+    ndarrays = nanobind_peer(Path(directory))
 bridges: dict[str, Bridge] = {
     "torchbridge": lambda tensor: torchbridge.view(tensor).ptr,
     "`data_ptr()`": lambda tensor: tensor.data_ptr(),
@@ -68,7 +62,6 @@ cases = {
     "`z.conj().imag`": negated,
     "storage shrunk in place": shrunk,
     "a wrapper subclass, such as `DTensor`": wrapped,
-    "a `Parameter`": parameter,
 }
 print(f"| torch {torch.__version__} | {' | '.join(bridges)} |\n|---|{'---|' * len(bridges)}")
 for label, case in cases.items():

@@ -71,6 +71,18 @@ def torch_extension(directory: Path) -> ModuleType:
     )
 
 
+def nanobind_peer(directory: Path) -> ModuleType:
+    import nanobind
+
+    root = Path(nanobind.include_dir()).parent
+    return torch_free_peer(
+        PEERS / "ndarrays.cpp",
+        directory,
+        *(str(root / "src/nb_combined.cpp"), "-DNDEBUG", "-O3", "-fvisibility=hidden"),
+        *("-fno-strict-aliasing", f"-I{root}/include", f"-I{root}/ext/robin_map/include"),
+    )
+
+
 def native_names(directory: Path) -> dict[str, Any]:
     import torch
     import tvm_ffi.testing
@@ -78,7 +90,7 @@ def native_names(directory: Path) -> dict[str, Any]:
     directory = directory.resolve() / sysconfig.get_config_var("EXT_SUFFIX").split(".")[1]
     directory.mkdir(parents=True, exist_ok=True)
     borrows = torch_free_peer(PEERS / "borrows.c", directory)
-    ndarrays = build_nanobind(PEERS / "ndarrays.cpp", directory)
+    ndarrays = nanobind_peer(directory)
     extension = torch_extension(directory)
     return {
         "checked": borrows.checked,

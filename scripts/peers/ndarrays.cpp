@@ -22,6 +22,7 @@ NB_MODULE(ndarrays, module) {
   using Tensor = torchbridge::Tensor<const float, 3>;
   module.def("take", take<nb::ndarray<>>);
   module.def("constrained", take<nb::ndarray<const float, nb::ndim<3>, nb::device::cpu>>);
+  module.def("address_of", [](nb::ndarray<nb::ro> array) { return uintptr_t(array.data()); });
   module.def("caster", take<Tensor>);
   module.def("caster_writing", take<Tensor, torchbridge::Tensor<float, 3>>);
 }
