@@ -42,18 +42,6 @@ def torch_free_peer(source: Path, directory: Path, *flags: str) -> ModuleType:
     return import_library(compile_shared(source, directory, *flags))
 
 
-def build_nanobind(source: Path, directory: Path) -> ModuleType:
-    import nanobind
-
-    root = Path(nanobind.include_dir()).parent
-    return torch_free_peer(
-        source,
-        directory,
-        *(str(root / "src/nb_combined.cpp"), "-DNDEBUG", "-O3", "-fvisibility=hidden"),
-        *("-fno-strict-aliasing", f"-I{root}/include", f"-I{root}/ext/robin_map/include"),
-    )
-
-
 def torch_extension(directory: Path) -> ModuleType:
     """Each torch release needs its own build, which ninja keeps up to date."""
     import torch

@@ -77,5 +77,8 @@ def declare_from_c(specs: tuple[dict[str, Any], ...], conditions: tuple[str, ...
         if name in named:
             raise ValueError(f"two specs have the name {name!r}")
         fields |= {key: _items(fields[key]) for key in ("dtype", "shape", "strides")}
-        named[name] = Spec(**fields)
+        try:
+            named[name] = Spec(**fields)
+        except ValueError as error:  # C has no traceback to show which spec it was.
+            raise ValueError(f"{name}: {error}") from None
     return Signature(*conditions, **named)

@@ -189,8 +189,15 @@ void read_memory(Tensor& tensor, AtenTensorHandle handle, Access access, Array& 
                    needed);
 }
 
+// Under a mode the table is much the cheapest probe, where it may copy copy-on-write storage.
+BRIDGE_NOINLINE bool is_safe_for_shims(Tensor& tensor, Access access) {
+  dl::Tensor unused;
+  return (!access.readonly && !tensor.handles_own_operators() && read_by_table(tensor, unused)) ||
+         can_read_quietly(tensor);
+}
+
 void describe_by_handle(Tensor& tensor, Access access, Array& out) {
-  if (!can_read_quietly(tensor)) refuse(tensor);
+  if (!shims_fail_quietly() && !is_safe_for_shims(tensor, access)) refuse(tensor);
   const Handle owned = handle_of(tensor);
   const AtenTensorHandle handle = owned.get();
   // The bit checks may let other threads run, so neither comes between the sizes and the pointer.

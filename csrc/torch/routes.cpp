@@ -126,7 +126,6 @@ Ref object_of_handle(AtenTensorHandle handle) {
 }
 
 bool can_read_quietly(Tensor& tensor) {
-  if (shims_fail_quietly()) return true;
   if (!tensor.is_direct() || tensor.handles_own_operators()) {
     return truth(upcalls.reads_quietly(tensor.get()));
   }

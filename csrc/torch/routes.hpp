@@ -28,7 +28,7 @@ Handle handle_of(PyObject* tensor);
 // The reverse.
 Ref object_of_handle(AtenTensorHandle handle);
 
-// False where a shim that reads this tensor's sizes or storage would fail and print.
+// False where a shim that reads this tensor's sizes or storage would fail.
 bool can_read_quietly(Tensor& tensor);
 
 // Raises BufferError with the reason for the last shim's failure.

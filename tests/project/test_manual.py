@@ -1,3 +1,4 @@
+import doctest
 import re
 import sys
 import sysconfig
@@ -15,6 +16,12 @@ import torchbridge
 )
 def test_the_python_examples_run(page):
     run_page(page)
+
+
+def test_the_readmes_session_prints_what_it_shows():
+    (session,) = code_in(ROOT / "README.md", "pycon")
+    test = doctest.DocTestParser().get_doctest(session, {}, "README", None, 0)
+    assert tuple(doctest.DocTestRunner().run(test))[:2] == (0, 2)
 
 
 def blocks_in(*languages):
