@@ -53,7 +53,11 @@ class Bench:
         print("|---|--|--|--|--|")
         for race, ours, peer in zip(entries, times[::2], times[1::2], strict=True):
             ratio, target = median(map(operator.truediv, peer, ours)), race.floors[ERA]
-            self.results.setdefault(title, {})[race.label] = [median(ours), median(peer), ratio]
+            self.results.setdefault(title.partition(",")[0], {})[race.label] = [
+                median(ours),
+                median(peer),
+                ratio,
+            ]
             verdict = f"{target:.2g} {'met' if ratio >= target else 'MISSED'}" if target else ""
             costs = f"{median(ours):.0f} | {median(peer):.0f}"
             print(f"| {race.label} | {costs} | {ratio:.2f} | {verdict} |")

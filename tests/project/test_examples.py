@@ -1,5 +1,5 @@
 import os
-import subprocess
+import re
 import threading
 from pathlib import Path
 
@@ -8,6 +8,8 @@ import pytest
 import torch
 from support import ROOT, STRICT, run_example
 from toolchain import build_extension, import_library
+
+import torchbridge
 
 
 @pytest.mark.parametrize(
@@ -27,8 +29,10 @@ def test_the_c_extension_needs_nothing_of_torch(tmp_path):
         module = import_library(Path(prebuilt))
     else:
         module = build_extension(ROOT / "examples/row_sums.c", tmp_path, *STRICT)
-    needs = subprocess.check_output(["objdump", "-pT", module.__file__], text=True)
-    assert not [line for line in needs.splitlines()[2:] if "torch" in line or "c10" in line]
+    # An import, of a library or of a symbol, would leave its name in the binary.
+    needs = rb"libtorch|torch_cpu|torch_python|libc10|c10\.dll|aoti_torch|torch_tensor"
+    assert re.search(needs, Path(torchbridge._native.__file__).read_bytes())
+    assert not re.search(needs, Path(module.__file__).read_bytes())
     matrix = torch.arange(35.0).view(5, 7)[1::2, ::3]
     assert torch.equal(module.row_sums(matrix), matrix.sum(1))
     with pytest.raises(BufferError, match="resolve_neg"):
