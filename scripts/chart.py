@@ -14,7 +14,7 @@ DOCS = Path(__file__).resolve().parent.parent / "docs"
 CHARTED = {
     "`view(t)`; cuda.core": "view(t), against cuda.core",
     "`view(t)`; tvm-ffi's `from_dlpack`": "view(t), against tvm-ffi",
-    "`view(g, stream=h)`; cuda.core": "a view on another stream, against cuda.core",
+    "`view(g, stream=h)`; cuda.core": "another stream (stand-in), against cuda.core",
     "`to_torch(a)`; `torch.from_dlpack(a)`": "to_torch, against torch.from_dlpack",
     "a decorated function; cuda.core's decorator": "a decorated function, against cuda.core's",
     "`bind`, then `ptrs`, `dims` and `stream`; asserts by hand": "bind, against asserts by hand",
