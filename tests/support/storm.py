@@ -72,7 +72,10 @@ class Storm:
         call.end(results)
 
     def run(self, call):
-        for _ in range(SIGNALS):
+        for sent in range(100 * SIGNALS):
+            # Where clearing up takes far longer than the call, few signals land inside it.
+            if sent >= SIGNALS and self.counts["interrupted"]:
+                break
             self.arrived = False
             signal.setitimer(signal.ITIMER_REAL, self.delay())
             for _ in range(MOST_CALLS_PER_SIGNAL):
