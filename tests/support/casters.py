@@ -72,5 +72,6 @@ def nvcc(source, output, *flags):
     """Warnings are errors, and there is no flag that changes the language."""
     strict = "-Werror", "all-warnings", "-Xcompiler", "-Wall,-Wextra,-Werror"
     command = ["nvcc", *strict, "-I", torchbridge.get_include(), *flags, NATIVE / source]
-    subprocess.run([*command, "-o", output], check=True)
+    # nvcc crashes with a sanitizer's runtime preloaded.
+    subprocess.run([*command, "-o", output], check=True, env=os.environ | {"LD_PRELOAD": ""})
     return output
