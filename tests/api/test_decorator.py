@@ -11,6 +11,7 @@ import weakref
 import numpy as np
 import pytest
 import torch
+from support import ONLY_A_LOCAL
 from torch import ones
 
 from torchbridge import Signature, Spec, StridedView
@@ -150,7 +151,7 @@ def test_a_failing_body_leaks_nothing():
     with pytest.raises(KeyError, match="from the body"):
         fail(x)
     gc.collect()
-    assert (made[0](), sys.getrefcount(x)) == (None, 2)
+    assert (made[0](), sys.getrefcount(x)) == (None, ONLY_A_LOCAL)
 
 
 def test_a_recursive_function_is_stopped_and_collected():

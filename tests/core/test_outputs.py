@@ -3,6 +3,7 @@ import sys
 import numpy as np
 import pytest
 import torch
+from support import ONLY_A_LOCAL
 from torch import ones
 
 from torchbridge import Signature, Spec
@@ -40,7 +41,7 @@ def test_outputs_come_in_order_and_outlive_the_bind():
         like, pair, passed = args.outputs
     assert (like.shape, like.dtype) == (pair.shape, pair.dtype) == ((2, 3, 4, 3), torch.float16)
     assert passed is total
-    assert sys.getrefcount(like) == 2
+    assert sys.getrefcount(like) == ONLY_A_LOCAL
     with pytest.raises(BufferError, match="released"):
         args.outputs
     with pytest.raises(ValueError, match=r"pair: the axes from 1 are ... = \(3,\) \(from x\)"):
@@ -92,7 +93,7 @@ def test_every_rule_is_checked_before_memory_is_asked_for(conditions, fields, me
     signature, x = Signature(*conditions, x=Spec(shape="N", writes=True), out=out), ones(3)
     with pytest.raises(ValueError, match=message):
         signature.bind(x)
-    assert (x._version, sys.getrefcount(x)) == (0, 2)
+    assert (x._version, sys.getrefcount(x)) == (0, ONLY_A_LOCAL)
 
 
 def test_a_failed_allocation_marks_nothing(quiet):
@@ -100,7 +101,7 @@ def test_a_failed_allocation_marks_nothing(quiet):
     x = ones(3)
     with pytest.raises(RuntimeError, match="allocate"):
         signature.bind(x)
-    assert (x._version, sys.getrefcount(x)) == (0, 2)
+    assert (x._version, sys.getrefcount(x)) == (0, ONLY_A_LOCAL)
 
 
 def test_torchs_defaults_do_not_move_an_output():

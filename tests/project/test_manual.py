@@ -2,6 +2,7 @@ import doctest
 import re
 import sys
 import sysconfig
+from pathlib import Path
 
 import pytest
 from casters import nanobind_flags, needs_nvcc, nvcc
@@ -65,7 +66,14 @@ def test_links_lead_somewhere():
     for page in MANUAL:
         prose = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.DOTALL | re.MULTILINE)
         for target in re.findall(r"\]\(([^)#]+)", prose):
-            assert (page.parent / target).exists(), (page, target)
+            # The package may be installed away from these pages.
+            in_package = target.partition("../torchbridge/")[2]
+            path = (
+                Path(torchbridge.__file__).parent / in_package
+                if in_package
+                else page.parent / target
+            )
+            assert path.exists(), (page, target)
 
 
 def test_every_public_name_is_documented():

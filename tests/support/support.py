@@ -80,3 +80,12 @@ def run_page(page):
     program = "\n".join(code_in(page, "python"))
     assert "assert" in program
     exec(compile(program, str(page), "exec"), {})
+
+
+def _count_of_a_lone_local():
+    lone = object()
+    return sys.getrefcount(lone)
+
+
+# From Python 3.14, passing a local variable adds no reference.
+ONLY_A_LOCAL = _count_of_a_lone_local()
