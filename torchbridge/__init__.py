@@ -8,8 +8,8 @@ from . import _torch_floor  # noqa: F401
 from . import _native, _release
 from ._info import build_info, get_include
 from ._native import BoundArguments, from_blob, to_torch, view
-from ._signature import Signature
-from ._spec import AxisLike, DTypeLike, ShapeLike, Spec
+from ._signature.signature import Signature
+from ._signature.spec import AxisLike, DTypeLike, ShapeLike, Spec
 from ._view import StridedView
 
 __all__ = [

@@ -7,9 +7,8 @@ import numpy as np
 import numpy.typing as npt
 import torch
 
-from ._decorator import Description
 from ._dtypes import DType, DTypeLike
-from ._rules import Rules
+from ._signature.rules import Rules
 from ._view import StridedView
 
 _View = TypeVar("_View", bound=ViewBase)
@@ -119,9 +118,8 @@ class SignatureBase:
         self, /, *arrays: object, stream: object = None, **named_arrays: object
     ) -> BoundArguments: ...
 
-class Kernel:
-    def __new__(cls, description: Description, /) -> Self: ...
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any: ...
+class DecoratedBase:
+    def __new__(cls, rules: Rules, /) -> Self: ...
 
 def view(obj: object, /, *, stream: object = None, readonly: bool = False) -> StridedView: ...
 def to_torch(

@@ -20,7 +20,7 @@ from ._dtypes import (
     sample_tensor,
 )
 from ._refusals import explain_refusal, is_hollow
-from ._signature import declare_from_c
+from ._signature.from_c import declare_from_c
 from ._streams import lasting_stream, native_handle, wait_through_torch
 from ._tracing import TRACERS, is_tracing
 

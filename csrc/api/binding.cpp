@@ -1,7 +1,11 @@
 #include "api/binding.hpp"
 
-#include "core/constraints.hpp"
-#include "core/outputs.hpp"
+#include <algorithm>
+
+#include "base/arguments.hpp"
+#include "base/tuples.hpp"
+#include "base/upcalls.hpp"
+#include "contract/outputs.hpp"
 #include "protocols/describe.hpp"
 #include "torch/devices.hpp"
 #include "torch/notices.hpp"
@@ -18,51 +22,37 @@ namespace {
   throw PythonError{};
 }
 
-BRIDGE_FLAT void take_argument(const Spec& spec, PyObject* object, StreamRequest& request,
-                               Array& array) {
+BRIDGE_FLAT void describe_argument(const Spec& spec, PyObject* object, StreamRequest& request,
+                                   Array& array) {
   const int status = status_of([&] {
     describe(object, Access(), request, array);
-    if (spec.writes && array.origin.tensor() != object) check_markable(array);
+    if (!spec.writes || array.tensor() == object) return;
+    check_markable(array);
+    settle_readonly(array);
   });
   if (status) fail_for_argument(spec);
 }
 
-// The device that the arguments share; failing that, the first one that is not the host.
-dl::Device device_of_call(const Checker& call) {
-  if (call.device_leader() >= 0)
-    return compute_device(call.arrays[call.device_leader()]->layout.device);
-  for (int i = 0; i < call.rules.count(); ++i) {
-    const Array& array = *call.arrays[i];
-    if (array.dtype && !is_host(array.layout.device)) return compute_device(array.layout.device);
-  }
-  return kHost;
+// A caller may repeat what the arrays say, but not overrule it. Any value fits a stride that is
+// never taken.
+BRIDGE_COLD void check_passed_dimension(const Dimensions& call, const Parameter& parameter,
+                                        PyObject* object) {
+  const int name = parameter.index;
+  const bool is_tuple = call.rules.dimensions[name].is_tuple;
+  if (!call.is_known(name) || (call.values[name].provisional && !is_tuple)) return;
+  int64_t passed[kMaxRank], bound[kMaxRank] = {call.values[name].number};
+  const int count = parse_axes(object, parameter.name.c_str(), passed);
+  const int length = is_tuple ? call.read_tuple(name, bound) : 1;
+  if (std::equal(passed, passed + count, bound, bound + length)) return;
+  fail(PyExc_ValueError, "%s, but the call passes %s=%.200R; leave it out",
+       call.explain(name).c_str(), parameter.name.c_str(), object);
 }
 
-dl::Device device_of_output(const Checker& call, const Spec& spec) {
-  if (!spec.shares_device()) return {spec.device.type, std::max(spec.device.id, 0)};
-  const dl::Device shared = device_of_call(call);
-  const bool first_of_its_type =
-      call.device_leader() < 0 && spec.device.type != kAny && spec.device.type != shared.type;
-  return first_of_its_type ? current_device(spec.device.type) : shared;
-}
-
-// Every rule is checked on the plans, before any memory is asked for.
-BRIDGE_NOINLINE void add_outputs(Checker& call, StreamRequest& request) {
-  const Rules& rules = call.rules;
-  // Those with a shape of their own come first, since the others may be like them.
-  for (const bool is_like : {false, true}) {
-    for (const int i : rules.outputs) {
-      if (call.arrays[i]->source || (rules.specs[i].shape_like >= 0) != is_like) continue;
-      call.arrays[i]->layout.device = device_of_output(call, rules.specs[i]);
-      plan_output(call, i);
-      call.check_argument(i);
-    }
-  }
-  if (rules.outputs_are_related) call.check_relations();
-  for (const int i : rules.outputs) {
-    Array& array = *call.arrays[i];
-    if (array.source) continue;
-    const Spec& spec = rules.specs[i];
+BRIDGE_NOINLINE void allocate_outputs(const Dimensions& call, StreamRequest& request) {
+  for (const int i : call.rules.outputs) {
+    Array& array = array_at(call, i);
+    if (!array.is_new) continue;
+    const Spec& spec = call.rules.specs[i];
     const int status = status_of([&] {
       array.source = allocate_tensor(array.layout, *array.dtype, spec.align);
       describe_tensor(array.source.get(), {false, true, false}, array);
@@ -71,13 +61,12 @@ BRIDGE_NOINLINE void add_outputs(Checker& call, StreamRequest& request) {
     // Its block may still be in use on the stream that allocated it, which is the producer.
     if (!is_host(array.layout.device)) request.choose_for_tensor(array);
     array.streams.for_allocator = nullptr;
-    array.is_new = true;
   }
 }
 
 void mark_writes(const Dimensions& call) {
   const auto written = [&](int i) {
-    return call.arrays[i]->is_new ? nullptr : call.arrays[i]->origin.tensor();
+    return call.arrays[i]->is_new ? nullptr : array_at(call, i).tensor();
   };
   Py_ssize_t count = 0;
   PyObject* only = nullptr;
@@ -93,48 +82,61 @@ void mark_writes(const Dimensions& call) {
   mark_modified(tensors.get());
 }
 
+// The side effects, which come last so that a broken rule leaves none.
+Place commit(const Checker& call, StreamRequest& request) {
+  Place place{call.device(), kNoStream};
+  if (call.device_leader() >= 0) place.stream = array_at(call, call.device_leader()).streams.ready;
+  for (int i = 0, count = call.rules.count(); i < count; ++i) {
+    request.wait(array_at(call, i));
+    if (place.stream == kNoStream) place.stream = array_at(call, i).streams.ready;
+  }
+  if (!call.rules.written.empty()) mark_writes(call);
+  return place;
+}
+
 }  // namespace
 
 Place bind_arguments(const Dimensions& call, PyObject* const* objects, PyObject* stream) {
   const Rules& rules = call.rules;
-  const int count = rules.count();
   Checker checker(rules, call.arrays, call.values);
   StreamRequest request(stream, Rejoin::kYes);
-  for (int i = 0; i < count; ++i) {
+  for (int i = 0, count = rules.count(); i < count; ++i) {
     const Spec& spec = rules.specs[i];
-    PyObject* object = objects[i];
+    PyObject* object = objects[spec.position];
     if ((!object || object == Py_None) && (spec.optional || spec.allocate)) continue;
     if (!object) fail(PyExc_TypeError, "bind() is missing the argument '%s'", spec.name.c_str());
-    take_argument(spec, object, request, *call.arrays[i]);
+    describe_argument(spec, object, request, array_at(call, i));
     checker.check_argument(i);
   }
-  checker.check_relations();
-  for (const int i : rules.exclusive) {
-    if (call.arrays[i]->source) checker.check_exclusive(i);
-  }
+  check_and_plan(checker, current_device);
   request.check_kind();
-  if (!rules.outputs.empty()) add_outputs(checker, request);
-
-  // Side effects come last, so that a broken constraint leaves none.
-  Place place{device_of_call(checker), kNoStream};
-  if (checker.device_leader() >= 0)
-    place.stream = call.arrays[checker.device_leader()]->streams.ready;
-  for (int i = 0; i < count; ++i) {
-    request.wait(*call.arrays[i]);
-    if (place.stream == kNoStream) place.stream = call.arrays[i]->streams.ready;
+  for (const int at : rules.filled) {
+    if (objects[at] != Py_None) check_passed_dimension(call, rules.parameters[at], objects[at]);
   }
-  if (!rules.written.empty()) mark_writes(call);
-  return place;
+  if (!rules.outputs.empty()) allocate_outputs(call, request);
+  return commit(checker, request);
+}
+
+void settle_readonly(Array& array) {
+  if (!array.readonly && array.origin && !array.is_tensor) {
+    array.readonly = truth(upcalls.says_read_only(array.origin));
+  }
+}
+
+Ref dimension_object(const Dimensions& call, int name) {
+  if (!call.rules.dimensions[name].is_tuple) return integer(call.values[name].number);
+  int64_t items[kMaxRank];
+  return int_tuple(items, call.read_tuple(name, items));
 }
 
 void hand_back(const Dimensions& call) {
   StreamRequest request;
-  for (int i = 0; i < call.rules.count(); ++i) request.hand_back(*call.arrays[i]);
+  for (int i = 0; i < call.rules.count(); ++i) request.hand_back(array_at(call, i));
 }
 
 Ref outputs_of(const Dimensions& call) {
   return tuple_of(call.rules.outputs.size(), [&](Py_ssize_t i) {
-    const Ref& source = call.arrays[call.rules.outputs[i]]->source;
+    const Ref& source = array_at(call, call.rules.outputs[i]).source;
     if (!source) reject("these arguments were released; bind them again");
     return source;
   });

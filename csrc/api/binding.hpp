@@ -1,7 +1,8 @@
-// One call's arguments against a signature: for bind(), the decorator and C alike.
+// One call's Python objects against a signature: for bind(), the decorator and C alike.
 #pragma once
 
-#include "core/dimensions.hpp"
+#include "contract/dimensions.hpp"
+#include "core/array.hpp"
 
 namespace bridge {
 
@@ -10,13 +11,23 @@ struct Place {
   Stream stream = kNoStream;
 };
 
-// Describes and checks each object, allocates the outputs, and only then orders streams and marks
-// writes. An object is null where it was not passed. The arrays and values must be new; an array
-// stays without a source where its argument is absent.
+// Here every description is part of an Array.
+inline Array& array_at(const Dimensions& call, int i) {
+  return static_cast<Array&>(*call.arrays[i]);
+}
+
+// Describes, checks, plans, allocates and commits. `objects` has one for each parameter, which is
+// null where it was not passed. The arrays and values must be new.
 Place bind_arguments(const Dimensions& call, PyObject* const* objects, PyObject* stream);
+
+// Asks a producer whether the array is read-only, where its capsule could not say.
+void settle_readonly(Array& array);
 
 // Makes each producer's stream wait for the one that the call worked on.
 void hand_back(const Dimensions& call);
+
+// An int or a tuple, for a name that is known.
+Ref dimension_object(const Dimensions& call, int name);
 
 // None, one alone, or a tuple.
 Ref result_of(Ref outputs);

@@ -4,6 +4,7 @@
 #include <new>
 #include <type_traits>
 
+#include "api/signature.hpp"
 #include "base/arguments.hpp"
 #include "core/view_object.hpp"
 #include "torch/devices.hpp"
@@ -26,7 +27,7 @@ int traverse(PyObject* self, visitproc visit, void* arg) {
   Py_VISIT(Py_TYPE(self));
   Py_VISIT(bound.signature.get());
   for (int i = 0; i < bound.call.rules.count(); ++i) {
-    if (const int stop = bound.call.arrays[i]->traverse(visit, arg)) return stop;
+    if (const int stop = array_at(bound.call, i).traverse(visit, arg)) return stop;
   }
   return 0;
 }
@@ -34,7 +35,7 @@ int traverse(PyObject* self, visitproc visit, void* arg) {
 int clear(PyObject* self) {
   Bound& bound = bound_of(self);
   bound.live = false;
-  for (int i = 0; i < bound.call.rules.count(); ++i) bound.call.arrays[i]->clear();
+  for (int i = 0; i < bound.call.rules.count(); ++i) array_at(bound.call, i).clear();
   return 0;
 }
 
@@ -79,17 +80,17 @@ PyObject* getter(PyObject* self, void*) {
 
 Ref ptrs(const Bound& bound) {
   return tuple_of(bound.call.rules.count(), [&](Py_ssize_t i) {
-    const Array& array = *live(bound).call.arrays[i];
+    const Array& array = array_at(live(bound).call, i);
     return array.anchor.checked_address(array.layout.data);
   });
 }
 
 Ref dims(const Bound& bound) {
-  const std::vector<Dimension>& dimensions = bound.call.rules.dimensions;
+  const std::vector<Ref>& names = declaration_of(bound.signature.get()).dimension_names;
   Ref sizes = own(PyDict_New());
-  for (size_t i = 0; i < dimensions.size(); ++i) {
-    if (!bound.call.is_known(i) || dimensions[i].name.is_none()) continue;
-    check(PyDict_SetItem(sizes.get(), dimensions[i].name.get(), bound.call.object(i).get()));
+  for (int i = 0; i < static_cast<int>(names.size()); ++i) {
+    if (!bound.call.is_known(i) || names[i].is_none()) continue;
+    check(PyDict_SetItem(sizes.get(), names[i].get(), dimension_object(bound.call, i).get()));
   }
   return sizes;
 }
@@ -111,7 +112,7 @@ Ref key(const Bound& bound) {
   char* next = PyBytes_AsString(bytes.get());
   for (int i = 0; i < count; ++i) {
     Class kind{};
-    if (const Array& array = *bound.call.arrays[i]; array.source) {
+    if (const Array& array = array_at(bound.call, i); array.source) {
       const Layout& layout = array.layout;
       const dl::Device device = compute_device(layout.device);
       kind.present = true;
@@ -134,7 +135,7 @@ Ref key(const Bound& bound) {
 
 Ref views(const Bound& bound) {
   return tuple_of(bound.call.rules.count(), [&](Py_ssize_t i) {
-    const Array& array = *live(bound).call.arrays[i];
+    const Array& array = array_at(live(bound).call, i);
     return array.source ? view_of(array) : none();
   });
 }
@@ -193,12 +194,13 @@ Bound& checked_bound(PyObject* object) {
 
 }  // namespace
 
-Ref new_bound(PyObject* signature, const Rules& rules, PyObject* const* objects, PyObject* stream) {
+Ref new_bound(PyObject* signature, PyObject* const* objects, PyObject* stream) {
+  const Rules& rules = declaration_of(signature);
   const size_t count = rules.count(), names = rules.dimensions.size();
-  PyObject* self = allocate(count * (sizeof(Array) + sizeof(Array*)) + names * sizeof(Value));
+  PyObject* self = allocate(count * (sizeof(Array) + sizeof(Description*)) + names * sizeof(Value));
   Bound& bound = bound_of(self);
   auto* arrays = reinterpret_cast<Array*>(&bound + 1);
-  auto** pointers = reinterpret_cast<Array**>(arrays + count);
+  auto** pointers = reinterpret_cast<Description**>(arrays + count);
   auto* values = reinterpret_cast<Value*>(pointers + count);
   for (size_t i = 0; i < count; ++i) pointers[i] = new (arrays + i) Array;
   std::uninitialized_default_construct_n(values, names);

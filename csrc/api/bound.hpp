@@ -14,7 +14,7 @@ struct Bound {
   bool live;  // From a successful bind until release().
 };
 
-Ref new_bound(PyObject* signature, const Rules& rules, PyObject* const* objects, PyObject* stream);
+Ref new_bound(PyObject* signature, PyObject* const* objects, PyObject* stream);
 
 // Needs the object Locked. Raises TypeError for any other object, and BufferError after release().
 const Bound& live_bound(PyObject* object);

@@ -1,7 +1,8 @@
 #include "api/c_api.hpp"
 
+#include "api/binding.hpp"
 #include "base/gil.hpp"
-#include "core/constraints.hpp"
+#include "contract/checker.hpp"
 #include "core/view_object.hpp"
 #include "protocols/describe.hpp"
 #include "torch/devices.hpp"
@@ -10,6 +11,8 @@
 
 namespace bridge {
 namespace {
+
+static_assert(kMaxRank == TORCHBRIDGE_MAX_RANK);
 
 constexpr uint32_t kKnownFlags = TORCHBRIDGE_READONLY | TORCHBRIDGE_WRITES | TORCHBRIDGE_UNCHECKED;
 
@@ -38,15 +41,16 @@ BRIDGE_INLINE void read(PyObject* object, uint32_t flags, bool hold, torchbridge
            request, array);
 }
 
-BRIDGE_NOINLINE void check_write(const char* name, const Array& array) {
+BRIDGE_NOINLINE void check_write(const char* name, Array& array) {
   array.layout.measure();  // An unchecked borrow has not done that.
+  settle_readonly(array);
   require_writable(name, array);
-  if (array.origin.tensor() != array.source.get()) check_markable(array);
+  if (array.tensor() != array.source.get()) check_markable(array);
 }
 
 void take_effect(const Array& array, uint32_t flags) {
   StreamRequest().wait(array);
-  if (flags & TORCHBRIDGE_WRITES && array.origin.tensor()) mark_modified(array.origin.tensor());
+  if (flags & TORCHBRIDGE_WRITES && array.tensor()) mark_modified(array.tensor());
 }
 
 int fill(PyObject* object, uint32_t flags, bool hold, torchbridge_array* out) {
@@ -57,7 +61,7 @@ int fill(PyObject* object, uint32_t flags, bool hold, torchbridge_array* out) {
     take_effect(array, flags);
     write_snapshot(array, *out);
     // The caller's own reference keeps a borrowed tensor, which leaves nothing to release.
-    if (hold || array.origin.tensor() != object) {
+    if (hold || array.tensor() != object) {
       out->owner = Ref(array.anchor.holder()).release();
     }
   });
@@ -71,7 +75,7 @@ int acquire(PyObject* object, uint32_t flags, torchbridge_array* out) {
   return fill(object, flags, true, out);
 }
 
-void check_demand(const char* name, const torchbridge_demand& demand, const Array& array) {
+void check_demand(const char* name, const torchbridge_demand& demand, Array& array) {
   if (demand.dtype && demand.dtype != array.dtype->dlpack.packed()) {
     fail_dtype(name, require_dtype(demand.dtype).name, array);
   }
@@ -102,7 +106,7 @@ BRIDGE_FLAT int take(PyObject* object, const char* name, const torchbridge_deman
     if (needs_wait(array.streams.producer, array.streams.ready)) {
       *pending = view_of(array).release();
     } else if (demand->flags & TORCHBRIDGE_WRITES) {
-      *pending = Ref::share(array.origin.tensor()).release();
+      *pending = Ref::share(array.tensor()).release();
     }
     write_snapshot(array, *out);
     out->owner = holder.release();

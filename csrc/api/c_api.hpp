@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/array.hpp"
+#include "torchbridge.h"
 
 namespace bridge {
 

@@ -56,15 +56,15 @@ PyObject* bind_in_c(PyObject* signature, PyObject* const* objects, int32_t count
     require_items(objects, count, "objects");
     require_items(arrays, count, "arrays");
     require_argument(place, "place");
-    const Rules& rules = rules_of(signature);
+    const Rules& rules = require_signature(signature);
     if (count != rules.count()) {
       fail(PyExc_TypeError, "the signature has %d arrays, got %d; pass null for an absent one",
            rules.count(), count);
     }
-    Ref result = new_bound(signature, rules, objects, stream ? stream : Py_None);
+    Ref result = new_bound(signature, objects, stream ? stream : Py_None);
     const Bound& bound = live_bound(result.get());
     for (int i = 0; i < count; ++i) {
-      const Array& array = *bound.call.arrays[i];
+      const Array& array = array_at(bound.call, i);
       if (array.source) {
         array.anchor.check_in_place();  // Reading a later argument may have run any code.
         write_snapshot(array, arrays[i]);
@@ -90,7 +90,7 @@ int bound_dimension(PyObject* bound, const char* name, int64_t* out, int32_t cap
     const auto& all = call.rules.dimensions;
     const size_t i = std::find_if(all.begin(), all.end(),
                                   [&](const Dimension& dimension) {
-                                    return dimension.text == name && !dimension.name.is_none();
+                                    return dimension.text == name && dimension.text != "...";
                                   }) -
                      all.begin();
     if (i == all.size()) fail(PyExc_ValueError, "the signature has no dimension named '%s'", name);

@@ -1,7 +1,7 @@
 // The extension module, torchbridge._native.
 #include "api/bound.hpp"
 #include "api/c_api.hpp"
-#include "api/kernel.hpp"
+#include "api/decorated.hpp"
 #include "api/signature.hpp"
 #include "api/to_torch.hpp"
 #include "api/view.hpp"
@@ -94,7 +94,7 @@ Ref make_module() {
   add("ViewBase", make_view_base());
   add("SignatureBase", make_signature_base());
   add("BoundArguments", make_bound_class());
-  add("Kernel", make_kernel_class());
+  add("DecoratedBase", make_decorated_base());
   add("C_API", c_api_capsule());
   add("NOWHERE", address(reinterpret_cast<uintptr_t>(host_address(0))));
   return module;

@@ -9,45 +9,42 @@
 namespace bridge {
 namespace {
 
-// Holds only strings and numbers, so it takes no part in garbage collection.
-struct Compiled {
-  Rules rules;
-  Ref positions;  // A dict, from each argument's name.
-};
-
-struct Signature {
-  PyObject ob_base;
-  Compiled* compiled;  // Owned.
-};
-
 PyTypeObject* signature_base;  // Kept for good.
-
-Compiled*& compiled_of(PyObject* self) { return reinterpret_cast<Signature*>(self)->compiled; }
 
 PyObject* create(PyTypeObject* type, PyObject* args, PyObject*) {
   return object_of([&] {
-    PyObject* declaration;
-    if (!PyArg_ParseTuple(args, "O", &declaration)) throw PythonError{};
-    const Record record(Ref::share(declaration));
-    std::unique_ptr<Compiled> compiled(new Compiled{Rules(record), record["positions"]});
+    PyObject* rules;
+    if (!PyArg_ParseTuple(args, "O", &rules)) throw PythonError{};
+    auto declaration = std::make_unique<Declaration>(Record(Ref::share(rules)));
     Ref self = own(PyType_GenericAlloc(type, 0));
-    compiled_of(self.get()) = compiled.release();
+    reinterpret_cast<SignatureObject*>(self.get())->declaration = declaration.release();
     return self;
   });
 }
 
 void dealloc(PyObject* self) {
   PyTypeObject* type = Py_TYPE(self);
-  delete compiled_of(self);
+  delete reinterpret_cast<SignatureObject*>(self)->declaration;
   reinterpret_cast<freefunc>(PyType_GetSlot(type, Py_tp_free))(self);
   Py_DECREF(type);
 }
 
+// The position of the array with this name, or -1.
+Py_ssize_t position_of(const std::vector<Ref>& names, PyObject* keyword) {
+  auto found = std::find_if(names.begin(), names.end(),
+                            [&](const Ref& name) { return name.get() == keyword; });
+  if (found == names.end()) {
+    found = std::find_if(names.begin(), names.end(),
+                         [&](const Ref& name) { return same_name(name.get(), keyword); });
+  }
+  return found == names.end() ? -1 : found - names.begin();
+}
+
 PyObject* bind(PyObject* self, PyObject* const* args, Py_ssize_t nargs, PyObject* kwnames) {
   return object_of([&] {
-    const Compiled& signature = *compiled_of(self);
-    const Py_ssize_t count = signature.rules.count();
-    if (nargs == count && !kwnames) return new_bound(self, signature.rules, args, Py_None);
+    const std::vector<Ref>& names = declaration_of(self).names;
+    const Py_ssize_t count = names.size();
+    if (nargs == count && !kwnames) return new_bound(self, args, Py_None);
     if (nargs > count)
       fail(PyExc_TypeError, "bind() takes at most %zd arrays, got %zd", count, nargs);
     Scratch<PyObject*> objects(count);
@@ -55,18 +52,16 @@ PyObject* bind(PyObject* self, PyObject* const* args, Py_ssize_t nargs, PyObject
     PyObject* stream = Py_None;
     for (Py_ssize_t i = 0, named = kwnames ? Py_SIZE(kwnames) : 0; i < named; ++i) {
       PyObject* name = PyTuple_GetItem(kwnames, i);
-      if (PyObject* position =
-              name == kStream ? nullptr : PyDict_GetItem(signature.positions.get(), name)) {
-        PyObject*& object = objects[as_int64(position)];
-        if (object) fail(PyExc_TypeError, "bind() got multiple values for %R", name);
-        object = args[nargs + i];
+      if (const Py_ssize_t at = name == kStream ? -1 : position_of(names, name); at >= 0) {
+        if (objects[at]) fail(PyExc_TypeError, "bind() got multiple values for %R", name);
+        objects[at] = args[nargs + i];
       } else if (same_name(name, kStream)) {
         stream = args[nargs + i];
       } else {
         fail(PyExc_TypeError, "bind() got an unexpected keyword argument %R", name);
       }
     }
-    return new_bound(self, signature.rules, objects.data(), stream);
+    return new_bound(self, objects.data(), stream);
   });
 }
 
@@ -79,25 +74,29 @@ PyMethodDef methods[] = {
 
 }  // namespace
 
-const Rules& rules_of(PyObject* signature) {
-  if (!PyObject_TypeCheck(signature, signature_base)) {
-    fail(PyExc_TypeError, "expected a torchbridge.Signature, got %U", type_name(signature).get());
+const Declaration& require_signature(PyObject* object) {
+  if (!PyObject_TypeCheck(object, signature_base)) {
+    fail(PyExc_TypeError, "expected a torchbridge.Signature, got %U", type_name(object).get());
   }
-  return compiled_of(signature)->rules;
+  return declaration_of(object);
 }
 
 Ref make_signature_base() {
+  Ref type = make_declared_class("torchbridge._native.SignatureBase", methods);
+  signature_base = keep_type(type);
+  return type;
+}
+
+Ref make_declared_class(const char* name, PyMethodDef* own_methods) {
   PyType_Slot slots[] = {
       {Py_tp_new, as_slot(create)},
       {Py_tp_dealloc, as_slot(dealloc)},
-      {Py_tp_methods, methods},
+      {Py_tp_methods, own_methods},
       {},
   };
-  PyType_Spec spec = {"torchbridge._native.SignatureBase", sizeof(Signature), 0,
-                      Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE, slots};
-  Ref type = own(PyType_FromSpec(&spec));
-  signature_base = keep_type(type);
-  return type;
+  PyType_Spec spec = {name, sizeof(SignatureObject), 0, Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,
+                      slots};
+  return own(PyType_FromSpec(&spec));
 }
 
 }  // namespace bridge

@@ -117,7 +117,8 @@ PyObject* from_blob_function(PyObject*, PyObject* const* args, Py_ssize_t nargs,
            device);
     }
     layout.data = parse_pointer(ptr, "ptr");
-    blaming_arguments([&, shape = shape, strides = strides] { layout.axes.parse(shape, strides); });
+    blaming_arguments(
+        [&, shape = shape, strides = strides] { parse_layout(shape, strides, layout.axes); });
     const DType& dtype = parse_dtype(dtype_argument);
     layout.itemsize = dtype.itemsize;
 

@@ -20,9 +20,9 @@ namespace {
 
 const Name kPtr("ptr"), kReadonly("readonly"), kOffset("offset");
 
-// A method with no argument.
-template <Ref (*act)(PyObject* view)>
-PyObject* locked(PyObject* self, PyObject*) {
+// A method with no argument, or a getter.
+template <Ref (*act)(PyObject* view), class Unused = PyObject>
+PyObject* locked(PyObject* self, Unused*) {
   return object_of([&] {
     const Locked lock(self);
     return act(self);
@@ -30,12 +30,11 @@ PyObject* locked(PyObject* self, PyObject*) {
 }
 
 template <Ref (*read)(const Array&)>
-PyObject* getter(PyObject* self, void*) {
-  return object_of([&] {
-    const Locked lock(self);
-    return read(live_array(self));
-  });
+Ref of_live(PyObject* view) {
+  return read(live_array(view));
 }
+template <Ref (*read)(const Array&)>
+constexpr auto getter = locked<of_live<read>, void>;
 
 Ref ptr(const Array& a) { return a.anchor.checked_address(a.layout.data); }
 Ref shape(const Array& a) { return int_tuple(a.layout.axes.shape(), a.layout.axes.ndim()); }
@@ -49,7 +48,7 @@ Ref ndim(const Array& a) { return integer(a.layout.axes.ndim()); }
 Ref size(const Array& a) { return integer(a.layout.size()); }
 Ref itemsize(const Array& a) { return integer(a.layout.itemsize); }
 Ref nbytes(const Array& a) { return integer(a.layout.size() * a.layout.itemsize); }
-Ref dtype(const Array& a) { return Ref::share(a.dtype->numpy()); }
+Ref dtype(const Array& a) { return Ref::share(numpy_dtype(*a.dtype)); }
 Ref in_torch(const Array& a) { return Ref::share(torch_dtype(*a.dtype)); }
 Ref device(const Array& a) { return torch_device(a.layout.device); }
 Ref device_text(const Array& a) { return string(device_name(a.layout.device).c_str()); }
@@ -63,7 +62,7 @@ Ref is_f_contiguous(const Array& a) { return boolean(a.layout.is_f_contiguous())
 Ref alignment(const Array& a) { return address(a.layout.alignment()); }
 Ref stream(const Array& a) { return stream_object(a.streams.ready); }
 Ref as_parameter(const Array& a) { return upcalls.VOID_POINTER(ptr(a)); }
-Ref dtype_row(const Array& a) { return Ref::share(a.dtype->row); }
+Ref dtype_row(const Array& a) { return Ref::share(row_of(*a.dtype)); }
 Ref is_on_cuda(const Array& a) {
   return boolean(compute_device(a.layout.device).type == dl::kCuda);
 }
@@ -96,14 +95,13 @@ PyGetSetDef getters[] = {
     {},
 };
 
-Ref data_ptr(PyObject* self) { return ptr(live_array(self)); }
 Ref numpy(PyObject* self) { return to_ndarray(host_array(self)); }
 Ref as_tensor(PyObject* self) { return to_torch(self, Py_None, Copy::kUnsaid); }
 
 Ref mark(PyObject* self) {
   const Array& array = live_array(self);
   if (array.readonly) reject("a read-only view must not be written; make a writable one");
-  if (const Ref tensor = Ref::share(array.origin.tensor())) {
+  if (const Ref tensor = Ref::share(array.tensor())) {
     check_markable(array);
     mark_modified(tensor.get());
   }
@@ -125,7 +123,7 @@ Ref enter(PyObject* self) {
 }
 
 PyObject* leave(PyObject* self, PyObject* const*, Py_ssize_t) {
-  return locked<release>(self, nullptr);
+  return locked<release, void>(self, nullptr);
 }
 
 Ref dlpack_device(PyObject* self) {
@@ -152,7 +150,7 @@ PyObject* view_again(PyObject* self, PyObject* const* args, Py_ssize_t nargs, Py
 }
 
 PyMethodDef methods[] = {
-    {"data_ptr", locked<data_ptr>, METH_NOARGS,
+    {"data_ptr", locked<of_live<ptr>>, METH_NOARGS,
      "data_ptr($self, /)\n--\n\nptr, as Triton asks for it."},
     {"numpy", locked<numpy>, METH_NOARGS,
      "numpy($self, /)\n--\n\nThe same memory as a NumPy array."},

@@ -86,10 +86,7 @@ Ref parse_items(PyObject* values, const char* name, int most) {
   }
   // Asked first, because a tensor makes all of its rows as soon as it is iterated.
   const Py_ssize_t length = PyObject_Size(values);
-  if (length < 0) {
-    if (!PyErr_ExceptionMatches(PyExc_Exception)) throw PythonError{};
-    PyErr_Clear();
-  }
+  if (length < 0) clear_ordinary_error();
   check_count(length);
   const Ref iterator = unless_wrong_type(PyObject_GetIter(values));
   if (!iterator) return pack(values);
@@ -100,6 +97,26 @@ Ref parse_items(PyObject* values, const char* name, int most) {
   }
   if (PyErr_Occurred()) throw PythonError{};
   return own(PyList_AsTuple(items.get()));
+}
+
+int parse_axes(PyObject* values, const char* name, int64_t* out) {
+  const Ref items = parse_items(values, name, kMaxRank);
+  const int count = static_cast<int>(Py_SIZE(items.get()));
+  for (int i = 0; i < count; ++i) {
+    PyObject* item = PyTuple_GetItem(items.get(), i);
+    int unusual = 1;
+    if (PyLong_CheckExact(item)) out[i] = PyLong_AsLongLongAndOverflow(item, &unusual);
+    if (unusual) out[i] = parse_int64(item, (std::string("each item of ") + name).c_str());
+  }
+  return count;
+}
+
+void parse_strides(int ndim, const int64_t* shape, PyObject* strides, Axes& out) {
+  if (strides == Py_None) return out.assign(ndim, shape, nullptr);
+  int64_t steps[kMaxRank];
+  const int count = parse_axes(strides, "strides", steps);
+  if (count != ndim) reject("the shape has %d dimensions and the strides have %d", ndim, count);
+  out.assign(ndim, shape, steps);
 }
 
 }  // namespace bridge

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/calls.hpp"
+#include "contract/layout.hpp"
 
 namespace bridge {
 
@@ -77,6 +78,16 @@ uintptr_t parse_pointer(PyObject* value, const char* name);
 
 // A tuple with one item for each axis, of at most `most`. A lone value stands for one axis.
 Ref parse_items(PyObject* values, const char* name, int most);
+
+// Reads sizes or strides into `out`, which has room for kMaxRank. Returns their count.
+int parse_axes(PyObject* values, const char* name, int64_t* out);
+
+// Strides of None mean C order. Both reject strides that do not match the shape.
+void parse_strides(int ndim, const int64_t* shape, PyObject* strides, Axes& out);
+inline void parse_layout(PyObject* shape, PyObject* strides, Axes& out) {
+  int64_t sizes[kMaxRank];
+  parse_strides(parse_axes(shape, "shape", sizes), sizes, strides, out);
+}
 
 enum class Copy { kUnsaid, kNever, kAlways };
 

@@ -1,7 +1,6 @@
 #include "base/python.hpp"
 
 #include <cstdarg>
-#include <cstdio>
 #include <new>
 #include <vector>
 
@@ -28,15 +27,6 @@ void fail_from_pending(PyObject* type, const char* context) {
   }
   raise(std::move(reworded));
   throw PythonError{};
-}
-
-void reject(const char* format, ...) {
-  char message[400];
-  va_list values;
-  va_start(values, format);
-  std::vsnprintf(message, sizeof message, format, values);
-  va_end(values);
-  throw Refusal(message);
 }
 
 Ref take_exception() {
@@ -76,8 +66,10 @@ void set_python_error(const std::exception& error) {
   if (dynamic_cast<const std::bad_alloc*>(&error)) {
     PyErr_NoMemory();
   } else {
-    const bool refused = dynamic_cast<const Refusal*>(&error);
-    PyErr_Format(refused ? PyExc_BufferError : PyExc_RuntimeError, "%s", error.what());
+    PyObject* type = dynamic_cast<const Refusal*>(&error)     ? PyExc_BufferError
+                     : dynamic_cast<const Violation*>(&error) ? PyExc_ValueError
+                                                              : PyExc_RuntimeError;
+    PyErr_Format(type, "%s", error.what());
   }
 }
 

@@ -4,8 +4,9 @@
 #include "base/platform.hpp"
 
 #include <atomic>
-#include <stdexcept>
 #include <utility>
+
+#include "contract/errors.hpp"
 
 namespace bridge {
 
@@ -18,24 +19,6 @@ struct PythonError {};
 // Like fail(), with the text of the pending exception after `context`. Keeps that exception's
 // traceback and cause.
 [[noreturn]] BRIDGE_COLD void fail_from_pending(PyObject* type, const char* context);
-
-// Memory that cannot be described or handed over. Python sees it as a BufferError.
-struct Refusal : std::runtime_error {
-  using runtime_error::runtime_error;
-};
-
-// Throws a Refusal, in the format of printf. Needs no GIL.
-[[noreturn]] BRIDGE_COLD void reject(const char* format, ...);
-
-// Runs `body` on a layout that the caller spelled out, where a refusal is a ValueError.
-template <class Body>
-auto blaming_arguments(Body&& body) {
-  try {
-    return body();
-  } catch (const Refusal& refusal) {
-    fail(PyExc_ValueError, "%s", refusal.what());
-  }
-}
 
 // CPython ends a daemon thread at exit by unwinding it, which would run our destructors without the
 // GIL. They stop the thread for good instead, as CPython itself does from 3.14. See gil.cpp.
@@ -106,6 +89,12 @@ Status check(Status status) {
   return status;
 }
 
+// Lets KeyboardInterrupt and its kin through.
+BRIDGE_NOINLINE inline void clear_ordinary_error() {
+  if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception)) throw PythonError{};
+  PyErr_Clear();
+}
+
 inline Ref none() { return Ref::share(Py_None); }
 inline Ref boolean(bool value) { return Ref::share(value ? Py_True : Py_False); }
 inline Ref integer(int64_t value) { return own(PyLong_FromLongLong(value)); }
@@ -119,6 +108,15 @@ inline Ref attribute(PyObject* object, const char* name) {
 template <class... Items>
 Ref pack(Items... items) {
   return own(PyTuple_Pack(sizeof...(items), items...));
+}
+
+// Null where the dict lacks the key, or the key is unhashable. With no GIL, another thread could
+// otherwise replace the value before it is held.
+inline Ref dict_item(PyObject* dict, PyObject* key) {
+  const Locked lock(dict);
+  PyObject* value = PyDict_GetItemWithError(dict, key);
+  if (!value) clear_ordinary_error();
+  return Ref::share(value);
 }
 
 inline uintptr_t as_address(PyObject* number) {

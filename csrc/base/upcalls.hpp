@@ -77,13 +77,16 @@ class Record {
   bool flag(const char* field) const { return truth((*this)[field]); }
   std::string text(const char* field) const { return as_utf8((*this)[field].get()); }
 
-  // Calls `visit` on each item of a field that is a tuple.
+  // Calls `visit` on each item of a tuple: this one, or a field.
+  template <class Visit>
+  void for_each(Visit visit) const {
+    for (Py_ssize_t i = 0, count = check(PyTuple_Size(object_.get())); i < count; ++i) {
+      visit(Record(Ref::share(PyTuple_GetItem(object_.get(), i))));
+    }
+  }
   template <class Visit>
   void for_each(const char* field, Visit visit) const {
-    const Ref items = (*this)[field];
-    for (Py_ssize_t i = 0, count = check(PyTuple_Size(items.get())); i < count; ++i) {
-      visit(Record(Ref::share(PyTuple_GetItem(items.get(), i))));
-    }
+    Record((*this)[field]).for_each(visit);
   }
 
  private:

@@ -1,9 +1,8 @@
-// The one description of an array that every source fills and every consumer reads.
+// An array as every source fills it and every consumer reads it: its description, and its owner.
 #pragma once
 
 #include "core/anchor.hpp"
 #include "core/dtype.hpp"
-#include "core/layout.hpp"
 
 namespace bridge {
 
@@ -27,50 +26,38 @@ struct Streams {
   const LastingStream* for_allocator = nullptr;
 };
 
-// Who has a say when a write is declared.
-struct Origin {
-  Ref object;
-  // For a tensor, which autograd must be told of: a value that tells it from one swapped in later.
-  // Null for a producer whose capsule had no room for a read-only flag.
-  const void* tensor_identity = nullptr;
-
-  PyObject* tensor() const { return tensor_identity ? object.get() : nullptr; }
-};
-
-// Copying or destroying one needs the GIL.
-struct Array {
+// What keeps an array's memory alive and ready. Copying or destroying one needs the GIL.
+struct Owner {
   Ref source;  // What the user passed. Null until described, and after release.
-  Origin origin;
+  // Who has a say when a write is declared: the tensor, which autograd must be told of, or a
+  // producer whose capsule had no room for a read-only flag.
+  Ref origin;
+  const void* tensor_identity = nullptr;  // See torch/identity.hpp.
   Anchor anchor;
   Streams streams;
-  const DType* dtype = nullptr;
-  bool readonly = false;
-  bool is_new = false;  // An output that the bind allocated, which autograd has not seen yet.
-  Layout layout;
 
-  void set_dtype(const DType& type) {
-    dtype = &type;
-    layout.itemsize = type.itemsize;
-  }
-
-  // Drops every reference. The layout stays, since borrowers may still point into it.
   BRIDGE_INLINE void clear() {
     // The source is taken first, so that a finalizer finds the array released.
     Ref last = std::move(source);
     streams.producer = kNoStream;  // Nothing is left to hand back, and the streams may die.
     anchor.clear();
-    drop(std::move(origin.object));
+    drop(std::move(origin));
     drop(std::move(streams.owners));
     drop(std::move(last));
   }
 
   int traverse(visitproc visit, void* arg) const {
     Py_VISIT(source.get());
-    Py_VISIT(origin.object.get());
+    Py_VISIT(origin.get());
     Py_VISIT(anchor.holder_if_made());
     Py_VISIT(streams.owners.get());
     return 0;
   }
+};
+
+// The description outlasts clear(), since borrowers may still point into it.
+struct Array : Owner, Description {
+  PyObject* tensor() const { return is_tensor ? origin.get() : nullptr; }
 };
 
 }  // namespace bridge

@@ -1,20 +1,11 @@
 // The DLPack 1.3 ABI. Torch's copy of the standard header refuses a stable-ABI build.
 #pragma once
 
-#include "torchbridge.h"
+#include <Python.h>
+
+#include "contract/description.hpp"
 
 namespace bridge::dl {
-
-enum DeviceType : int32_t {
-  kCpu = TORCHBRIDGE_CPU,
-  kCuda = TORCHBRIDGE_CUDA,
-  kCudaHost = TORCHBRIDGE_CUDA_HOST,
-  kRocm = TORCHBRIDGE_ROCM,
-  kRocmHost = TORCHBRIDGE_ROCM_HOST,
-  kExtension = TORCHBRIDGE_EXTENSION,
-  kCudaManaged = TORCHBRIDGE_CUDA_MANAGED,
-  kOneApi = TORCHBRIDGE_XPU,
-};
 
 enum TypeCode : uint8_t { kInt = 0, kUInt = 1, kFloat = 2, kComplex = 5, kBool = 6 };
 
@@ -23,22 +14,6 @@ enum Flag : uint64_t { kReadOnly = 1, kIsCopied = 2, kSubBytePadded = 4 };
 struct Version {
   uint32_t major;
   uint32_t minor;
-};
-
-struct Device {
-  int32_t type;
-  int32_t id;
-
-  bool operator==(Device other) const { return type == other.type && id == other.id; }
-  bool operator!=(Device other) const { return !(*this == other); }
-};
-
-struct DataType {
-  uint8_t code;
-  uint8_t bits;
-  uint16_t lanes;
-
-  constexpr uint32_t packed() const { return code | uint32_t{bits} << 8 | uint32_t{lanes} << 16; }
 };
 
 struct Tensor {

@@ -8,6 +8,10 @@ namespace {
 // Never freed: a deleter may read a type after static destructors have run.
 std::deque<DType>& table = *new std::deque<DType>;
 
+PyObject* rows[kMostDTypes];
+// Null until first asked for, unless built into NumPy.
+std::atomic<PyObject*> in_numpy[kMostDTypes];
+
 // By code and bits, which tell apart all the types in the table.
 const DType* by_dlpack[32 * 64];
 size_t slot_of(uint32_t packed) { return (packed & 31) * 64 + (packed >> 10 & 63); }
@@ -30,17 +34,22 @@ void add_row(const Record& row) {
                   static_cast<uint16_t>(row.number("dlpack_lanes"))};
   dtype.name = row.text("name");
   dtype.format = row.text("format");
-  dtype.row = Ref(row.object()).release();
   if (dtype.itemsize & (dtype.itemsize - 1) || table.size() > kMostDTypes) {
     fail(PyExc_ImportError, "torchbridge cannot hold the dtype %s", dtype.name.c_str());
   }
+  rows[dtype.index] = Ref(row.object()).release();
   if (dtype.travels_by_dlpack()) by_dlpack[slot_of(dtype.dlpack.packed())] = &dtype;
-  if (!dtype.format.empty()) dtype.load_numpy();
+  if (!dtype.format.empty()) numpy_dtype(dtype);
 }
 
 }  // namespace
 
-PyObject* DType::load_numpy() const { return numpy_or_null = upcalls.numpy_dtype(row).release(); }
+PyObject* numpy_dtype(const DType& dtype) {
+  if (PyObject* known = in_numpy[dtype.index]) return known;
+  return in_numpy[dtype.index] = upcalls.numpy_dtype(row_of(dtype)).release();
+}
+
+PyObject* row_of(const DType& dtype) { return rows[dtype.index]; }
 
 const std::deque<DType>& all_dtypes() { return table; }
 
@@ -54,17 +63,15 @@ const DType* dtype_of_format(const char* format) {
 }
 
 const DType* dtype_of_numpy_identity(PyObject* dtype) {
-  return find([&](const DType& row) { return row.numpy_or_null == dtype && !row.format.empty(); });
+  return find(
+      [&](const DType& row) { return in_numpy[row.index] == dtype && !row.format.empty(); });
 }
 
 const DType& dtype_at(const Ref& position) { return table.at(as_int64(position.get())); }
 
 const DType& parse_dtype(PyObject* argument) {
-  PyObject* known = PyDict_GetItemWithError(upcalls.DTYPE_BY_SPELLING.object, argument);
-  if (known) return dtype_at(Ref::share(known));
-  if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception)) throw PythonError{};
-  PyErr_Clear();
-  return dtype_at(Record(upcalls.parse_dtype(argument))["position"]);
+  const Ref known = dict_item(upcalls.DTYPE_BY_SPELLING.object, argument);
+  return dtype_at(known ? known : Record(upcalls.parse_dtype(argument))["position"]);
 }
 
 const DType& require_dlpack_dtype(dl::DataType dtype) {
@@ -76,11 +83,6 @@ const DType& require_dlpack_dtype(dl::DataType dtype) {
   return *known;
 }
 
-void init_dtypes() {
-  PyObject* rows = upcalls.DTYPES.object;
-  for (Py_ssize_t i = 0; i < check(PyTuple_Size(rows)); ++i) {
-    add_row(Record(Ref::share(PyTuple_GetItem(rows, i))));
-  }
-}
+void init_dtypes() { Record(Ref::share(upcalls.DTYPES.object)).for_each(add_row); }
 
 }  // namespace bridge

@@ -55,7 +55,7 @@ void infer_axis(int64_t* shape, int ndim, int64_t nbytes, int64_t itemsize) {
 Axes new_axes(const Layout& source, int64_t itemsize, int64_t skipped, PyObject* shape,
               PyObject* strides) {
   if (shape == Py_None && strides == Py_None) return with_itemsize(source, itemsize);
-  int64_t sizes[kMaxRank], steps[kMaxRank];
+  int64_t sizes[kMaxRank];
   int ndim = source.axes.ndim();
   if (shape == Py_None) {
     std::copy_n(source.axes.shape(), ndim, sizes);
@@ -65,12 +65,8 @@ Axes new_axes(const Layout& source, int64_t itemsize, int64_t skipped, PyObject*
                itemsize);
   }
   Axes axes;
-  if (strides != Py_None) {
-    const int count = parse_axes(strides, "strides", steps);
-    if (count != ndim) reject("the shape has %d dimensions and the strides have %d", ndim, count);
-    axes.assign(ndim, sizes, steps);
-  } else if (source.is_c_contiguous()) {
-    axes.assign(ndim, sizes, nullptr);
+  if (strides != Py_None || source.is_c_contiguous()) {
+    parse_strides(ndim, sizes, strides, axes);
   } else {
     axes = with_itemsize(source, itemsize);
     if (!std::equal(sizes, sizes + ndim, axes.shape(), axes.shape() + axes.ndim())) {

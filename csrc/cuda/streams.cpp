@@ -57,7 +57,7 @@ void StreamRequest::choose_for_tensor(Array& array) {
 void StreamRequest::choose_for_view(Array& array) {
   Streams& streams = array.streams;
   // The other view tells the allocator only if it has something to hand back itself.
-  const bool untold = array.origin.tensor() && !std::exchange(streams.for_allocator, nullptr);
+  const bool untold = array.tensor() && !std::exchange(streams.for_allocator, nullptr);
   streams.producer = streams.ready;
   choose(array);
   if (untold && array.layout.device.type == gpu_type &&

@@ -20,7 +20,7 @@ bool describe_view(PyObject* object, StreamRequest& stream, Array& out) {
   }
   out.is_new = false;
   if (!is_host(out.layout.device)) stream.choose_for_view(out);
-  if (out.origin.tensor()) warn_if_traced();
+  if (out.tensor()) warn_if_traced();
   return true;
 }
 

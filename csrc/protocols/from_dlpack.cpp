@@ -59,7 +59,7 @@ void import(dl::Versioned* managed, PyObject* producer, Array& out) {
 void import(dl::Legacy* managed, PyObject* producer, Array& out) {
   adopt(managed, producer, out);
   read_tensor(managed->tensor, out);
-  out.origin.object = Ref::share(producer);
+  out.origin = Ref::share(producer);
 }
 
 template <class Managed>

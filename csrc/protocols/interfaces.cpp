@@ -25,13 +25,13 @@ class Fields {
 
   // None where it is missing.
   Ref optional(const Name& key) const {
-    PyObject* value = PyDict_GetItem(dict_.get(), key);
-    return value ? Ref::share(value) : none();
+    const Ref value = dict_item(dict_.get(), key);
+    return value ? value : none();
   }
   Ref operator[](const Name& key) const {
-    PyObject* value = PyDict_GetItem(dict_.get(), key);
+    Ref value = dict_item(dict_.get(), key);
     if (!value) fail(PyExc_ValueError, "it lacks the key '%s'", key.text());
-    return Ref::share(value);
+    return value;
   }
 
  private:
@@ -46,11 +46,11 @@ void read_axes_and_dtype(const Fields& fields, Array& out) {
   if (!PyUnicode_Check(typestr.get())) {
     fail(PyExc_ValueError, "typestr must be a string, got %.200R", typestr.get());
   }
-  const Ref known = Ref::share(PyDict_GetItem(upcalls.DTYPE_BY_TYPESTR.object, typestr.get()));
+  const Ref known = dict_item(upcalls.DTYPE_BY_TYPESTR.object, typestr.get());
   out.set_dtype(
       dtype_at(known ? known : upcalls.dtype_of_typestr(typestr, fields.optional(kDescr))));
   const Ref strides = fields.optional(kStrides);
-  out.layout.axes.parse(fields[kShape].get(), strides.get());
+  parse_layout(fields[kShape].get(), strides.get(), out.layout.axes);
   if (!strides.is_none()) out.layout.axes.divide_strides(out.layout.itemsize);
 }
 
@@ -171,8 +171,7 @@ Stream stream_in_interface(PyObject* object) {
     if (!named.is_none()) stream = parse_cuda_handle(named.get());
   });
   // The interface may refuse a dtype that DLPack carries.
-  if (status && !PyErr_ExceptionMatches(PyExc_Exception)) throw PythonError{};
-  if (status) PyErr_Clear();
+  if (status) clear_ordinary_error();
   return stream;
 }
 

@@ -43,8 +43,8 @@ Ref with_buffer_below(Ref top) {
   if (PyErr_ExceptionMatches(PyExc_ValueError)) {
     fail_from_pending(PyExc_BufferError, "the buffer under the array is gone");
   }
-  if (!PyErr_ExceptionMatches(PyExc_Exception)) throw PythonError{};
-  PyErr_Clear();  // The array came by another protocol, and its base holds the memory in place.
+  clear_ordinary_error();  // The array came by another protocol, and its base holds the memory in
+                           // place.
   return top;
 }
 
@@ -58,9 +58,9 @@ Ref to_ndarray(const Array& array) {
     strides[axis] = axes.strides()[axis] * array.layout.itemsize;
   }
   Ref result = own(PyArray_NewFromDescr(
-      &PyArray_Type, reinterpret_cast<PyArray_Descr*>(Py_NewRef(array.dtype->numpy())), axes.ndim(),
-      reinterpret_cast<const npy_intp*>(axes.shape()), strides, host_address(array.layout.data),
-      array.readonly ? 0 : NPY_ARRAY_WRITEABLE, nullptr));
+      &PyArray_Type, reinterpret_cast<PyArray_Descr*>(Py_NewRef(numpy_dtype(*array.dtype))),
+      axes.ndim(), reinterpret_cast<const npy_intp*>(axes.shape()), strides,
+      host_address(array.layout.data), array.readonly ? 0 : NPY_ARRAY_WRITEABLE, nullptr));
   if (holder) {
     check(PyArray_SetBaseObject(reinterpret_cast<PyArrayObject*>(result.get()), holder.release()));
   }

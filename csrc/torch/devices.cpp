@@ -39,13 +39,11 @@ Ref make_device(dl::Device device) {
 Ref parse_once(PyObject* argument) {
   const bool cacheable =
       PyUnicode_CheckExact(argument) || is_instance(argument, pytorch.device_type);
-  if (PyObject* found = cacheable ? PyDict_GetItem(parsed, argument) : nullptr) {
-    return Ref::share(found);
-  }
+  if (Ref found = cacheable ? dict_item(parsed, argument) : Ref()) return found;
   const Record place(upcalls.parse_device(argument));
   const int64_t id = place["index"].is_none() ? -1 : place.number("index");
   Ref pair = pack(integer(device_type_named(place.text("type"))).get(), integer(id).get());
-  if (cacheable && id < kMostDevices) check(PyDict_SetItem(parsed, argument, Ref(pair).release()));
+  if (cacheable && id < kMostDevices) check(PyDict_SetItem(parsed, argument, pair.get()));
   return pair;
 }
 

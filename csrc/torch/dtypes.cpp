@@ -36,7 +36,7 @@ const DType* dtype_of_torch_code(int32_t code) {
 
 void init_torch_dtypes() {
   for (const DType& dtype : all_dtypes()) {
-    PyObject* object = objects[dtype.index] = attribute(dtype.row, "torch").release();
+    PyObject* object = objects[dtype.index] = attribute(row_of(dtype), "torch").release();
     if (object == Py_None) continue;
     // The shim names only some of torch's codes, so each is read off a tensor of that type.
     aoti_torch_get_dtype(handle_of(upcalls.sample_tensor(object).get()).get(), &codes[dtype.index]);

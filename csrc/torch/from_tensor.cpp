@@ -12,8 +12,7 @@ namespace {
 // For a tensor with no plain memory. Python finds out which kind it is.
 [[noreturn]] BRIDGE_COLD void refuse(PyObject* tensor) {
   // A failed shim may leave the exception of a subclass's method.
-  if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception)) throw PythonError{};
-  PyErr_Clear();
+  clear_ordinary_error();
   fail(PyExc_BufferError, "%U", upcalls.explain_refusal(tensor).get());
 }
 
@@ -82,7 +81,7 @@ bool read_metadata_by_table(PyObject* tensor, Array& out) {
   out.layout.axes.assign(read.ndim, read.shape, read.strides);
   out.layout.data = reinterpret_cast<uintptr_t>(read.data) + read.byte_offset;
   out.layout.device = read.device;
-  out.origin.tensor_identity = read.shape;
+  out.tensor_identity = read.shape;
   // The table gives uint4 and its kin the spelling of 8-bit integers.
   const bool ambiguous = read.dtype.bits == 8 && read.dtype.code <= dl::kUInt;
   const DType* dtype = ambiguous ? dtype_of_torch(own(pytorch.dtype(tensor)).get())
@@ -135,7 +134,7 @@ void read_metadata(PyObject* tensor, AtenTensorHandle handle, Array& out) {
   if (!dtype) refuse(tensor);
   out.layout.axes.assign(ndim, shape, strides);
   out.layout.device = device;
-  out.origin.tensor_identity = shape;
+  out.tensor_identity = shape;
   out.set_dtype(*dtype);
 }
 
@@ -239,8 +238,9 @@ void describe_tensor(PyObject* object, Access access, Array& out) {
   } else {
     describe_subclass(object, access, out);
   }
-  out.origin.object = Ref::share(object);
-  if (!out.origin.tensor_identity) out.origin.tensor_identity = object;
+  out.origin = Ref::share(object);
+  out.is_tensor = true;
+  if (!out.tensor_identity) out.tensor_identity = object;
 }
 
 // Torch lends a tensor's sizes from where that tensor keeps them, so their address tells two apart.

@@ -46,12 +46,6 @@ void Method::bind_function(PyObject* module, const char* name) {
   if (function_) self_ = PyCFunction_GetSelf(callable_);
 }
 
-Ref Method::clear_error() {
-  if (!PyErr_ExceptionMatches(PyExc_Exception)) throw PythonError{};
-  PyErr_Clear();
-  return Ref();
-}
-
 Tensor::Calls Tensor::ask_class() const {
   const bool direct = attribute(object_, kTorchFunction).get() == no_torch_function;
   return direct ? Calls::kDirect : Calls::kOverridden;

@@ -21,12 +21,11 @@ class Method {
   // Null, with no exception set, where torch raises.
   Ref or_null(PyObject* argument) const {
     PyObject* result = (*this)(argument);
-    return result ? Ref::steal(result) : clear_error();
+    if (!result) clear_ordinary_error();
+    return Ref::steal(result);
   }
 
  private:
-  BRIDGE_COLD static Ref clear_error();
-
   PyCFunction method_ = nullptr, function_ = nullptr;
   PyObject *callable_ = nullptr, *self_ = nullptr;
 };

@@ -15,14 +15,14 @@ PyObject* lasting_streams;  // By device and handle. Entries are never removed.
 }  // namespace
 
 void check_markable(const Array& array) {
-  const Ref tensor = Ref::share(array.origin.tensor());
-  if (!tensor || identity_of(tensor.get()) == array.origin.tensor_identity) return;
-  const void* then = array.origin.tensor_identity;
+  const Ref tensor = Ref::share(array.tensor());
+  if (!tensor || identity_of(tensor.get()) == array.tensor_identity) return;
+  const void* then = array.tensor_identity;
   const uintptr_t data = array.layout.data;
   const int ndim = array.layout.axes.ndim();
   Array now;
   describe_tensor(tensor.get(), {true, false, false}, now);
-  if (now.origin.tensor_identity == then) return;
+  if (now.tensor_identity == then) return;
   // A tensor of many axes moves its sizes when they change, so there its memory decides.
   constexpr int kFewAxes = 5;
   if (std::max(ndim, now.layout.axes.ndim()) > kFewAxes && now.layout.data == data) return;
@@ -35,8 +35,8 @@ void mark_modified(PyObject* tensors) { own(pytorch.increment_version(tensors));
 
 const LastingStream* stream_for_allocator(dl::Device device, Stream producer) {
   const Ref key = address(producer ^ static_cast<uintptr_t>(device.id) << 56);
-  if (PyObject* known = PyDict_GetItem(lasting_streams, key.get())) {
-    return reinterpret_cast<const LastingStream*>(as_address(known));
+  if (const Ref known = dict_item(lasting_streams, key.get())) {
+    return reinterpret_cast<const LastingStream*>(as_address(known.get()));
   }
   // Torch gives objects only for its current stream and its default one.
   const bool is_default = producer == normalized(device, 0);
@@ -49,14 +49,13 @@ const LastingStream* stream_for_allocator(dl::Device device, Stream producer) {
     const Stream handle = as_address(attribute(object.get(), "cuda_stream").get());
     stream = new LastingStream{object.release(), normalized(device, handle)};
   }
-  // The int is never dropped, since another thread may be reading an entry that this replaces.
   check(PyDict_SetItem(lasting_streams, key.get(),
-                       address(reinterpret_cast<uintptr_t>(stream)).release()));
+                       address(reinterpret_cast<uintptr_t>(stream)).get()));
   return stream;
 }
 
 void record_stream(const Array& array, PyObject* stream) {
-  const Ref tensor = array.origin.object;
+  const Ref tensor = array.origin;
   const Ref memory = storage_or_alias(array);
   if (!memory) return;
   // The tensor itself will do if it still has that memory, and nothing answers in its place.

@@ -98,8 +98,7 @@ bool has_bit_shims() { return shim.torch_is_neg; }
 bool shims_fail_quietly() { return shim.torch_exception_get_what_without_backtrace; }
 
 void fail_in_shim(const char* context) {
-  if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception)) throw PythonError{};
-  PyErr_Clear();
+  clear_ordinary_error();
   fail(PyExc_BufferError, "%s: %s", context, shim.torch_exception_get_what_without_backtrace());
 }
 

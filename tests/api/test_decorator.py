@@ -4,10 +4,13 @@ import gc
 import inspect
 import itertools
 import pickle
+import subprocess
 import sys
 import typing
 import weakref
+from unittest import mock
 
+import cloudpickle
 import numpy as np
 import pytest
 import torch
@@ -40,15 +43,17 @@ def plain(value):
         "x, y=None, stream=None, **more",
     ],
 )
-def test_every_way_of_calling_is_as_without_the_decorator(parameters):
-    function = eval(f"lambda {parameters}: locals()")
+@pytest.mark.parametrize(
+    "wrap", [lambda function: function, torch.no_grad()], ids=["plain", "wrapped"]
+)
+def test_every_way_of_calling_is_as_without_the_decorator(parameters, wrap):
+    function = wrap(eval(f"lambda {parameters}: locals()"))
     decorated = Signature(y=Spec(optional=True), x=Spec())(function)
     values = {"x": ones(1), "y": ones(2), "s": ones(3), "other": ones(4)}
-    # More of them than a decorated function remembers.
     keywords = [names for count in range(4) for names in itertools.permutations(values, count)]
     counts = range(3 if "stream" in parameters else 5)
     worked = 0
-    for count, names, _ in itertools.product(counts, keywords, range(2)):
+    for count, names in itertools.product(counts, keywords):
         args, kwargs = [ones(5) for _ in range(count)], {name: values[name] for name in names}
         try:
             expected = function(*args, **kwargs)
@@ -74,10 +79,46 @@ def test_dimensions_fill_keyword_only_parameters_with_no_default():
 
     x = ones(2, 3, 8)[..., :4]
     assert kernel(x, other=1) == ((2,), 8, None, "positional", "default", 1)
-    assert kernel(x, ones(7), other=1, ld="given")[:3] == ((2,), "given", 7)
+    assert kernel(x, ones(7), other=1)[:3] == ((2,), 8, 7)
     assert list(inspect.signature(kernel).parameters) == ["x", "y", "M", "N", "other"]
     with pytest.raises(TypeError, match="other"):
         kernel(x)
+
+
+@pytest.mark.parametrize("rest", ["", ", **more"])
+def test_a_caller_may_repeat_a_dimension_but_not_overrule_it(rest):
+    signature = Signature(x=Spec(shape=("*B", "N"), writes=True), y=Spec(shape="K", optional=True))
+    kernel = signature(eval(f"lambda x, y=None, *, B, N, K{rest}: (B, N, K)"))
+    x = ones(2, 4)
+    assert kernel(x, N=np.int64(4), B=[2]) == ((2,), 4, None)
+    assert kernel(x, K=5) == ((2,), 4, 5)  # No array has it.
+    version = x._version
+    for wrong, message in [
+        ({"N": 1000001}, r"N = 4 \(from x\), but the call passes N=1000001; leave it out"),
+        ({"B": (2, 1)}, r"B = \(2,\) \(from x\), but the call passes B=\(2, 1\)"),
+        ({"N": "4"}, "N must be an integer"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            kernel(x, **wrong)
+    assert x._version == version
+
+
+def test_a_parameter_after_an_output_is_still_required():
+    kernel = doubling(lambda x, out, scale: scale)
+    assert kernel(ones(2), scale=3) == kernel(ones(2), None, 3) == 3
+    with pytest.raises(TypeError, match="missing the argument 'scale'"):
+        kernel(ones(2))
+
+
+def test_a_wrapper_gets_only_what_the_caller_passed_and_the_arrays():
+    def launch(x, out, block, warps=4, *, N):
+        return block, warps, N
+
+    @functools.wraps(launch)
+    def tuned(*args, **kwargs):
+        return launch(*args, block=128, warps=8, **kwargs)
+
+    assert doubling(tuned)(ones(3)) == (128, 8, 3)
 
 
 def test_outputs_are_returned_in_place_of_none():
@@ -127,11 +168,72 @@ def test_any_callable_can_be_decorated():
 
 def test_it_behaves_as_a_function():
     assert (double.__name__, double.__module__) == ("double", __name__)
-    assert "double" in repr(double) and inspect.isroutine(double)
+    assert "double" in repr(double) and inspect.isfunction(double)
+    assert inspect.getfullargspec(double).args == ["x", "out"]
+    assert "N * x.numpy()" in inspect.getsource(double)
     assert typing.get_type_hints(double)["x"] is StridedView
     assert copy.deepcopy(double) is copy.copy(double) is weakref.ref(double)() is double
     assert pickle.loads(pickle.dumps(double)) is double
     assert double.__call__(ones(2)).tolist() == [2, 2]
+
+
+def test_annotations_can_be_evaluated():
+    def kernel(x: "StridedView"): ...
+
+    found = inspect.signature(Signature(x=Spec())(kernel), eval_str=True)
+    assert found.parameters["x"].annotation is StridedView
+
+
+@pytest.mark.parametrize("rest", ["", ", **more"])
+def test_it_can_be_sent_by_value(rest):
+    kernel = doubling(eval(f"lambda x, out, scale=2, *, N{rest}: scale * N", {}))
+    program = "import pickle, sys, torch; print(pickle.load(sys.stdin.buffer)(torch.ones(3)))"
+    done = subprocess.run(
+        [sys.executable, "-c", program], input=cloudpickle.dumps(kernel), capture_output=True
+    )
+    assert (done.stdout.strip(), done.stderr) == (b"6", b"")
+
+
+def test_mock_takes_a_method_for_a_method():
+    class Layer:
+        @doubling
+        def run(self, x, out=None): ...
+
+    layer = Layer()
+    with mock.patch.object(Layer, "run", autospec=True) as fake:
+        layer.run(1)
+        with pytest.raises(TypeError):
+            layer.run()
+    fake.assert_called_once_with(layer, 1)
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize(
+    "wrap", [lambda function: function, torch.no_grad()], ids=["plain", "wrapped"]
+)
+def test_compiled_code_calls_methods_and_modules_as_eager_code_does(wrap):
+    filling = Signature(x=Spec(writes=True), y=Spec(optional=True))
+
+    class Layer(torch.nn.Module):
+        @filling
+        @wrap
+        def fill(self, x, y=None):
+            x.numpy()[:] = 7
+
+        @doubling
+        @wrap
+        def forward(self, x, out=None, *, N):
+            out.numpy()[:] = N * x.numpy()
+
+    def model(x, y):
+        layer.fill(x, y)
+        return layer(x) + y
+
+    layer, x, y = Layer(), torch.zeros(2), ones(2)
+    torch.compiler.reset()
+    assert torch.compile(model, backend="eager")(x, y).tolist() == [15, 15]
+    assert (x.tolist(), y.tolist()) == ([7, 7], [1, 1])
+    assert torch.compile(layer, backend="eager")(y).tolist() == [2, 2]
 
 
 def test_a_view_may_outlive_the_call():

@@ -225,7 +225,7 @@ def test_the_decorator():
     assert (out.tolist(), out._version) == ([3, 3], 1)
     bias, label = checked(2, out, out, b"abc", out=out, label="given")
     assert (bias.shape, label) == ((3,), "given")
-    with pytest.raises(TypeError, match="missing the argument 'out'"):
+    with pytest.raises(TypeError, match="missing .* 'out'"):
         checked(2, out, out)
     with pytest.raises(ValueError, match="y: axis 0 is N = 2"):
         checked(2, out, torch.ones(3), out=out)

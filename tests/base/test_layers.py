@@ -10,8 +10,8 @@ from support import ROOT
 
 import torchbridge
 
-LAYERS = ["base", "core", "torch", "cuda", "protocols", "api"]
-PLATFORM = "base/platform.hpp"
+LAYERS = ["contract", "base", "core", "torch", "cuda", "protocols", "api"]
+PLATFORM = ["contract/compiler.hpp", "base/platform.hpp"]
 SOURCES = {
     path.relative_to(ROOT / "csrc").as_posix(): path.read_text("utf-8")
     for path in ROOT.glob("csrc/**/*.?pp")
@@ -47,16 +47,22 @@ def test_a_folder_includes_only_from_itself_and_those_before_it():
     assert [(name, header) for name, header in edges if layer_of(header) > layer_of(name)] == []
 
 
+def test_the_contract_includes_nothing_of_python_or_torch():
+    contract = "".join(text for name, text in SOURCES.items() if name.startswith("contract/"))
+    headers = set(re.findall(r"^#include (.*)", contract, re.MULTILINE))
+    assert {h for h in headers if not re.fullmatch(r'<\w+>|"contract/.*"', h)} == {"<intrin.h>"}
+
+
 def test_the_headers_have_no_cycle():
     graph = graphlib.TopologicalSorter({name: includes_of(name) for name in SOURCES})
     order = list(graph.static_order())  # Raises at a cycle, and names it.
-    assert order.index(PLATFORM) < order.index("api/view.hpp")
+    assert order.index(PLATFORM[0]) < order.index("api/view.hpp")
 
 
 @pytest.mark.parametrize("pattern", PARTICULAR.values(), ids=PARTICULAR)
-def test_one_file_has_all_that_is_particular_to_a_system_or_compiler(pattern):
-    assert re.search(pattern, code_of(PLATFORM))
-    found = {name: re.findall(pattern, code_of(name)) for name in SOURCES if name != PLATFORM}
+def test_two_files_have_all_that_is_particular_to_a_system_or_compiler(pattern):
+    assert re.search(pattern, "".join(map(code_of, PLATFORM)))
+    found = {name: re.findall(pattern, code_of(name)) for name in SOURCES if name not in PLATFORM}
     assert {name: uses for name, uses in found.items() if uses} == {}
 
 

@@ -1,16 +1,17 @@
 """An operator's outputs for tensors that have no data, whose sizes may be symbolic.
 
 The real call checks every rule, so this checks only what it needs. It lays out each output as
-csrc/core/outputs.cpp does.
+csrc/contract/outputs.cpp does.
 """
 
 from collections.abc import Iterator, Sequence
+from itertools import islice, product
 from typing import Any
 
 import torch
 
-from ._expressions import Step
-from ._rules import Argument, Pattern, Rules
+from .expressions import Step
+from .rules import Argument, Pattern, Rules
 
 Values = dict[int, Any]
 
@@ -43,7 +44,7 @@ def _packed_stride(shape: Sequence[Any], axis: int) -> Any:
     return stride
 
 
-def _read(argument: Argument, tensor: torch.Tensor, values: Values, provisional: Values) -> None:
+def _read(argument: Argument, tensor: torch.Tensor, values: Values, idle_strides: Values) -> None:
     """Takes the value of each name that this is the first argument to give."""
     shape, ndim = tensor.shape, tensor.ndim
     if pattern := argument.shape:
@@ -56,10 +57,25 @@ def _read(argument: Argument, tensor: torch.Tensor, values: Values, provisional:
         idle = [_is(size <= 1) or _is(tensor.numel() == 0) for size in shape]
         strides = [_packed_stride(shape, a) if idle[a] else tensor.stride(a) for a in range(ndim)]
         for axis, item in _spread(argument, pattern, ndim):
-            if item.kind == "name":
-                (provisional if idle[axis] else values).setdefault(item.value, strides[axis])
+            if item.kind == "name" and idle[axis]:
+                idle_strides.setdefault(item.value, [strides[axis]]).append(tensor.stride(axis))
+            elif item.kind == "name":
+                values.setdefault(item.value, strides[axis])
         if pattern.rest_name is not None:
             values.setdefault(pattern.rest_name, strides[_rest(pattern, ndim)])
+
+
+def _settle(rules: Rules, values: Values, idle_strides: Values) -> Values:
+    """A name that only idle axes give takes the first of its strides that fits the conditions."""
+    choices = {name: strides for name, strides in idle_strides.items() if name not in values}
+    mixes = [
+        values | dict(zip(choices, mix, strict=True))
+        for mix in islice(product(*choices.values()), 64)
+    ]
+    conditions = [
+        c for c in rules.conditions if choices.keys() & c.names and mixes[0].keys() >= set(c.names)
+    ]
+    return next((mix for mix in mixes if all(_is(c.evaluate(mix)) for c in conditions)), mixes[0])
 
 
 def _value(pattern: Pattern, item: Step, values: Values) -> Any:
@@ -120,12 +136,12 @@ def fake_outputs(rules: Rules, named: dict[str, Any]) -> list[torch.Tensor]:
     arguments = dict(enumerate(rules.arguments))
     tensors = {i: named[a.name] for i, a in arguments.items() if named.get(a.name) is not None}
     values: Values = {}
-    provisional: Values = {}
+    idle_strides: Values = {}
     for i, tensor in tensors.items():
-        _read(arguments[i], tensor, values, provisional)
+        _read(arguments[i], tensor, values, idle_strides)
     outputs = [i for i, argument in arguments.items() if argument.allocate]
     for i in sorted(outputs, key=lambda i: arguments[i].shape is None):
-        argument, known = arguments[i], provisional | values
+        argument, known = arguments[i], _settle(rules, values, idle_strides)
         if argument.shape:
             shape = _shape(argument.shape, known)
         else:
@@ -139,5 +155,5 @@ def fake_outputs(rules: Rules, named: dict[str, Any]) -> list[torch.Tensor]:
             dtype=dtype,
             device=_device(rules, argument, tensors),
         )
-        _read(argument, tensors[i], values, provisional)
+        _read(argument, tensors[i], values, idle_strides)
     return [tensors[i] for i in outputs]

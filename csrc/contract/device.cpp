@@ -1,4 +1,4 @@
-#include "core/device.hpp"
+#include "contract/device.hpp"
 
 namespace bridge {
 

@@ -5,11 +5,11 @@
 #include <memory>
 #include <string>
 
-#include "core/device.hpp"
+#include "contract/device.hpp"
 
 namespace bridge {
 
-inline constexpr int kMaxRank = TORCHBRIDGE_MAX_RANK;
+inline constexpr int kMaxRank = 64;
 // The least that a new tensor has, on any device.
 inline constexpr uintptr_t kAllocatorAlignment = 64;
 
@@ -34,9 +34,6 @@ class Axes {
     }
     if (!strides) pack_strides();
   }
-
-  // From a caller's shape and strides, which may be None. Raises ValueError, or rejects.
-  void parse(PyObject* shape, PyObject* strides);
 
   // Turns strides that were assigned in bytes into elements.
   void divide_strides(int64_t itemsize);
@@ -135,9 +132,6 @@ struct Layout {
 
   [[noreturn]] BRIDGE_COLD void reject_axes() const;
 };
-
-// Reads a caller's sizes or strides into `out`, which has room for kMaxRank. Returns their count.
-int parse_axes(PyObject* values, const char* name, int64_t* out);
 
 // As Python prints a tuple.
 BRIDGE_NOINLINE std::string tuple_text(const int64_t* values, int count);

@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "core/rules.hpp"
+#include "contract/rules.hpp"
 
 namespace bridge {
 
@@ -12,7 +12,9 @@ struct Value {
   int32_t from = kAny;  // The argument that gave it; kAny while none has.
   uint8_t first_axis;   // A tuple lies in that argument's shape or strides, from this axis.
   bool of_strides;
-  bool provisional;  // An axis that is never stepped along gave it, so any other may replace it.
+  // An idle axis gave it, so any other may replace it. A tuple has packed strides on its idle axes
+  // for as long as this is set.
+  bool provisional;
 };
 
 // Whether the array is never stepped along `axis`, so that its stride there means nothing.
@@ -23,7 +25,7 @@ inline bool is_idle(const Layout& layout, int axis) {
 // Borrows everything. An absent argument's array has no dtype.
 struct Dimensions {
   const Rules& rules;
-  Array* const* arrays;
+  Description* const* arrays;
   Value* values;
 
   bool is_known(int64_t name) const { return values[name].from >= 0; }
@@ -31,10 +33,7 @@ struct Dimensions {
   // Writes a known tuple into `out`, which has room for kMaxRank. Returns its length.
   BRIDGE_NOINLINE int read_tuple(int64_t name, int64_t* out) const;
 
-  // An int or a tuple; None where only an absent argument has the name.
-  Ref object(int64_t name) const;
-
-  // Nothing where a name is unknown. Raises ValueError on overflow or division by zero.
+  // Nothing where a name is unknown. Throws a Violation on overflow or division by zero.
   std::optional<int64_t> evaluate(const Expression& expression) const;
 
   // For messages: "D = 20 (from x)", and the same for each name in an expression.

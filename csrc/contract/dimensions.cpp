@@ -1,8 +1,6 @@
-#include "core/dimensions.hpp"
+#include "contract/dimensions.hpp"
 
 #include <algorithm>
-
-#include "base/tuples.hpp"
 
 namespace bridge {
 namespace {
@@ -53,18 +51,11 @@ int Dimensions::read_tuple(int64_t name, int64_t* out) const {
   const Value& value = values[name];
   const Layout& layout = arrays[value.from]->layout;
   for (int i = 0, axis = value.first_axis; i < value.number; ++i, ++axis) {
-    out[i] = !value.of_strides       ? layout.axes.shape()[axis]
-             : is_idle(layout, axis) ? layout.axes.packed_stride(axis)
-                                     : layout.axes.strides()[axis];
+    out[i] = !value.of_strides                            ? layout.axes.shape()[axis]
+             : value.provisional && is_idle(layout, axis) ? layout.axes.packed_stride(axis)
+                                                          : layout.axes.strides()[axis];
   }
   return static_cast<int>(value.number);
-}
-
-Ref Dimensions::object(int64_t name) const {
-  if (!is_known(name)) return none();
-  if (!rules.dimensions[name].is_tuple) return integer(values[name].number);
-  int64_t items[kMaxRank];
-  return int_tuple(items, read_tuple(name, items));
 }
 
 std::optional<int64_t> Dimensions::evaluate(const Expression& expression) const {
@@ -83,10 +74,7 @@ std::optional<int64_t> Dimensions::evaluate(const Expression& expression) const 
       if (!fault) fault = apply(step.what, stack[depth - 1], stack[depth]);
     }
   }
-  if (fault) {
-    fail(PyExc_ValueError, "%s %s: %s", expression.text.c_str(), fault,
-         explain(expression).c_str());
-  }
+  if (fault) throw Violation(expression.text + " " + fault + ": " + explain(expression));
   return stack[0];
 }
 

@@ -1,4 +1,4 @@
-"""Compiles specs and conditions into the records that csrc/core/rules.cpp reads by field name.
+"""Compiles specs and conditions into the records that csrc/api/declaration.cpp reads by field name.
 
 A declaration that can never work is refused here.
 """
@@ -7,9 +7,9 @@ import sys
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from . import _devices, _dtypes, _expressions
-from ._expressions import Expression, Step
-from ._spec import Axis, Spec, is_rest
+from .. import _devices, _dtypes
+from .expressions import Expression, Step, parse_axis, parse_condition
+from .spec import Axis, Spec, is_rest
 
 _ORDER_RANKS: dict[object, int] = {"channels_last": 4, "channels_last_3d": 5}
 
@@ -48,11 +48,19 @@ class Argument(NamedTuple):
     allocate: bool
 
 
+class Parameter(NamedTuple):
+    name: str
+    kind: str  # "array", "output", "dimension", "stream" or "other".
+    item: int | None = None  # An index into the arguments, or into the dimensions.
+    by_position: bool = True
+    by_keyword: bool = True
+
+
 class Rules(NamedTuple):
+    parameters: tuple[Parameter, ...]  # A Signature has only arrays; a decorated function has all.
     arguments: tuple[Argument, ...]
     dimensions: tuple[Dimension, ...]
     conditions: tuple[Expression, ...]
-    positions: dict[str, int]
 
 
 def _text(axes: tuple[Axis, ...]) -> str:
@@ -152,7 +160,7 @@ class _Compiler:
                 items.append(Step("name", self.indices[axis]))
             else:
                 items.append(Step("expression", len(expressions)))
-                expressions.append(self.resolve(_expressions.parse_axis(axis)))
+                expressions.append(self.resolve(parse_axis(axis)))
         return Pattern(_text(typed), tuple(items), rest_at, rest_name, tuple(expressions))
 
     def _check_ranks(self, name: str) -> None:
@@ -223,10 +231,13 @@ class _Compiler:
 
 def compile_rules(conditions: Iterable[str], specs: dict[str, Spec]) -> Rules:
     compiler = _Compiler(specs)
-    comparisons = (one for text in conditions for one in _expressions.parse_condition(text))
+    comparisons = (one for text in conditions for one in parse_condition(text))
     return Rules(
+        tuple(
+            Parameter(name, "output" if specs[name].allocate else "array", position)
+            for name, position in compiler.positions.items()
+        ),
         tuple(map(compiler.argument, specs)),
         tuple(compiler.dimensions),
         tuple(map(compiler.resolve, comparisons)),
-        compiler.positions,
     )

@@ -1,8 +1,7 @@
-#include "core/outputs.hpp"
+#include "contract/outputs.hpp"
 
 #include <algorithm>
-
-#include "core/constraints.hpp"
+#include <exception>
 
 namespace bridge {
 namespace {
@@ -74,11 +73,9 @@ void plan_strides(const Dimensions& known, const Spec& spec, Axes& axes) {
   }
 }
 
-}  // namespace
-
 void plan_output(const Dimensions& known, int i) {
   const Spec& spec = known.rules.specs[i];
-  Array& array = *known.arrays[i];
+  Description& array = *known.arrays[i];
   Axes& axes = array.layout.axes;
   array.set_dtype(spec.only_dtype ? *spec.only_dtype : *known.arrays[spec.dtype_like]->dtype);
   try {
@@ -93,6 +90,46 @@ void plan_output(const Dimensions& known, int i) {
   } catch (const Refusal& refusal) {
     fail_for(spec.name.c_str(), refusal.what());
   }
+}
+
+dl::Device device_of_output(const Checker& call, const Spec& spec, CurrentDevice current) {
+  if (!spec.shares_device()) return {spec.device.type, std::max(spec.device.id, 0)};
+  const dl::Device shared = call.device();
+  const bool first_of_its_type =
+      call.device_leader() < 0 && spec.device.type != kAny && spec.device.type != shared.type;
+  return first_of_its_type ? current(spec.device.type) : shared;
+}
+
+BRIDGE_NOINLINE void plan_outputs(Checker& call, CurrentDevice current) {
+  const Rules& rules = call.rules;
+  // Those with a shape of their own come first, since the others may be like them.
+  for (const bool is_like : {false, true}) {
+    for (const int i : rules.outputs) {
+      Description& output = *call.arrays[i];
+      if (output.dtype || (rules.specs[i].shape_like >= 0) != is_like) continue;
+      output.layout.device = device_of_output(call, rules.specs[i], current);
+      output.is_new = true;
+      plan_output(call, i);
+      call.check_argument(i);
+    }
+  }
+  if (rules.outputs_are_related) call.check_relations();
+}
+
+}  // namespace
+
+void check_and_plan(Checker& call, CurrentDevice current) {
+  std::exception_ptr first;
+  do {
+    try {
+      call.check_together();
+      if (!call.rules.outputs.empty()) plan_outputs(call, current);
+      return;
+    } catch (const Violation&) {
+      if (!first) first = std::current_exception();
+    }
+  } while (call.start_again());
+  std::rethrow_exception(first);
 }
 
 }  // namespace bridge

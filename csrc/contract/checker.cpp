@@ -1,8 +1,9 @@
-#include "core/constraints.hpp"
+#include "contract/checker.hpp"
 
 #include <algorithm>
+#include <utility>
 
-#include "core/overlap.hpp"
+#include "contract/overlap.hpp"
 
 namespace bridge {
 namespace {
@@ -10,11 +11,11 @@ namespace {
 using Item = Pattern::Item;
 using std::to_string;
 
-std::string shape_text(const Array& array) {
+std::string shape_text(const Description& array) {
   return tuple_text(array.layout.axes.shape(), array.layout.axes.ndim());
 }
 
-std::string layout_text(const Array& array) {
+std::string layout_text(const Description& array) {
   const Axes& axes = array.layout.axes;
   return "strides " + tuple_text(axes.strides(), axes.ndim()) + " for shape " + shape_text(array);
 }
@@ -22,14 +23,14 @@ std::string layout_text(const Array& array) {
 std::string from(const Spec& spec) { return " (from " + spec.name + ")"; }
 
 [[noreturn]] BRIDGE_COLD void fail_pattern_rank(const Spec& spec, const Pattern& pattern,
-                                                const Array& array) {
+                                                const Description& array) {
   fail_rank(spec.name.c_str(),
             to_string(pattern.fixed_rank()) + (pattern.rest_at < 0 ? "" : " or more") +
                 (&pattern == &spec.shape ? ", shape " : ", strides ") + pattern.text,
             array);
 }
 
-[[noreturn]] BRIDGE_COLD void fail_axis(const Spec& spec, const Array& array, int axis,
+[[noreturn]] BRIDGE_COLD void fail_axis(const Spec& spec, const Description& array, int axis,
                                         bool of_strides, const std::string& expected) {
   const Axes& axes = array.layout.axes;
   const std::string rule = "axis " + to_string(axis) + " is " + expected + ", got ";
@@ -39,16 +40,16 @@ std::string from(const Spec& spec) { return " (from " + spec.name + ")"; }
                                   : rule + to_string(axes.shape()[axis]));
 }
 
-BRIDGE_COLD void fail_order(const Spec& spec, const Array& array) {
+BRIDGE_COLD void fail_order(const Spec& spec, const Description& array) {
   const char* format = spec.order_rank == 4 ? "channels_last" : "channels_last_3d";
   std::string order = "C-contiguous", remedy = "call contiguous() first";
-  if (!array.origin.tensor()) remedy = "pass a copy in that order";
+  if (!array.is_tensor) remedy = "pass a copy in that order";
   if (spec.order == Order::kFortran) {
     order = "Fortran-contiguous";
     remedy = "pass a copy in that order";
   } else if (spec.order == Order::kChannelsLast) {
     order = format;
-    if (array.origin.tensor()) remedy = "call contiguous(memory_format=torch." + order + ") first";
+    if (array.is_tensor) remedy = "call contiguous(memory_format=torch." + order + ") first";
     if (array.layout.axes.ndim() != spec.order_rank) {
       fail_rank(spec.name.c_str(), to_string(spec.order_rank) + ", for " + order, array);
     }
@@ -58,7 +59,7 @@ BRIDGE_COLD void fail_order(const Spec& spec, const Array& array) {
 }
 
 BRIDGE_COLD void fail_device(const char* name, dl::Device expected, const Spec* model,
-                             const Array& array) {
+                             const Description& array) {
   fail_for(name, "expected device " + device_name(expected) + (model ? from(*model) : "") +
                      ", got " + device_name(array.layout.device));
 }
@@ -66,19 +67,19 @@ BRIDGE_COLD void fail_device(const char* name, dl::Device expected, const Spec* 
 }  // namespace
 
 void fail_for(const char* name, const std::string& message) {
-  fail(PyExc_ValueError, "%s%s%s", name ? name : "", name ? ": " : "", message.c_str());
+  throw Violation(name ? name + (": " + message) : message);
 }
 
-void fail_dtype(const char* name, const std::string& expected, const Array& array) {
+void fail_dtype(const char* name, const std::string& expected, const Description& array) {
   fail_for(name, "expected dtype " + expected + ", got " + array.dtype->name);
 }
 
-void fail_rank(const char* name, const std::string& expected, const Array& array) {
+void fail_rank(const char* name, const std::string& expected, const Description& array) {
   fail_for(name, "expected rank " + expected + ", got rank " + to_string(array.layout.axes.ndim()) +
                      ", shape " + shape_text(array));
 }
 
-void require_device(const char* name, dl::Device expected, const Array& array) {
+void require_device(const char* name, dl::Device expected, const Description& array) {
   if (expected.type == kAny) return;
   const dl::Device device = compute_device(array.layout.device);
   if (device.type != expected.type || (expected.id != kAny && device.id != expected.id)) {
@@ -86,20 +87,18 @@ void require_device(const char* name, dl::Device expected, const Array& array) {
   }
 }
 
-void require_alignment(const char* name, uintptr_t align, const Array& array) {
+void require_alignment(const char* name, uintptr_t align, const Description& array) {
   if (array.layout.data & (align - 1) && array.layout.size() > 0) {
     fail_for(name, "expected a pointer aligned to " + to_string(align) + " bytes, got alignment " +
                        to_string(array.layout.alignment()) +
-                       (array.origin.tensor() && align <= kAllocatorAlignment
+                       (array.is_tensor && align <= kAllocatorAlignment
                             ? "; pass a clone()"
                             : "; pass a copy at such an address"));
   }
 }
 
-void require_writable(const char* name, const Array& array) {
-  const Origin& origin = array.origin;
-  if (array.readonly ||
-      (origin.object && !origin.tensor() && truth(upcalls.says_read_only(origin.object)))) {
+void require_writable(const char* name, const Description& array) {
+  if (array.readonly) {
     fail_for(name, "expected writable memory, got a read-only array; pass a writable copy");
   }
   if (may_overlap_itself(array.layout)) {
@@ -113,16 +112,19 @@ BRIDGE_NOINLINE void Checker::match_rest(int i, const Pattern& pattern, bool of_
   const int count = layout.axes.ndim() - pattern.fixed_rank(), first = pattern.rest_at;
   Value& value = values[pattern.rest_name];
   if (value.from < 0) {
-    value = {count, i, static_cast<uint8_t>(first), of_strides, false};
+    value = {count, i, static_cast<uint8_t>(first), of_strides, of_strides};
     return;
   }
   int64_t known[kMaxRank];
   const int64_t* found = (of_strides ? layout.axes.strides() : layout.axes.shape()) + first;
-  bool same = read_tuple(pattern.rest_name, known) == count;
-  for (int k = 0; same && k < count; ++k) {
-    same = found[k] == known[k] || (of_strides && is_idle(layout, first + k));
-  }
-  if (same) return;
+  const auto matches = [&] {
+    bool same = read_tuple(pattern.rest_name, known) == count;
+    for (int k = 0; same && k < count; ++k) {
+      same = found[k] == known[k] || (of_strides && is_idle(layout, first + k));
+    }
+    return same;
+  };
+  if (matches() || (std::exchange(value.provisional, false) && matches())) return;
   fail_for(rules.specs[i].name.c_str(),
            (of_strides ? "the strides of the axes from " : "the axes from ") + to_string(first) +
                " are " + explain(pattern.rest_name) + ", got " + tuple_text(found, count));
@@ -130,7 +132,7 @@ BRIDGE_NOINLINE void Checker::match_rest(int i, const Pattern& pattern, bool of_
 
 void Checker::match_shape(int i) {
   const Spec& spec = rules.specs[i];
-  const Array& array = *arrays[i];
+  const Description& array = *arrays[i];
   const Pattern& pattern = spec.shape;
   const int ndim = array.layout.axes.ndim();
   const int64_t* shape = array.layout.axes.shape();
@@ -154,7 +156,7 @@ void Checker::match_shape(int i) {
 
 void Checker::match_strides(int i) {
   const Spec& spec = rules.specs[i];
-  const Array& array = *arrays[i];
+  const Description& array = *arrays[i];
   const Pattern& pattern = spec.strides;
   const Axes& axes = array.layout.axes;
   if (!pattern.admits(axes.ndim())) fail_pattern_rank(spec, pattern, array);
@@ -165,7 +167,11 @@ void Checker::match_strides(int i) {
     if (item.kind == Item::kName) {
       Value& value = values[item.value];
       if (is_idle(array.layout, axis)) {
-        if (value.from < 0) value = {axes.packed_stride(axis), i, 0, true, true};
+        const bool as_given =
+            !array.is_new && (own_strides_ >> std::min(idle_++, kMostChoices - 1) & 1);
+        if (value.from < 0 || (value.provisional && as_given)) {
+          value = {as_given ? stride : axes.packed_stride(axis), i, 0, true, true};
+        }
       } else if (value.from < 0 || value.provisional) {
         value = {stride, i, 0, true, false};
       } else if (value.number != stride) {
@@ -180,7 +186,7 @@ void Checker::match_strides(int i) {
 
 BRIDGE_FLAT void Checker::check_argument(int i) {
   const Spec& spec = rules.specs[i];
-  const Array& array = *arrays[i];
+  const Description& array = *arrays[i];
   const Layout& layout = array.layout;
   const char* name = spec.name.c_str();
   if (!spec.dtypes[array.dtype->index]) fail_dtype(name, spec.dtypes_text, array);
@@ -223,7 +229,7 @@ void Checker::check_expressions(int i, const Pattern& pattern, bool of_strides) 
 
 void Checker::check_related(int i) const {
   const Spec& spec = rules.specs[i];
-  const Array& array = *arrays[i];
+  const Description& array = *arrays[i];
   if (!array.dtype) return;
   if (spec.dtype_like >= 0) {
     const DType* expected = arrays[spec.dtype_like]->dtype;
@@ -232,7 +238,7 @@ void Checker::check_related(int i) const {
     }
   }
   if (spec.shape_like >= 0 && arrays[spec.shape_like]->dtype) {
-    const Array& model = *arrays[spec.shape_like];
+    const Description& model = *arrays[spec.shape_like];
     const Axes &ours = array.layout.axes, &theirs = model.layout.axes;
     if (!std::equal(ours.shape(), ours.strides(), theirs.shape(), theirs.strides())) {
       fail_for(spec.name.c_str(), "expected shape " + shape_text(model) +
@@ -250,14 +256,35 @@ void Checker::check_condition(const Expression& condition) const {
 }
 
 void Checker::check_exclusive(int i) const {
-  for (int other = 0; other < rules.count(); ++other) {
-    if (other == i || !arrays[other]->source) continue;
+  for (int other = 0; arrays[i]->dtype && other < rules.count(); ++other) {
+    if (other == i || !arrays[other]->dtype) continue;
     if (may_overlap(arrays[i]->layout, arrays[other]->layout)) {
       fail_for(rules.specs[i].name.c_str(), "expected memory that does not overlap " +
                                                 rules.specs[other].name +
                                                 ", as restrict demands; pass a separate array");
     }
   }
+}
+
+bool Checker::start_again() {
+  if (++own_strides_ >> std::min(idle_, kMostChoices)) return false;
+  idle_ = 0;
+  leader_ = kAny;
+  std::fill_n(values, rules.dimensions.size(), Value{});
+  for (int i = 0; i < rules.count(); ++i) {
+    if (std::exchange(arrays[i]->is_new, false)) arrays[i]->dtype = nullptr;
+    if (arrays[i]->dtype) check_argument(i);
+  }
+  return true;
+}
+
+dl::Device Checker::device() const {
+  if (leader_ >= 0) return compute_device(arrays[leader_]->layout.device);
+  for (int i = 0; i < rules.count(); ++i) {
+    const Description& array = *arrays[i];
+    if (array.dtype && !is_host(array.layout.device)) return compute_device(array.layout.device);
+  }
+  return kHost;
 }
 
 }  // namespace bridge

@@ -1,9 +1,7 @@
-#include "core/layout.hpp"
+#include "contract/layout.hpp"
 
 #include <algorithm>
 #include <cinttypes>
-
-#include "base/arguments.hpp"
 
 namespace bridge {
 
@@ -29,15 +27,6 @@ int64_t Axes::packed_stride(int axis) const {
   int64_t stride = 1;
   while (++axis < ndim_) stride *= std::max<int64_t>(shape()[axis], 1);
   return stride;
-}
-
-void Axes::parse(PyObject* shape, PyObject* strides) {
-  int64_t sizes[kMaxRank], steps[kMaxRank];
-  const int ndim = parse_axes(shape, "shape", sizes);
-  if (strides == Py_None) return assign(ndim, sizes, nullptr);
-  const int count = parse_axes(strides, "strides", steps);
-  if (count != ndim) reject("the shape has %d dimensions and the strides have %d", ndim, count);
-  assign(ndim, sizes, steps);
 }
 
 void Axes::divide_strides(int64_t itemsize) {
@@ -83,18 +72,6 @@ int64_t Layout::size() const {
 bool Layout::fits_32_bit_index() const {
   const Extent extent = measure();
   return size() <= INT32_MAX && (extent.high - extent.low) / itemsize - 1 <= INT32_MAX;
-}
-
-int parse_axes(PyObject* values, const char* name, int64_t* out) {
-  const Ref items = parse_items(values, name, kMaxRank);
-  const int count = static_cast<int>(Py_SIZE(items.get()));
-  for (int i = 0; i < count; ++i) {
-    PyObject* item = PyTuple_GetItem(items.get(), i);
-    int unusual = 1;
-    if (PyLong_CheckExact(item)) out[i] = PyLong_AsLongLongAndOverflow(item, &unusual);
-    if (unusual) out[i] = parse_int64(item, (std::string("each item of ") + name).c_str());
-  }
-  return count;
 }
 
 std::string tuple_text(const int64_t* values, int count) {

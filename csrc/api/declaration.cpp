@@ -1,7 +1,8 @@
-#include "core/rules.hpp"
+#include "api/declaration.hpp"
 
 #include <algorithm>
-#include <iterator>
+
+#include "core/dtype.hpp"
 
 namespace bridge {
 namespace {
@@ -51,8 +52,7 @@ Pattern read_pattern(Ref object) {
 
 Spec read_spec(const Record& record) {
   constexpr const char* kOrders[] = {"C", "F", "channels_last"};
-  Spec spec;
-  spec.name = record.text("name");
+  Spec spec{};
   record.for_each("dtypes", [&](const Record& row) {
     const Ref position = row["position"];
     const DType& dtype = dtype_at(position);
@@ -75,33 +75,31 @@ Spec read_spec(const Record& record) {
   spec.optional = record.flag("optional");
   spec.exclusive = record.flag("restrict");
   spec.index_32 = record.flag("index_32");
-  spec.allocate = record.flag("allocate");
   return spec;
 }
 
 }  // namespace
 
-Rules::Rules(const Record& declaration) : outputs_are_related(false) {
-  declaration.for_each("arguments", [&](const Record& one) { specs.push_back(read_spec(one)); });
-  declaration.for_each("dimensions", [&](const Record& one) {
-    dimensions.push_back({one["name"], one.text("text"), one.flag("is_tuple")});
+Declaration::Declaration(const Record& record) {
+  constexpr const char* kKinds[] = {"array", "output", "dimension", "stream", "other"};
+  record.for_each("parameters", [&](const Record& one) {
+    parameters.push_back({enum_named<Parameter::Kind>(one.text("kind"), kKinds), one.text("name"),
+                          index_in(one, "item")});
+    names.push_back(one["name"]);
+    positional_only += !one.flag("by_keyword");
+    positional += one.flag("by_position");
   });
-  declaration.for_each("conditions",
-                       [&](const Record& one) { conditions.push_back(read_expression(one)); });
-  for (int i = 0; i < count(); ++i) {
-    const Spec& spec = specs[i];
-    if (spec.dtype_like >= 0 || spec.shape_like >= 0 || !spec.shape.expressions.empty() ||
-        !spec.strides.expressions.empty()) {
-      related.push_back(i);
-    }
-    if (spec.exclusive) exclusive.push_back(i);
-    if (spec.allocate) outputs.push_back(i);
-    if (spec.writes) written.push_back(i);
-    outputs_are_related |= spec.allocate && spec.strides.given;
-    for (const int model : {spec.dtype_like, spec.shape_like}) {
-      outputs_are_related |= model >= 0 && specs[model].allocate;
-    }
+  if (const Py_ssize_t count = names.size() - positional) {
+    keywords = tuple_of(count, [&](Py_ssize_t i) { return names[positional + i]; });
   }
+  record.for_each("arguments", [&](const Record& one) { specs.push_back(read_spec(one)); });
+  record.for_each("dimensions", [&](const Record& one) {
+    dimensions.push_back({one.text("text"), one.flag("is_tuple")});
+    dimension_names.push_back(one["name"]);
+  });
+  record.for_each("conditions",
+                  [&](const Record& one) { conditions.push_back(read_expression(one)); });
+  derive();
 }
 
 }  // namespace bridge

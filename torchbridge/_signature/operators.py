@@ -10,8 +10,10 @@ from typing import Any
 import torch
 from torch.compiler import is_dynamo_compiling
 
-from . import _decorator, _fake, _native
-from ._rules import Rules
+from . import decorator
+from .fake import fake_outputs
+from .rules import Argument, Rules
+from .signature import Signature
 
 _TAGS = (torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides)
 
@@ -22,12 +24,11 @@ def check_name(name: object) -> None:
         raise ValueError(f"an operator's name has the form 'mylib::rmsnorm', got {name!r}")
 
 
-def _annotation(parameter: Parameter, rules: Rules) -> object:
+def _annotation(parameter: Parameter, array: Argument | None) -> object:
     if parameter.kind in (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD):
         raise ValueError(f"an operator cannot take {parameter}; name each parameter")
-    if parameter.name in rules.positions:
-        optional = rules.arguments[rules.positions[parameter.name]].optional
-        return torch.Tensor | None if optional else torch.Tensor
+    if array:
+        return torch.Tensor | None if array.optional else torch.Tensor
     if parameter.annotation is Parameter.empty:
         raise ValueError(
             f"an operator needs a type for {parameter.name}; annotate it, as in"
@@ -62,7 +63,8 @@ class _Overload:
 
     def __init__(self, kernel: Callable[..., Any], rules: Rules, allocates: bool) -> None:
         self.kernel, self.rules = kernel, rules
-        outputs = [argument.name for argument in rules.arguments if argument.allocate]
+        arrays = {argument.name: argument for argument in rules.arguments}
+        outputs = [name for name, argument in arrays.items() if argument.allocate]
         self.results = outputs if allocates else []
         self.mutated = [a.name for a in rules.arguments if a.writes and a.name not in self.results]
         self.all = inspect.signature(kernel).parameters
@@ -75,10 +77,10 @@ class _Overload:
                 Parameter(
                     p.name,
                     Parameter.POSITIONAL_OR_KEYWORD
-                    if p.name in rules.positions or p.kind is p.POSITIONAL_ONLY
+                    if p.name in arrays or p.kind is p.POSITIONAL_ONLY
                     else p.kind,
                     default=Parameter.empty if p.name in outputs else p.default,
-                    annotation=_annotation(p, rules),
+                    annotation=_annotation(p, arrays.get(p.name)),
                 )
                 for p in kept
             ),
@@ -93,7 +95,7 @@ class _Overload:
         if len(self.results) > 1:
             returned = GenericAlias(tuple, (torch.Tensor,) * len(self.results))
         # Annotations that are strings are looked up in the function's globals.
-        prototype = FunctionType((lambda: None).__code__, vars(self.kernel)["__globals__"])
+        prototype = FunctionType((lambda: None).__code__, self.kernel.__globals__)
         vars(prototype)["__signature__"] = inspect.Signature(
             self.parameters, return_annotation=returned
         )
@@ -118,7 +120,7 @@ class _Overload:
     def fake(self, *args: Any, **kwargs: Any) -> Any:
         if not self.results:
             return None
-        outputs = _fake.fake_outputs(self.rules, dict(zip(self.names, args, strict=False)) | kwargs)
+        outputs = fake_outputs(self.rules, dict(zip(self.names, args, strict=False)) | kwargs)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
 
@@ -190,10 +192,9 @@ def _caller(
     return call
 
 
-def register(
-    signature: _native.SignatureBase, rules: Rules, name: str, function: Callable[..., Any]
-) -> Callable[..., Any]:
-    kernel = _decorator.decorate(signature, rules, function)
+def register(signature: Signature, name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    declared = decorator.declare(signature, function)
+    kernel, rules = decorator.decorate(declared, function), declared.rules
     if inspect.signature(kernel).return_annotation not in (Parameter.empty, None, "None"):
         raise ValueError("an operator returns its outputs, so its function must return None")
     allocating = _Overload(kernel, rules, allocates=True)

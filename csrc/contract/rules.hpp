@@ -1,12 +1,11 @@
-// A signature's declaration, as torchbridge/_rules.py compiles it.
+// A signature's declaration, compiled.
 #pragma once
 
 #include <bitset>
 #include <string>
 #include <vector>
 
-#include "base/upcalls.hpp"
-#include "core/array.hpp"
+#include "contract/description.hpp"
 
 namespace bridge {
 
@@ -61,8 +60,20 @@ struct Pattern {
   }
 };
 
+struct Parameter {
+  enum Kind : uint8_t { kArray, kOutput, kDimension, kStream, kOther } kind;
+  std::string name;
+  int index;  // Into the specs for the first two kinds, and into the dimensions for the third.
+};
+
+// The rules for one array.
 struct Spec {
-  std::string name, dtypes_text;
+  // These three are derived from its parameter.
+  std::string name;
+  int position;
+  bool allocate;
+
+  std::string dtypes_text;
   std::bitset<kMostDTypes> dtypes;
   const DType* only_dtype = nullptr;
   int dtype_like = kAny, shape_like = kAny;  // Indices of other arguments.
@@ -72,28 +83,29 @@ struct Spec {
   int order_rank;  // The one rank that `order` has, or kAny.
   uintptr_t align;
   dl::Device device;  // Either field may be kAny.
-  bool writes, optional, exclusive, index_32, allocate;
+  bool writes, optional, exclusive, index_32;
 
   // False where the spec places the argument by itself: on the CPU, or on a numbered device.
   bool shares_device() const { return device.type != dl::kCpu && device.id < 0; }
 };
 
 struct Dimension {
-  Ref name;  // None for axes that are shared without a name.
-  std::string text;
+  std::string text;  // "..." for axes that are shared without a name.
   bool is_tuple;
 };
 
-// Holds no object that could be part of a cycle.
 struct Rules {
-  explicit Rules(const Record& declaration);
-
+  std::vector<Parameter> parameters;  // All of them, in the order that a call gives them.
   std::vector<Spec> specs;
   std::vector<Dimension> dimensions;
   std::vector<Expression> conditions;
-  // Indices into `specs`, so that a bind visits only the arguments that use a feature.
-  std::vector<int> related, exclusive, outputs, written;
-  bool outputs_are_related;  // Whether a rule can depend on how a new output is laid out.
+
+  // Works out all that follows from those four, so that a bind visits only what uses a feature.
+  void derive();
+  std::vector<int> related, exclusive, outputs, written;  // Indices into `specs`.
+  std::vector<int> filled;                                // The positions of the dimensions.
+  int stream = kAny;                                      // The position of the stream.
+  bool outputs_are_related = false;  // Whether a rule can depend on how a new output is laid out.
 
   int count() const { return static_cast<int>(specs.size()); }
 };

@@ -3,10 +3,31 @@
 
 #include <string>
 
-#include "base/python.hpp"
-#include "core/dlpack.hpp"
+#include "contract/errors.hpp"
 
 namespace bridge {
+namespace dl {
+
+enum DeviceType : int32_t {
+  kCpu = 1,
+  kCuda = 2,
+  kCudaHost = 3,
+  kRocm = 10,
+  kRocmHost = 11,
+  kExtension = 12,
+  kCudaManaged = 13,
+  kOneApi = 14
+};
+
+struct Device {
+  int32_t type;
+  int32_t id;
+
+  bool operator==(Device other) const { return type == other.type && id == other.id; }
+  bool operator!=(Device other) const { return !(*this == other); }
+};
+
+}  // namespace dl
 
 inline constexpr dl::Device kHost = {dl::kCpu, 0};
 

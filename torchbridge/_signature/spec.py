@@ -9,8 +9,9 @@ from typing import Any, Literal, SupportsIndex, TypeAlias
 
 import torch
 
-from . import _devices, _dtypes, _expressions, _native
-from ._dtypes import DTypeLike as DTypeLike
+from .. import _devices, _dtypes, _native
+from .._dtypes import DTypeLike as DTypeLike
+from . import expressions
 
 AxisLike: TypeAlias = SupportsIndex | str | EllipsisType | None
 ShapeLike: TypeAlias = AxisLike | Iterable[AxisLike]
@@ -55,7 +56,7 @@ def _parse_axis(axis: object, field: str) -> Axis:
             return ...
         if text.removeprefix("*").isidentifier():
             return text
-        expression = _expressions.parse_axis(text)
+        expression = expressions.parse_axis(text)
         if expression.names:
             return text
         axis = expression.evaluate({})

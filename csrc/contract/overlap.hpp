@@ -1,7 +1,7 @@
 // Whether memory is reached twice. Both take layouts that have passed measure().
 #pragma once
 
-#include "core/layout.hpp"
+#include "contract/layout.hpp"
 
 namespace bridge {
 

@@ -1,4 +1,4 @@
-#include "core/overlap.hpp"
+#include "contract/overlap.hpp"
 
 #include <algorithm>
 #include <cstdlib>

@@ -38,7 +38,7 @@ class Expression(NamedTuple):
         return [step.value for step in self.steps if step.kind == "name"]
 
     def evaluate(self, values: Mapping[Any, Any]) -> Any:
-        """For constants and for symbolic sizes. csrc/core/dimensions.cpp serves real calls."""
+        """For constants and for symbolic sizes. csrc/contract/dimensions.cpp serves real calls."""
         stack: list[Any] = []
         for kind, value in self.steps:
             if kind in _FUNCTIONS:

@@ -1,0 +1,141 @@
+"""Generates the function that a Signature's decorator returns. csrc/api/decorated.cpp runs it.
+
+It is a real function, so that Dynamo, inspect, mock and picklers treat it as they do any other.
+"""
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable
+from types import FunctionType
+from typing import TYPE_CHECKING, Any, NoReturn, Self
+
+from .. import _native
+from .rules import Parameter, Rules
+
+if TYPE_CHECKING:
+    from .signature import Signature
+
+_EMPTY = inspect.Parameter.empty
+
+
+class Declared(_native.DecoratedBase):
+    """A signature with all the parameters of one function, in that function's order."""
+
+    __slots__ = ("rules", "signature")
+    rules: Rules
+    signature: "Signature"
+
+    def __new__(cls, signature: "Signature", parameters: tuple[Parameter, ...]) -> Self:
+        rules = signature._rules._replace(parameters=parameters)
+        self = super().__new__(cls, rules)
+        self.rules, self.signature = rules, signature
+        return self
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (self.signature, self.rules.parameters)
+
+    def missing(self, name: str) -> NoReturn:
+        raise TypeError(f"the call is missing the argument {name!r}")
+
+
+def declare(signature: "Signature", function: Callable[..., Any]) -> Declared:
+    if not callable(function):
+        raise TypeError("calling a Signature decorates a function; to check arrays, call bind()")
+    # Such a function's body would run after its arguments had been handed back.
+    lazy = inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction
+    if any(is_kind(function) for is_kind in lazy):
+        raise ValueError("a Signature cannot decorate a generator or coroutine; call bind() in it")
+    arrays = {parameter.name: parameter for parameter in signature._rules.parameters}
+    dimensions = {dimension.name: i for i, dimension in enumerate(signature._rules.dimensions)}
+    parameters = {}
+    for name, p in inspect.signature(function).parameters.items():
+        if p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD):
+            continue
+        role = arrays.get(name, Parameter(name, "stream" if name == "stream" else "other"))
+        is_open = p.kind is p.KEYWORD_ONLY and p.default is _EMPTY
+        if role.kind == "other" and name in dimensions and is_open:
+            role = Parameter(name, "dimension", dimensions[name])
+        parameters[name] = role._replace(
+            name=sys.intern(name),
+            by_position=p.kind is not p.KEYWORD_ONLY,
+            by_keyword=p.kind is not p.POSITIONAL_ONLY,
+        )
+    if missing := [name for name in arrays if name not in parameters]:
+        raise ValueError(f"{function!r} has no parameter named {', '.join(missing)}")
+    if not _is_plain(function):  # It may take a stream among its other keywords.
+        parameters.setdefault("stream", Parameter("stream", "stream", by_position=False))
+    return Declared(signature, tuple(parameters.values()))
+
+
+def _is_plain(function: object) -> bool:
+    """Whether passing each parameter by hand is sure to be the same as the caller's own call."""
+    return (
+        isinstance(function, FunctionType)
+        and not vars(function).keys() & {"__wrapped__", "__signature__"}
+        and not function.__code__.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)
+    )
+
+
+def _generate(
+    function: object, heading: str, body: list[str], closure: dict[str, object]
+) -> FunctionType:
+    """In the function's own globals, where tools look up its annotations.
+
+    Each gets a code object of its own, since Dynamo limits the recompilations of each.
+    """
+    lines = [f"def make({', '.join(closure)}):", f" def checked{heading}:"]
+    lines += [*(f"  {line}" for line in body), " return checked"]
+    filename = f"<torchbridge: {getattr(function, '__qualname__', type(function).__name__)}>"
+    made: dict[str, Callable[..., FunctionType]] = {}
+    exec(compile("\n".join(lines), filename, "exec"), getattr(function, "__globals__", {}), made)
+    return made["make"](**closure)
+
+
+def _with_its_parameters(
+    declared: Declared, function: Callable[..., Any], defaults: dict[str, object]
+) -> FunctionType:
+    """CPython binds the arguments, and the extension gets them by position."""
+    parameters = declared.rules.parameters
+    heading = inspect.Signature(
+        [inspect.Parameter(p.name, p.kind) for p in inspect.signature(function).parameters.values()]
+    )
+    names = [p.name for p in parameters]
+    positional = [p.name for p in parameters if p.by_position]
+    # An output can be left out wherever it stands, so what follows it needs a default too.
+    first = next((i for i, name in enumerate(positional) if name in defaults), len(positional))
+    body = [
+        f"if {name} is _tb_empty: _tb_declared.missing({name!r})"
+        for name in positional[first:]
+        if name not in defaults
+    ]
+    body.append(f"return _tb_declared.call(_tb_function, {', '.join(names)})")
+    closure = {"_tb_declared": declared, "_tb_function": function, "_tb_empty": _EMPTY}
+    checked = _generate(function, str(heading), body, closure)
+    checked.__defaults__ = tuple(defaults.get(name, _EMPTY) for name in positional[first:]) or None
+    checked.__kwdefaults__ = {k: v for k, v in defaults.items() if k not in positional} or None
+    return checked
+
+
+def decorate(declared: Declared, function: Callable[..., Any]) -> Callable[..., Any]:
+    written = inspect.signature(function)
+    kinds = {p.name: p.kind for p in declared.rules.parameters}
+    defaults: dict[str, object] = {
+        name: None
+        for name, kind in kinds.items()
+        if kind in ("output", "dimension") or name not in written.parameters
+    }
+    defaults |= {
+        name: p.default for name, p in written.parameters.items() if p.default is not _EMPTY
+    }
+    if _is_plain(function):
+        checked = _with_its_parameters(declared, function, defaults)
+    else:
+        body = ["return declared.forward(function, defaults, args, kwargs)"]
+        closure = {"declared": declared, "function": function, "defaults": defaults}
+        checked = _generate(function, "(*args, **kwargs)", body, closure)
+    functools.update_wrapper(checked, function)
+    if "dimension" in kinds.values():
+        passed = [p for name, p in written.parameters.items() if kinds.get(name) != "dimension"]
+        vars(checked)["__signature__"] = written.replace(parameters=passed)
+    return checked
