@@ -2,10 +2,14 @@
 
 import sys as _sys
 
-from . import _torch_floor  # noqa: F401
+from . import _floor, _release
 
-# isort: split
-from . import _native, _release
+_floor.check_torch()
+
+from . import _native
+
+_native.start()
+
 from ._info import build_info, get_include
 from ._native import BoundArguments, from_blob, to_torch, view
 from ._signature.signature import Signature
@@ -28,5 +32,5 @@ __all__ = [
 ]
 __version__ = _release.VERSION
 
-_sys.modules[StridedView.__module__] = _sys.modules[__name__]  # See csrc/core/view_object.cpp.
+_sys.modules[StridedView.__module__] = _sys.modules[__name__]  # See _torchbridge.py.
 _C_API = _native.C_API

@@ -11,6 +11,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import torch
 
+from . import _native
+
 DTypeLike: TypeAlias = torch.dtype | np.dtype[Any] | str | type
 
 
@@ -19,70 +21,45 @@ class DType(NamedTuple):
     name: str
     itemsize: int
     is_complex: bool
-    dlpack_code: int
-    dlpack_bits: int
-    dlpack_lanes: int  # All three are zero where DLPack has no spelling.
+    dlpack: int  # Its code, bits and lanes, packed; zero where DLPack has no spelling.
     format: str  # Empty where neither the buffer protocol nor a typestr has one.
     torch: torch.dtype | None
 
 
-_UNSPELLED = ((0, 0, 0), "")
-# The commonest come first, since the extension searches in order.
-_SPELLINGS = {
-    "float32": ((2, 32, 1), "f"),
-    "float16": ((2, 16, 1), "e"),
-    "bfloat16": ((4, 16, 1), ""),
-    "float64": ((2, 64, 1), "d"),
-    "int64": ((0, 64, 1), np.dtype("int64").char),
-    "int32": ((0, 32, 1), "i"),
-    "bool": ((6, 8, 1), "?"),
-    "uint8": ((1, 8, 1), "B"),
-    "int8": ((0, 8, 1), "b"),
-    "int16": ((0, 16, 1), "h"),
-    "uint16": ((1, 16, 1), "H"),
-    "uint32": ((1, 32, 1), "I"),
-    "uint64": ((1, 64, 1), np.dtype("uint64").char),
-    "complex32": ((5, 32, 1), ""),
-    "complex64": ((5, 64, 1), "Zf"),
-    "complex128": ((5, 128, 1), "Zd"),
-    "float8_e3m4": ((7, 8, 1), ""),
-    "float8_e4m3": ((8, 8, 1), ""),
-    "float8_e4m3b11fnuz": ((9, 8, 1), ""),
-    "float8_e4m3fn": ((10, 8, 1), ""),
-    "float8_e4m3fnuz": ((11, 8, 1), ""),
-    "float8_e5m2": ((12, 8, 1), ""),
-    "float8_e5m2fnuz": ((13, 8, 1), ""),
-    "float8_e8m0fnu": ((14, 8, 1), ""),
-    "float4_e2m1fn_x2": ((17, 4, 2), ""),
-}
+_REALS = "float16 float32 float64 int8 int16 int64 uint8 uint16 uint64 bool"
+_FORMATS: dict[str, str] = {name: np.dtype(name).char for name in _REALS.split()}
+_FORMATS |= {"int32": "i", "uint32": "I", "complex64": "Zf", "complex128": "Zd"}
 if np.dtype("longdouble").itemsize > 8:  # On Windows and Apple's Arm it is float64.
-    _SPELLINGS |= {"longdouble": ((0, 0, 0), "g"), "clongdouble": ((0, 0, 0), "Zg")}
-
-
-# One byte each, in ml_dtypes, whether or not torch has them.
-_SMALL_FLOATS = [
-    *(name for name in _SPELLINGS if name.startswith("float8")),
-    *("float4_e2m1fn", "float6_e2m3fn", "float6_e3m2fn", "float8_e5m3fnu"),
-]
+    _FORMATS |= {"longdouble": "g", "clongdouble": "Zg"}
 
 
 def _build_table() -> tuple[DType, ...]:
     """Torch's types come from the running torch, so one that a new release adds needs no edit."""
-    in_torch = {
+    named = tuple(dtype for dtype in vars(torch).values() if type(dtype) is torch.dtype)
+    torchs = {
         str(dtype).removeprefix("torch."): dtype
-        for dtype in vars(torch).values()
-        if type(dtype) is torch.dtype and not str(dtype).startswith(("torch.qint", "torch.quint"))
+        for dtype in _native.torch_dtypes(named)
+        if not str(dtype).startswith(("torch.qint", "torch.quint"))
     }
-    sizes = dict.fromkeys(_SMALL_FLOATS, 1) | {"bcomplex32": 4}
-    sizes |= {name: np.dtype(name).itemsize for name, (_, code) in _SPELLINGS.items() if code}
-    sizes |= {name: dtype.itemsize for name, dtype in in_torch.items()}
-    table: list[DType] = []
-    for name in dict.fromkeys([*_SPELLINGS, *sizes]):
-        dlpack, code = _SPELLINGS.get(name, _UNSPELLED)
-        dtype = in_torch.get(name)
-        is_complex = dtype is not None and dtype.is_complex
-        table.append(DType(len(table), name, sizes[name], is_complex, *dlpack, code, dtype))
-    return tuple(table)
+    in_dlpack = dict(_native.dlpack_dtypes())
+    sizes = {name: (code >> 8 & 255) * (code >> 16) // 8 for name, code in in_dlpack.items()}
+    # Those of ml_dtypes that DLPack lacks, and opaque bytes.
+    sizes |= dict.fromkeys(("float4_e2m1fn", "float6_e2m3fn", "float6_e3m2fn", "float8_e5m3fnu"), 1)
+    sizes |= {"bcomplex32": 4, "bits8": 1, "bits16": 2}
+    sizes |= {name: np.dtype(name).itemsize for name in _FORMATS}
+    sizes |= {name: dtype.itemsize for name, dtype in torchs.items()}
+    return tuple(
+        DType(
+            i,
+            name,
+            size,
+            "complex" in name,
+            in_dlpack.get(name, 0),
+            _FORMATS.get(name, ""),
+            torchs.get(name),
+        )
+        for i, (name, size) in enumerate(sizes.items())
+    )
 
 
 DTYPES = _build_table()
@@ -120,9 +97,13 @@ def of_numpy(dtype: np.dtype[Any]) -> DType | None:
     return _BY_NAME.get(dtype.type.__name__) if dtype.isnative else None
 
 
+def in_torch(name: str) -> Any:
+    return _BY_NAME[name].torch
+
+
 def sample_tensor(dtype: torch.dtype) -> torch.Tensor:
-    """Made as a view, because allocating some types draws a warning."""
-    return torch.empty(16, dtype=torch.uint8, device="cpu").view(dtype)
+    """For torch before 2.15. Made as a view, because allocating some types draws a warning."""
+    return torch.empty(16, dtype=in_torch("uint8"), device="cpu").view(dtype)
 
 
 def _warn_if_ambiguous(name: str, taken: DType) -> None:

@@ -2,9 +2,7 @@
 
 import os
 
-import torch
-
-from . import _release, _upcalls
+from . import _names, _native, _release
 
 
 def get_include() -> str:
@@ -17,6 +15,6 @@ def build_info() -> dict[str, str]:
     return {
         "version": _release.VERSION,
         "torch_target": "{}.{}".format(*_release.TORCH_TARGET),
-        "torch_version": str(torch.__version__),
-        **_upcalls.ROUTES,
+        "torch_version": _names.release(),
+        **_native.routes(),
     }

@@ -4,9 +4,8 @@ from typing import Any, NoReturn, Self
 
 import numpy as np
 import numpy.typing as npt
-import torch
 
-from . import _native
+from . import _names, _native
 
 
 class _NotOffered(AttributeError, BufferError):
@@ -30,8 +29,9 @@ class StridedView(_native.ViewBase):
         """True for device, managed and pinned memory."""
         if not self._is_plain_host:
             return True
+        _names.require("is_device_accessible")
         # Asked only now, since it costs a driver call once CUDA is in use.
-        return self.size > 0 and _native.from_blob(self.ptr, 1, dtype=torch.uint8).is_pinned()
+        return self.size > 0 and _native.from_blob(self.ptr, 1, dtype="uint8").is_pinned()
 
     def _interface(self, name: str, offered: bool, empty_ptr: int) -> dict[str, Any]:
         if not offered:

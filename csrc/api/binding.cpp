@@ -8,6 +8,7 @@
 #include "contract/outputs.hpp"
 #include "protocols/describe.hpp"
 #include "torch/devices.hpp"
+#include "torch/identity.hpp"
 #include "torch/notices.hpp"
 #include "torch/to_tensor.hpp"
 

@@ -6,6 +6,7 @@
 #include "core/view_object.hpp"
 #include "protocols/describe.hpp"
 #include "torch/devices.hpp"
+#include "torch/identity.hpp"
 #include "torch/notices.hpp"
 #include "torch/to_tensor.hpp"
 

@@ -12,6 +12,7 @@
 #include "torch/devices.hpp"
 #include "torch/dtypes.hpp"
 #include "torch/notices.hpp"
+#include "torch/tracers.hpp"
 
 namespace bridge {
 namespace {
@@ -34,20 +35,27 @@ PyMethodDef public_functions[] = {
      "If this raises, the memory is still the caller's."},
 };
 
-// The rest of the import, once the package's Python half exists. Returns the routes in use.
-PyObject* start(PyObject*, PyObject* table) {
-  return object_of([&] {
-    init_upcalls(table);
-    init_dtypes();
-    init_methods();
-    init_routes();
-    init_torch_dtypes();
-    init_devices();
-    init_notices();
-    init_dlpack();
-    init_ndarray();
-    return route_names();
-  });
+// The rest of the import, once the package's Python half can reach this module.
+Ref start() {
+  Upcall::load_first_ones();
+  init_dtypes();
+  init_methods();
+  init_routes();
+  init_torch_dtypes();
+  init_devices();
+  init_notices();
+  init_tracers();
+  init_dlpack();
+  init_ndarray();
+  return none();
+}
+
+template <Ref (*body)()>
+PyObject* no_arguments(PyObject*, PyObject*) {
+  return object_of(body);
+}
+PyObject* all_torch_dtypes(PyObject*, PyObject* named) {
+  return object_of([&] { return torch_dtypes(named); });
 }
 
 // The rules for arguments, as function(value, name), for the declarations that Python reads.
@@ -63,7 +71,10 @@ Ref int64(PyObject* value, const char* name) { return integer(parse_int64(value,
 Ref axes(PyObject* value, const char* name) { return parse_items(value, name, kMaxRank); }
 
 PyMethodDef private_functions[] = {
-    {"start", start, METH_O, nullptr},
+    {"start", no_arguments<start>, METH_NOARGS, nullptr},
+    {"routes", no_arguments<route_names>, METH_NOARGS, nullptr},
+    {"dlpack_dtypes", no_arguments<dlpack_dtypes>, METH_NOARGS, nullptr},
+    {"torch_dtypes", all_torch_dtypes, METH_O, nullptr},
     {"seal_view_class", seal_view_class, METH_O, nullptr},
     {"parse_flag", parser<flag>, METH_VARARGS, nullptr},
     {"parse_int64", parser<int64>, METH_VARARGS, nullptr},
@@ -85,6 +96,7 @@ PyModuleDef definition = {PyModuleDef_HEAD_INIT,
 Ref make_module() {
   init_calls();
   init_gil();
+  init_shims();
   Ref module = own(PyModule_Create(&definition));
   leave_gil_off(module.get());
   const auto add = [&](const char* name, const Ref& value) {

@@ -1,5 +1,6 @@
 #include "api/to_torch.hpp"
 
+#include "api/delivery.hpp"
 #include "base/gil.hpp"
 #include "protocols/copies.hpp"
 #include "protocols/describe.hpp"
@@ -10,52 +11,24 @@
 namespace bridge {
 namespace {
 
-const Name kPtr("ptr"), kOwner("owner"), kDeleter("deleter"), kDetach("detach"),
-    kLastInstruction("f_lasti");
+const Name kPtr("ptr"), kOwner("owner"), kDeleter("deleter");
 
 // A tensor's own alias shares its version counter and follows its storage through a resize, which
 // no pointer can; and a tracer sees it made. Null where a mode answers with other memory.
 Ref detached(PyObject* tensor, const Array& array) {
-  Ref alias = call(attribute(tensor, kDetach).get());
+  Ref alias = own(pytorch.detach(tensor));
   if (!is_stock_tensor(alias.get())) return Ref();
   Array found;
   describe_tensor(alias.get(), {false, false, true}, found);
   return found.layout.data == array.layout.data && found.dtype == array.dtype ? alias : Ref();
 }
 
-// The instruction that this thread's Python code is at.
-struct CallSite {
-  const void* frame = nullptr;  // Only ever compared.
-  int64_t instruction = -1;
-
-  // Leaves no exception set.
-  static CallSite now() {
-    auto* frame = reinterpret_cast<PyObject*>(PyEval_GetFrame());
-    const Ref at = Ref::steal(frame ? PyObject_GetAttr(frame, kLastInstruction) : nullptr);
-    if (!at) PyErr_Clear();
-    return at ? CallSite{frame, PyLong_AsLongLong(at.get())} : CallSite();
-  }
-  bool is(CallSite other) const {
-    return frame && frame == other.frame && instruction == other.instruction;
-  }
-};
-
-// Python handles signals as a call returns, and drops the result if a handler raises. The caller
-// then sees from_blob raise, so the deleter must not run. That has happened if the newest loan ends
-// during an exception, with the caller still at the call.
-thread_local struct {
-  void* loan;
-  CallSite site;
-} newest;
-
 // `context` is an owned (owner, deleter, ptr).
 void end_blob_loan(void* context) {
   const GilScope gil;
   if (!gil) return;
-  const bool unwinding = PyErr_Occurred();
   const SavedError pending;
-  const bool never_delivered =
-      unwinding && context == newest.loan && newest.site.is(CallSite::now());
+  const bool never_delivered = was_lost_on_return(context, pending.traceback());
   Ref loan = Ref::steal(static_cast<PyObject*>(context));
   PyObject* deleter = PyTuple_GetItem(loan.get(), 1);
   if (!never_delivered && !Ref::steal(try_call(deleter, PyTuple_GetItem(loan.get(), 2)))) {
@@ -102,7 +75,7 @@ PyObject* from_blob_function(PyObject*, PyObject* const* args, Py_ssize_t nargs,
                              PyObject* kwnames) {
   return object_of([&] {
     // A caller in C, such as map(), has its last result by now.
-    newest.loan = nullptr;
+    note_returning(nullptr);
     static constexpr Parameters<7> parameters{
         "from_blob", {&kPtr, &kShape, &kDtype, &kStrides, &kDevice, &kOwner, &kDeleter}, 2, 3};
     const auto [ptr, shape, dtype_argument, strides, device, owner, deleter] =
@@ -125,7 +98,7 @@ PyObject* from_blob_function(PyObject*, PyObject* const* args, Py_ssize_t nargs,
     const bool deletes = deleter != Py_None;
     Ref loan = deletes ? pack(owner, deleter, address(layout.data).get()) : Ref::share(owner);
     Ref tensor = wrap_memory(layout, dtype, {deletes ? end_blob_loan : drop_anywhere, loan.get()});
-    if (void* taken = loan.release(); deletes) newest = {taken, CallSite::now()};
+    if (void* taken = loan.release(); deletes) note_returning(taken);
     return tensor;
   });
 }

@@ -13,6 +13,7 @@
 #include "protocols/to_dlpack.hpp"
 #include "torch/devices.hpp"
 #include "torch/dtypes.hpp"
+#include "torch/identity.hpp"
 #include "torch/notices.hpp"
 
 namespace bridge {
@@ -61,7 +62,7 @@ Ref is_c_contiguous(const Array& a) { return boolean(a.layout.is_c_contiguous())
 Ref is_f_contiguous(const Array& a) { return boolean(a.layout.is_f_contiguous()); }
 Ref alignment(const Array& a) { return address(a.layout.alignment()); }
 Ref stream(const Array& a) { return stream_object(a.streams.ready); }
-Ref as_parameter(const Array& a) { return upcalls.VOID_POINTER(ptr(a)); }
+Ref as_parameter(const Array& a) { return upcalls.c_void_p(ptr(a)); }
 Ref dtype_row(const Array& a) { return Ref::share(row_of(*a.dtype)); }
 Ref is_on_cuda(const Array& a) {
   return boolean(compute_device(a.layout.device).type == dl::kCuda);

@@ -8,7 +8,7 @@ namespace {
 const Name kGetPtr("getPtr"), kValue("value");
 
 bool is_bool(PyObject* value) {
-  return PyBool_Check(value) || is_instance(value, upcalls.NUMPY_BOOL.object);
+  return PyBool_Check(value) || is_instance(value, upcalls.bool_.get());
 }
 
 // Null where the call failed with a TypeError, which says that the value is of another kind.
@@ -50,7 +50,7 @@ int64_t parse_int64(PyObject* value, const char* name) {
 
 Ref as_pointer_number(PyObject* value) {
   if (PyLong_Check(value) || PyIndex_Check(value)) return as_index(value);
-  if (is_instance(value, upcalls.VOID_POINTER.object)) {
+  if (is_instance(value, upcalls.c_void_p.get())) {
     Ref number = attribute(value, kValue);
     return number.is_none() ? integer(0) : number;
   }

@@ -161,7 +161,8 @@ class SavedError {
     if (type_) PyErr_Restore(type_, value_, traceback_);
   }
   SavedError(const SavedError&) = delete;
-  SavedError& operator=(const SavedError&) = delete;
+
+  PyObject* traceback() const { return traceback_; }
 
  private:
   PyObject *type_ = nullptr, *value_ = nullptr, *traceback_ = nullptr;

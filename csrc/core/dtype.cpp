@@ -1,6 +1,7 @@
 #include "core/dtype.hpp"
 
 #include "base/upcalls.hpp"
+#include "torchbridge/types.hpp"
 
 namespace bridge {
 namespace {
@@ -29,9 +30,9 @@ void add_row(const Record& row) {
   dtype.index = static_cast<uint8_t>(row.number("position"));
   dtype.itemsize = static_cast<int32_t>(row.number("itemsize"));
   dtype.is_complex = row.flag("is_complex");
-  dtype.dlpack = {static_cast<uint8_t>(row.number("dlpack_code")),
-                  static_cast<uint8_t>(row.number("dlpack_bits")),
-                  static_cast<uint16_t>(row.number("dlpack_lanes"))};
+  const int64_t packed = row.number("dlpack");
+  dtype.dlpack = {static_cast<uint8_t>(packed), static_cast<uint8_t>(packed >> 8),
+                  static_cast<uint16_t>(packed >> 16)};
   dtype.name = row.text("name");
   dtype.format = row.text("format");
   if (dtype.itemsize & (dtype.itemsize - 1) || table.size() > kMostDTypes) {
@@ -70,7 +71,7 @@ const DType* dtype_of_numpy_identity(PyObject* dtype) {
 const DType& dtype_at(const Ref& position) { return table.at(as_int64(position.get())); }
 
 const DType& parse_dtype(PyObject* argument) {
-  const Ref known = dict_item(upcalls.DTYPE_BY_SPELLING.object, argument);
+  const Ref known = dict_item(upcalls.DTYPE_BY_SPELLING.get(), argument);
   return dtype_at(known ? known : Record(upcalls.parse_dtype(argument))["position"]);
 }
 
@@ -83,6 +84,13 @@ const DType& require_dlpack_dtype(dl::DataType dtype) {
   return *known;
 }
 
-void init_dtypes() { Record(Ref::share(upcalls.DTYPES.object)).for_each(add_row); }
+Ref dlpack_dtypes() {
+  using torchbridge::detail::kDtypeNames;
+  return tuple_of(std::size(kDtypeNames), [](Py_ssize_t i) {
+    return own(Py_BuildValue("(sI)", kDtypeNames[i].name, kDtypeNames[i].code));
+  });
+}
+
+void init_dtypes() { Record(Ref::share(upcalls.DTYPES.get())).for_each(add_row); }
 
 }  // namespace bridge

@@ -30,6 +30,9 @@ const DType& parse_dtype(PyObject* argument);
 // Rejects a type that DLPack can spell and the table lacks.
 const DType& require_dlpack_dtype(dl::DataType dtype);
 
+// Each name with its packed code, from the public header.
+Ref dlpack_dtypes();
+
 void init_dtypes();
 
 }  // namespace bridge

@@ -91,8 +91,7 @@ Ref make_view_class(PyObject* python_half, getattrofunc get_attribute) {
       {Py_tp_clear, as_slot(clear)},     {Py_tp_getattro, as_slot(get_attribute)},
       {Py_tp_members, members},          {},
   };
-  // cuda.core takes any object with a data_ptr for a tensor, and reads it as one, if the name of
-  // its module starts with "torch". So the class gives the package's other name.
+  // _torchbridge.py says why the module is not our package.
   PyType_Spec spec = {"_torchbridge.StridedView", sizeof(ViewObject), 0,
                       Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC, slots};
   Ref type = own(PyType_FromSpecWithBases(&spec, python_half));

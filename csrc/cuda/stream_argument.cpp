@@ -52,8 +52,8 @@ BRIDGE_NOINLINE Stream by_protocol(Ref answer, dl::Device device) {
 }
 
 BRIDGE_NOINLINE Stream of_torch_stream(PyObject* stream, dl::Device device) {
-  const bool is_gpu_stream =
-      device.type == gpu_type && is_instance(stream, pytorch.cuda_stream_type);
+  const bool is_gpu_stream = device.type == gpu_type && pytorch.cuda_stream_type &&
+                             is_instance(stream, pytorch.cuda_stream_type.get());
   const Stream handle =
       as_address((is_gpu_stream ? attribute(stream, kCudaStream)
                                 : upcalls.native_handle(stream, torch_device(device)))
@@ -74,7 +74,7 @@ Stream parse_cuda_handle(PyObject* number) { return checked_cuda_handle(parse_nu
 
 Stream parse_stream(PyObject* argument, dl::Device device) {
   if (!PyLong_CheckExact(argument)) {
-    if (is_instance(argument, pytorch.stream_type)) return of_torch_stream(argument, device);
+    if (is_instance(argument, pytorch.stream_type.get())) return of_torch_stream(argument, device);
     if (device.type == dl::kCuda || device.type == dl::kRocm) {
       if (Ref answer = optional_attribute(argument, kProtocol)) return by_protocol(answer, device);
     }
@@ -87,8 +87,9 @@ Stream parse_stream(PyObject* argument, dl::Device device) {
 
 bool wants_ordering(PyObject* argument) {
   if (!PyLong_CheckExact(argument) &&
-      (argument == Py_None || is_instance(argument, pytorch.stream_type) ||
-       is_instance(argument, pytorch.cpu_stream_type) || optional_attribute(argument, kProtocol))) {
+      (argument == Py_None || is_instance(argument, pytorch.stream_type.get()) ||
+       is_instance(argument, pytorch.cpu_stream_type.get()) ||
+       optional_attribute(argument, kProtocol))) {
     return true;
   }
   return parse_number(argument) != kNoStream;

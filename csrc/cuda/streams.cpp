@@ -44,6 +44,7 @@ void StreamRequest::choose(Array& array) {
 }
 
 void StreamRequest::choose_for_tensor(Array& array) {
+  note_tensor_on(array.layout.device);
   choose(array);
   Streams& streams = array.streams;
   const dl::Device device = array.layout.device;

@@ -6,7 +6,7 @@
 #include "protocols/interfaces.hpp"
 #include "protocols/ndarray.hpp"
 #include "torch/methods.hpp"
-#include "torch/notices.hpp"
+#include "torch/tracers.hpp"
 
 namespace bridge {
 namespace {

@@ -46,7 +46,7 @@ void read_axes_and_dtype(const Fields& fields, Array& out) {
   if (!PyUnicode_Check(typestr.get())) {
     fail(PyExc_ValueError, "typestr must be a string, got %.200R", typestr.get());
   }
-  const Ref known = dict_item(upcalls.DTYPE_BY_TYPESTR.object, typestr.get());
+  const Ref known = dict_item(upcalls.DTYPE_BY_TYPESTR.get(), typestr.get());
   out.set_dtype(
       dtype_at(known ? known : upcalls.dtype_of_typestr(typestr, fields.optional(kDescr))));
   const Ref strides = fields.optional(kStrides);

@@ -10,8 +10,6 @@ constexpr int kMostDevices = 128;  // Torch keeps an index in a signed byte.
 struct Known {
   std::atomic<PyObject*> object;  // Kept for good.
   std::atomic<bool> usable;
-  // The device shims serve only torch's one "current accelerator", which a backend may replace.
-  std::atomic<bool> served_by_shims;
 };
 
 struct Type {
@@ -27,6 +25,14 @@ Known* known(dl::Device device) {
     if (type.dlpack == device.type && device.id < kMostDevices) return &type.devices[device.id];
   }
   return nullptr;
+}
+
+// The device shims serve only torch's one "current accelerator", which a backend may replace.
+bool is_served_by_shims(dl::Device device) {
+  static std::atomic<int> serves_gpus{-1};
+  if (device.type != gpu_type) return false;
+  if (serves_gpus < 0) serves_gpus = truth(upcalls.cuda_is_the_accelerator());
+  return serves_gpus;
 }
 
 Ref make_device(dl::Device device) {
@@ -86,7 +92,7 @@ dl::Device parse_device(PyObject* argument) {
 dl::Device current_device(int32_t type) {
   dl::Device device = {type, 0};
   if (is_host(device) || !is_usable(device)) return device;
-  if (!known(device)->served_by_shims || aoti_torch_get_current_device_index(&device.id)) {
+  if (!is_served_by_shims(device) || aoti_torch_get_current_device_index(&device.id)) {
     device.id = static_cast<int32_t>(as_int64(upcalls.current_index(torch_device(device)).get()));
   }
   return device;
@@ -96,9 +102,12 @@ bool is_usable(dl::Device device) {
   if (is_host(device)) return true;
   Known* entry = known(compute_device(device));
   if (!entry || entry->usable) return entry;
-  const Record started(upcalls.start_device(torch_device(device)));
-  entry->served_by_shims = started.flag("is_accelerator");
-  return entry->usable = started.flag("is_usable");
+  return entry->usable = truth(upcalls.start_device(torch_device(device)));
+}
+
+void note_tensor_on(dl::Device device) {
+  Known* entry = device.type == gpu_type ? known(device) : nullptr;
+  if (entry && !entry->usable) entry->usable = true;
 }
 
 void require_usable(dl::Device device) {
@@ -120,7 +129,7 @@ Stream current_stream(dl::Device device) {
 
 void DeviceGuard::enter(dl::Device device) {
   if (!is_usable(device) || current_device(device.type) == device) return;
-  if (!known(device)->served_by_shims) {
+  if (!is_served_by_shims(device)) {
     previous_ = upcalls.exchange_device(torch_device(device));
   } else if (aoti_torch_create_device_guard(device.id, &guard_)) {
     reject("torch cannot make %s current; check that the device works",
@@ -136,9 +145,7 @@ void DeviceGuard::leave() {
 }
 
 void init_devices() {
-  if (!attribute(own(PyImport_ImportModule("torch.version")).get(), "hip").is_none()) {
-    gpu_type = dl::kRocm;
-  }
+  if (truth(upcalls.is_rocm())) gpu_type = dl::kRocm;
   const std::pair<int32_t, int32_t> codes[] = {
       {aoti_torch_device_type_cpu(), dl::kCpu},
       {aoti_torch_device_type_cuda(), gpu_type},

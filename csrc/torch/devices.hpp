@@ -21,6 +21,8 @@ dl::Device current_device(int32_t type);
 // Whether the running torch can make tensors there. If so, torch has now started its backend.
 bool is_usable(dl::Device device);
 void require_usable(dl::Device device);
+// A tensor on a GPU proves as much, with no need to ask Python.
+void note_tensor_on(dl::Device device);
 
 inline Stream normalized(dl::Device device, Stream stream) {
   return stream == 0 && compute_device(device).type == dl::kCuda ? 1 : stream;

@@ -2,7 +2,6 @@
 
 #include <array>
 
-#include "base/upcalls.hpp"
 #include "torch/routes.hpp"
 
 namespace bridge {
@@ -38,9 +37,7 @@ void init_torch_dtypes() {
   for (const DType& dtype : all_dtypes()) {
     PyObject* object = objects[dtype.index] = attribute(row_of(dtype), "torch").release();
     if (object == Py_None) continue;
-    // The shim names only some of torch's codes, so each is read off a tensor of that type.
-    aoti_torch_get_dtype(handle_of(upcalls.sample_tensor(object).get()).get(), &codes[dtype.index]);
-    by_code.at(codes[dtype.index]) = &dtype;
+    by_code.at(codes[dtype.index] = code_of_dtype(object)) = &dtype;
   }
 }
 

@@ -3,6 +3,7 @@
 #include <cinttypes>
 
 #include "base/upcalls.hpp"
+#include "torch/before_2_14/routes.hpp"
 #include "torch/devices.hpp"
 #include "torch/dtypes.hpp"
 
@@ -25,17 +26,15 @@ namespace {
   reject("the tensor's storage was resized or moved after it was viewed; make a new view");
 }
 
-// The holder is an UntypedStorage, and the address is its base.
-constexpr Watcher kStorage = {[](const Anchor& anchor) {
-                                PyObject* storage = anchor.holder_if_made();
-                                Ref base = pytorch.data_ptr.or_null(storage);
-                                if (!base || as_address(base.get()) != anchor.address() ||
-                                    pytorch.storage_size(storage) < anchor.needed()) {
-                                  refuse_moved();
-                                }
-                                return base;
-                              },
-                              nullptr};
+Ref check_storage(const Anchor& anchor) {
+  PyObject* storage = anchor.holder_if_made();
+  Ref base = pytorch.data_ptr.or_null(storage);
+  if (!base || as_address(base.get()) != anchor.address() ||
+      pytorch.storage_size(storage) < anchor.needed()) {
+    refuse_moved();
+  }
+  return base;
+}
 
 bool read_pointer(AtenTensorHandle handle, bool readonly, uintptr_t& out) {
   void* data = nullptr;
@@ -60,67 +59,6 @@ constexpr Watcher kAlias = {
       return Ref();
     },
     [](void* alias) { DeleteHandle()(static_cast<AtenTensorHandle>(alias)); }};
-
-void check_conjugate_bit(Tensor& tensor, AtenTensorHandle handle, const DType& dtype) {
-  if (dtype.is_complex && has_conjugate_bit(tensor, handle)) {
-    refuse_lazy_bit("conjugate", "resolve_conj");
-  }
-}
-
-// Borrows the metadata, and copies copy-on-write storage.
-bool read_by_table(PyObject* tensor, dl::Tensor& out) {
-  if (torch_table().export_borrowed(tensor, &out) == 0) return true;
-  PyErr_Clear();
-  return false;
-}
-
-bool read_metadata_by_table(PyObject* tensor, Array& out) {
-  dl::Tensor read;
-  if (!read_by_table(tensor, read)) return false;
-  if (read.device.type != dl::kCpu && read.device.type != gpu_type) return false;
-  out.layout.axes.assign(read.ndim, read.shape, read.strides);
-  out.layout.data = reinterpret_cast<uintptr_t>(read.data) + read.byte_offset;
-  out.layout.device = read.device;
-  out.tensor_identity = read.shape;
-  // The table gives uint4 and its kin the spelling of 8-bit integers.
-  const bool ambiguous = read.dtype.bits == 8 && read.dtype.code <= dl::kUInt;
-  const DType* dtype = ambiguous ? dtype_of_torch(own(pytorch.dtype(tensor)).get())
-                                 : dtype_of_dlpack(read.dtype.packed());
-  if (dtype) out.set_dtype(*dtype);
-  return dtype;
-}
-
-// The short way for an ordinary tensor where handles are costly. Returns false at anything unusual,
-// so that describe_by_handle() alone words the refusals.
-bool describe_by_table(Tensor& tensor, Access access, Array& out) {
-  if (access.readonly || !tensor.is_direct() || tensor.handles_own_operators()) return false;
-  if (!access.checked && !access.hold) return read_metadata_by_table(tensor, out);
-  // First, because it lets other threads run.
-  if (access.checked && has_negative_bit(tensor, nullptr)) return false;
-  Ref storage = pytorch.untyped_storage.or_null(tensor);
-  if (!storage || !read_metadata_by_table(tensor, out)) return false;
-
-  const Extent extent = out.layout.measure();
-  if (extent.empty()) {
-    if (!tensor.is_stock()) return false;
-  } else {
-    // Either call gives both. The first is the cheaper, but a subclass pays extra for each method.
-    const uintptr_t data = out.layout.data;
-    const uintptr_t base =
-        tensor.is_stock()
-            ? data - as_address(own(pytorch.storage_offset(tensor)).get()) * out.layout.itemsize
-            : as_address(own(pytorch.data_ptr(storage.get())).get());
-    const auto offset = static_cast<int64_t>(data - base);
-    int64_t needed;
-    if (!base || offset < -extent.low || add_overflows(offset, extent.high, needed) ||
-        pytorch.storage_size(storage.get()) < needed) {
-      return false;
-    }
-    out.anchor.watch(kStorage, std::move(storage), nullptr, base, needed);
-  }
-  if (access.checked) check_conjugate_bit(tensor, nullptr, *out.dtype);
-  return true;
-}
 
 void read_metadata(PyObject* tensor, AtenTensorHandle handle, Array& out) {
   int64_t ndim, *shape, *strides;
@@ -175,7 +113,7 @@ void read_memory(Tensor& tensor, AtenTensorHandle handle, Access access, Array& 
   const uintptr_t base = read_base(access.readonly);
 
   if (!access.hold) return;
-  if (!access.readonly && tensor.is_stock() && tensor.is_direct()) {
+  if (!access.readonly && tensor.is_stock() && pytorch.untyped_storage && tensor.is_direct()) {
     if (Ref storage = pytorch.untyped_storage.or_null(tensor)) {
       return out.anchor.watch(kStorage, std::move(storage), nullptr, base, needed);
     }
@@ -188,15 +126,8 @@ void read_memory(Tensor& tensor, AtenTensorHandle handle, Access access, Array& 
                    needed);
 }
 
-// Under a mode the table is much the cheapest probe, where it may copy copy-on-write storage.
-BRIDGE_NOINLINE bool is_safe_for_shims(Tensor& tensor, Access access) {
-  dl::Tensor unused;
-  return (!access.readonly && !tensor.handles_own_operators() && read_by_table(tensor, unused)) ||
-         can_read_quietly(tensor);
-}
-
 void describe_by_handle(Tensor& tensor, Access access, Array& out) {
-  if (!shims_fail_quietly() && !is_safe_for_shims(tensor, access)) refuse(tensor);
+  if (!shims_fail_quietly() && !before_2_14::is_safe_for_shims(tensor, access)) refuse(tensor);
   const Handle owned = handle_of(tensor);
   const AtenTensorHandle handle = owned.get();
   // The bit checks may let other threads run, so neither comes between the sizes and the pointer.
@@ -212,7 +143,7 @@ void describe_by_handle(Tensor& tensor, Access access, Array& out) {
 }
 
 BRIDGE_INLINE void describe_by_best_route(Tensor& tensor, Access access, Array& out) {
-  if (has_cheap_handles() || !describe_by_table(tensor, access, out)) {
+  if (has_cheap_handles() || !before_2_14::describe_by_table(tensor, access, out)) {
     describe_by_handle(tensor, access, out);
   }
 }
@@ -230,6 +161,14 @@ BRIDGE_NOINLINE BRIDGE_FLAT void describe_subclass(PyObject* object, Access acce
 
 }  // namespace
 
+const Watcher kStorage = {check_storage, nullptr};
+
+void check_conjugate_bit(Tensor& tensor, AtenTensorHandle handle, const DType& dtype) {
+  if (dtype.is_complex && has_conjugate_bit(tensor, handle)) {
+    refuse_lazy_bit("conjugate", "resolve_conj");
+  }
+}
+
 void describe_tensor(PyObject* object, Access access, Array& out) {
   if (is_stock_tensor(object)) {
     Tensor tensor(object, true);
@@ -241,17 +180,6 @@ void describe_tensor(PyObject* object, Access access, Array& out) {
   out.origin = Ref::share(object);
   out.is_tensor = true;
   if (!out.tensor_identity) out.tensor_identity = object;
-}
-
-// Torch lends a tensor's sizes from where that tensor keeps them, so their address tells two apart.
-const void* identity_of(PyObject* object) {
-  if (Tensor(object, is_stock_tensor(object)).handles_own_operators()) return nullptr;
-  if (!has_cheap_handles()) {
-    dl::Tensor read;
-    return read_by_table(object, read) ? read.shape : nullptr;
-  }
-  int64_t* shape;
-  return aoti_torch_get_sizes(handle_of(object).get(), &shape) ? nullptr : shape;
 }
 
 Ref storage_or_alias(const Array& array) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/array.hpp"
+#include "torch/routes.hpp"
 
 namespace bridge {
 
@@ -15,8 +16,10 @@ struct Access {
 // Fills all of a new `out` but its source and streams.
 void describe_tensor(PyObject* tensor, Access access, Array& out);
 
-// The tensor's Origin::tensor_identity as it is now; null where that is not cheap to find.
-const void* identity_of(PyObject* tensor);
+// The holder is an UntypedStorage, and the address is its base.
+extern const Watcher kStorage;
+
+void check_conjugate_bit(Tensor& tensor, AtenTensorHandle handle, const DType& dtype);
 
 // The storage object or a tensor on it, whichever the array's anchor holds.
 Ref storage_or_alias(const Array& array);

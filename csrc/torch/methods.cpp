@@ -1,15 +1,18 @@
 #include "torch/methods.hpp"
 
+#include <cstring>
+
 #include "base/arguments.hpp"
+#include "base/upcalls.hpp"
 
 namespace bridge {
 namespace {
 
-const Name kTorchFunction("__torch_function__"), kTorchDispatch("__torch_dispatch__"),
-    kReadOnlyWrapper("ReadOnlyTensorWrapper");
+const Name kTorchFunction("__torch_function__"), kTorchDispatch("__torch_dispatch__");
 
 // Kept for good.
-PyObject *no_torch_function, *no_torch_dispatch, *default_torch_function, *run_job, *no_types;
+PyObject *no_torch_dispatch, *run_job, *no_types;
+TorchName no_torch_function, default_torch_function;
 
 struct Job {
   void (*run)(void*);
@@ -29,76 +32,93 @@ PyCFunction c_function(PyObject* callable, int flags) {
   return fits ? PyCFunction_GetFunction(callable) : nullptr;
 }
 
-PyObject* keep(const char* module, const char* name) {
-  return attribute(own(PyImport_ImportModule(module)).get(), name).release();
-}
+PyObject* keep(Ref found) { return found.is_none() ? nullptr : found.release(); }
 
 }  // namespace
 
-void Method::bind_method(PyObject* instance, const char* name) {
-  callable_ = attribute(reinterpret_cast<PyObject*>(Py_TYPE(instance)), name).release();
-  method_ = c_function(attribute(instance, name).get(), METH_NOARGS);
+void TorchName::find(const char* use, const char* name) {
+  use_ = use;
+  object_ = keep(upcalls.find_for(string(use), string(name)));
+  function_ = object_ ? c_function(object_, METH_O) : nullptr;
+  if (function_) self_ = PyCFunction_GetSelf(object_);
 }
 
-void Method::bind_function(PyObject* module, const char* name) {
-  callable_ = attribute(module, name).release();
-  function_ = c_function(callable_, METH_O);
-  if (function_) self_ = PyCFunction_GetSelf(callable_);
+void TorchName::find_method(const char* use, const char* name, PyObject* instance) {
+  find(use, name);
+  if (object_)
+    method_ = c_function(attribute(instance, std::strrchr(name, '.') + 1).get(), METH_NOARGS);
+}
+
+PyObject* TorchName::fail_missing() const {
+  upcalls.require(string(use_));
+  fail(PyExc_RuntimeError, "torch lacked a name for %s when torchbridge was imported", use_);
+}
+
+void Kernel::find(const char* name) { callable_ = upcalls.kernel_of(string(name)).release(); }
+
+Ref Kernel::operator()(PyObject* tensor) const {
+  if (PyObject* result = try_call(callable_, tensor)) return Ref::steal(result);
+  // The dispatcher takes no named tensor.
+  Ref refusal = take_exception();
+  const Ref unnamed = upcalls.without_names(tensor);
+  if (!unnamed.is_none()) return call(callable_, unnamed);
+  raise(std::move(refusal));
+  throw PythonError{};
 }
 
 Tensor::Calls Tensor::ask_class() const {
-  const bool direct = attribute(object_, kTorchFunction).get() == no_torch_function;
+  const bool direct = attribute(object_, kTorchFunction).get() == no_torch_function.get();
   return direct ? Calls::kDirect : Calls::kOverridden;
 }
 
 bool Tensor::handles_own_operators() const {
-  return !stock_ && attribute(object_, kTorchDispatch).get() != no_torch_dispatch;
+  return !stock_ && optional_attribute(object_, kTorchDispatch).get() != no_torch_dispatch;
 }
 
 // Tensor's own __torch_function__ does just that for the function that it is given.
 void Tensor::run_without_overrides(void (*run)(void*), void* closure) {
   Job job{run, closure};
-  call(default_torch_function, run_job, no_types,
+  call(default_torch_function.get(), run_job, no_types,
        pack(address(reinterpret_cast<uintptr_t>(&job)).get()));
 }
 
 void init_methods() {
-  PyObject *tensor_type = keep("torch", "Tensor"), *parameter_type = keep("torch.nn", "Parameter");
-  pytorch.tensor_type = reinterpret_cast<PyTypeObject*>(tensor_type);
-  pytorch.parameter_type = reinterpret_cast<PyTypeObject*>(parameter_type);
-  pytorch.read_only_type = keep_type(
-      optional_attribute(own(PyImport_ImportModule("torch.utils.dlpack")).get(), kReadOnlyWrapper));
-  pytorch.stream_type = keep("torch", "Stream");
-  pytorch.cuda_stream_type = keep("torch.cuda", "Stream");
-  pytorch.cpu_stream_type = keep("torch.cpu", "Stream");
-  pytorch.device_type = keep("torch", "device");
+  const auto find = [](const char* name) { return keep(upcalls.find(string(name))); };
+  pytorch.tensor_type = reinterpret_cast<PyTypeObject*>(find("Tensor"));
+  pytorch.parameter_type = reinterpret_cast<PyTypeObject*>(find("nn.Parameter"));
+  pytorch.read_only_type = reinterpret_cast<PyTypeObject*>(keep(upcalls.read_only_class()));
+  pytorch.device_type = find("device");
+  pytorch.stream_type.find("stream objects", "Stream");
+  pytorch.cpu_stream_type.find("stream objects", "cpu.Stream");
+  pytorch.cuda_stream_type.find("CUDA's stream objects", "cuda.Stream");
+  pytorch.detach.find("to_torch of a tensor", "Tensor.detach");
+  pytorch.record_stream.find("telling the allocator of a stream", "Tensor.record_stream");
+  pytorch.exchange_table.find("foreign device memory, and ROCm's streams",
+                              "Tensor.__dlpack_c_exchange_api__");
+  pytorch.empty_strided.find("complex outputs", "empty_strided");
+  pytorch.dtype_and_device = pack(kDtype.get(), kDevice.get()).release();
+  pytorch.has_torch_function.find("noticing a mode", "overrides.has_torch_function");
+  pytorch.increment_version.find("declared writes", "autograd.graph.increment_version");
 
   // Made by the class itself, since a mode that is on during import may make subclasses.
-  PyObject* tensor = pytorch.plain_tensor = call(tensor_type).release();
+  PyObject* tensor = pytorch.plain_tensor = call(find("Tensor")).release();
   pytorch.plain_tensors = pack(tensor).release();
-  pytorch.is_neg.bind_method(tensor, "is_neg");
-  pytorch.is_conj.bind_method(tensor, "is_conj");
-  pytorch.storage_offset.bind_method(tensor, "storage_offset");
-  pytorch.numel.bind_method(tensor, "numel");
-  pytorch.untyped_storage.bind_method(tensor, "untyped_storage");
-  pytorch.dtype.bind_function(attribute(tensor_type, "dtype").get(), "__get__");
-  pytorch.is_nested.bind_function(attribute(tensor_type, "is_nested").get(), "__get__");
-  pytorch.record_stream = attribute(tensor_type, "record_stream").release();
-  pytorch.empty_strided = keep("torch", "empty_strided");
-  pytorch.dtype_and_device = pack(kDtype.get(), kDevice.get()).release();
+  pytorch.numel.find_method("noticing TorchScript", "Tensor.numel", tensor);
+  constexpr const char* kHolding = "holding a tensor's memory";
+  pytorch.untyped_storage.find_method(kHolding, "Tensor.untyped_storage", tensor);
+  if (pytorch.untyped_storage) {
+    const Ref storage = call(find("UntypedStorage"), integer(0));
+    pytorch.data_ptr.find_method(kHolding, "UntypedStorage.data_ptr", storage.get());
+    pytorch.storage_size =
+        reinterpret_cast<lenfunc>(PyType_GetSlot(Py_TYPE(storage.get()), Py_mp_length));
+    if (!pytorch.storage_size) pytorch.storage_size = PyObject_Size;
+  }
 
-  PyObject* storage_type = keep("torch", "UntypedStorage");
-  pytorch.data_ptr.bind_method(call(storage_type, integer(0)).get(), "data_ptr");
-  pytorch.storage_size = reinterpret_cast<lenfunc>(
-      PyType_GetSlot(reinterpret_cast<PyTypeObject*>(storage_type), Py_mp_length));
-  if (!pytorch.storage_size) pytorch.storage_size = PyObject_Size;
-  pytorch.filename.bind_function(attribute(storage_type, "filename").get(), "fget");
-  pytorch.has_torch_function.bind_function(keep("torch", "overrides"), "has_torch_function");
-  pytorch.increment_version.bind_function(keep("torch.autograd", "graph"), "increment_version");
-
-  no_torch_function = attribute(parameter_type, kTorchFunction).release();
-  no_torch_dispatch = attribute(tensor_type, kTorchDispatch).release();
-  default_torch_function = attribute(tensor_type, kTorchFunction).release();
+  no_torch_dispatch = find("Tensor.__torch_dispatch__");
+  pytorch.is_neg.find_method(kBefore2_16, "Tensor.is_neg", tensor);
+  pytorch.is_conj.find_method(kBefore2_16, "Tensor.is_conj", tensor);
+  no_torch_function.find(kBefore2_16, "nn.Parameter.__torch_function__");
+  default_torch_function.find(kBefore2_16, "Tensor.__torch_function__");
   static PyMethodDef job_runner = {"run_job", run_job_at, METH_O, nullptr};
   run_job = own(PyCFunction_New(&job_runner, nullptr)).release();
   no_types = own(PyTuple_New(0)).release();

@@ -5,17 +5,22 @@
 
 namespace bridge {
 
-// A callable of one argument. Where it is a C function with the expected calling convention it is
-// called directly, which skips CPython's dispatch.
-class Method {
+// One of torch's Python names, for a use in torchbridge/_names.py. It is false where this torch
+// lacks any name of that use, and using it then raises the error that says which.
+class TorchName {
  public:
-  void bind_method(PyObject* instance, const char* name);
-  void bind_function(PyObject* module, const char* name);
+  void find(const char* use, const char* name);
+  // With an instance, a method of no arguments can be called directly.
+  void find_method(const char* use, const char* name, PyObject* instance);
 
-  // A new reference, or null with an exception.
+  explicit operator bool() const { return object_; }
+  PyObject* get() const { return object_ ? object_ : fail_missing(); }
+
+  // A new reference, or null with an exception. A C function with the expected calling convention
+  // is called directly, which skips CPython's dispatch.
   PyObject* operator()(PyObject* argument) const {
     if (method_) return method_(argument, nullptr);
-    return function_ ? function_(self_, argument) : try_call(callable_, argument);
+    return function_ ? function_(self_, argument) : try_call(get(), argument);
   }
   bool holds_for(PyObject* argument) const { return own((*this)(argument)).get() != Py_False; }
   // Null, with no exception set, where torch raises.
@@ -26,25 +31,43 @@ class Method {
   }
 
  private:
+  BRIDGE_COLD PyObject* fail_missing() const;
+
   PyCFunction method_ = nullptr, function_ = nullptr;
-  PyObject *callable_ = nullptr, *self_ = nullptr;
+  PyObject *object_ = nullptr, *self_ = nullptr;
+  const char* use_ = nullptr;
 };
+
+// An operator's kernel, called with no dispatch: no mode or subclass can answer in the tensor's
+// place, and nothing resolves a lazy bit by copying. No Python frame lies between, so an interrupt
+// cannot lose the result.
+class Kernel {
+ public:
+  void find(const char* name);
+  Ref operator()() const { return call(callable_); }
+  BRIDGE_NOINLINE Ref operator()(PyObject* tensor) const;
+
+ private:
+  PyObject* callable_;  // Kept for good.
+};
+
+// The use of the names that later releases have shims for.
+inline constexpr const char* kBefore2_16 = "torch before 2.16";
 
 // All set at import and kept for good.
 struct Torch {
   PyTypeObject *tensor_type, *parameter_type;
   PyTypeObject* read_only_type;  // ReadOnlyTensorWrapper; null where this torch has none.
-  PyObject *stream_type, *cuda_stream_type, *cpu_stream_type, *device_type;
-  PyObject* plain_tensor;   // No mode aside, nothing intercepts its methods.
-  PyObject* plain_tensors;  // A tuple of it.
+  PyObject* device_type;
+  PyObject* plain_tensor;      // No mode aside, nothing intercepts its methods.
+  PyObject* plain_tensors;     // A tuple of it.
+  PyObject* dtype_and_device;  // The keywords for `empty_strided`.
+  TorchName stream_type, cuda_stream_type, cpu_stream_type;
   // Tensor's own, whatever a subclass defines.
-  Method is_neg, is_conj, numel, storage_offset, untyped_storage, dtype, is_nested;
-  PyObject* record_stream;
-  PyObject *empty_strided, *dtype_and_device;  // A function, and the keywords that it is given.
-  // UntypedStorage's. Only `data_ptr` copies copy-on-write storage.
-  Method data_ptr, filename;
+  TorchName is_neg, is_conj, numel, untyped_storage, detach, record_stream, exchange_table;
+  TorchName data_ptr;    // UntypedStorage's, which copies copy-on-write storage.
   lenfunc storage_size;  // len() would go round by way of an int.
-  Method has_torch_function, increment_version;
+  TorchName empty_strided, has_torch_function, increment_version;
 };
 inline Torch pytorch;
 
@@ -56,8 +79,9 @@ inline bool is_tensor(PyObject* object) {
   return is_stock_tensor(object) || PyType_IsSubtype(Py_TYPE(object), pytorch.tensor_type);
 }
 
+// True, to be safe, where torch cannot say.
 inline bool function_mode_is_on() {
-  return pytorch.has_torch_function.holds_for(pytorch.plain_tensors);
+  return !pytorch.has_torch_function || pytorch.has_torch_function.holds_for(pytorch.plain_tensors);
 }
 
 // A borrowed tensor, for the length of one description.

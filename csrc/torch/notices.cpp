@@ -1,8 +1,5 @@
 #include "torch/notices.hpp"
 
-#include <algorithm>
-#include <iterator>
-
 #include "base/upcalls.hpp"
 #include "torch/devices.hpp"
 #include "torch/from_tensor.hpp"
@@ -13,23 +10,6 @@ namespace {
 PyObject* lasting_streams;  // By device and handle. Entries are never removed.
 
 }  // namespace
-
-void check_markable(const Array& array) {
-  const Ref tensor = Ref::share(array.tensor());
-  if (!tensor || identity_of(tensor.get()) == array.tensor_identity) return;
-  const void* then = array.tensor_identity;
-  const uintptr_t data = array.layout.data;
-  const int ndim = array.layout.axes.ndim();
-  Array now;
-  describe_tensor(tensor.get(), {true, false, false}, now);
-  if (now.tensor_identity == then) return;
-  // A tensor of many axes moves its sizes when they change, so there its memory decides.
-  constexpr int kFewAxes = 5;
-  if (std::max(ndim, now.layout.axes.ndim()) > kFewAxes && now.layout.data == data) return;
-  reject(
-      "the tensor was swapped or rebuilt after it was viewed, so autograd cannot be told of a "
-      "write; make a new view of the tensor that now has this memory");
-}
 
 void mark_modified(PyObject* tensors) { own(pytorch.increment_version(tensors)); }
 
@@ -58,36 +38,18 @@ void record_stream(const Array& array, PyObject* stream) {
   const Ref tensor = array.origin;
   const Ref memory = storage_or_alias(array);
   if (!memory) return;
+  const bool direct = pytorch.record_stream && !function_mode_is_on();
   // The tensor itself will do if it still has that memory, and nothing answers in its place.
-  if (is_stock_tensor(tensor.get()) && !function_mode_is_on() &&
-      pytorch.untyped_storage.or_null(tensor.get()).get() == memory.get()) {
-    call(pytorch.record_stream, tensor, stream);
-  } else if (array.anchor.token() && !function_mode_is_on()) {
-    call(pytorch.record_stream, memory, stream);
+  if (direct && array.anchor.token()) {
+    call(pytorch.record_stream.get(), memory, stream);
+  } else if (direct && is_stock_tensor(tensor.get()) &&
+             pytorch.untyped_storage.or_null(tensor.get()).get() == memory.get()) {
+    call(pytorch.record_stream.get(), tensor, stream);
   } else {
     upcalls.record_stream(memory, stream);
   }
 }
 
-void ask_and_warn_if_traced() {
-  // make_fx always has a function mode on, and TorchScript's tracer makes numel() a tensor.
-  if (!function_mode_is_on() && PyLong_Check(own(pytorch.numel(pytorch.plain_tensor)).get()))
-    return;
-  if (!truth(upcalls.is_tracing())) return;
-  check(PyErr_WarnEx(PyExc_UserWarning,
-                     "torch is tracing, and the graph will leave out whatever is done through this "
-                     "tensor's pointer; make the kernel an operator, with Signature.op or "
-                     "torch.library.custom_op",
-                     1));
-}
-
-void init_notices() {
-  lasting_streams = own(PyDict_New()).release();
-  PyObject* codes = upcalls.TRACERS.object;
-  for (; tracer_count < PyTuple_Size(codes) && tracer_count < int{std::size(tracers)};
-       ++tracer_count) {
-    tracers[tracer_count] = PyTuple_GetItem(codes, tracer_count);
-  }
-}
+void init_notices() { lasting_streams = own(PyDict_New()).release(); }
 
 }  // namespace bridge

@@ -1,6 +1,9 @@
 #include "torch/routes.hpp"
 
+#include <algorithm>
+
 #include "base/upcalls.hpp"
+#include "torch/before_2_14/routes.hpp"
 
 #define TORCH_RELEASE(major, minor) ((major##ULL << 56) | (minor##ULL << 48))
 
@@ -15,7 +18,12 @@ struct {
   TORCHBRIDGE_SHIMS_2_16(DECLARE)
 } shim;
 
-void bind_shims() {
+const dl::ExchangeTable* table;
+Kernel is_neg, is_conj;
+
+}  // namespace
+
+void init_shims() {
 #define LINK(name, ...) shim.name = &::name;
 #define LOOK_UP(name, ...) look_up(Library::kTorch, #name, shim.name);
 #define LOOK_UP_CUDA(name, ...) look_up(Library::kTorchCuda, #name, shim.name);
@@ -32,67 +40,6 @@ void bind_shims() {
 #endif
 }
 
-const Name kTable(dl::ExchangeTable::kAttribute);
-const dl::ExchangeTable* table;
-
-// An operator's kernel, called with no dispatch: no mode or subclass can answer in the tensor's
-// place, and nothing resolves a lazy bit by copying. No Python frame lies between, so an interrupt
-// cannot lose the result.
-class Kernel {
- public:
-  void bind(const char* name) { callable_ = upcalls.kernel_of(string(name)).release(); }
-
-  Ref operator()() const { return call(callable_); }
-  BRIDGE_NOINLINE Ref operator()(PyObject* tensor) const {
-    if (PyObject* result = try_call(callable_, tensor)) return Ref::steal(result);
-    // The dispatcher takes no named tensor.
-    Ref refusal = take_exception();
-    const Ref unnamed = upcalls.without_names(tensor);
-    if (!unnamed.is_none()) return call(callable_, unnamed);
-    raise(std::move(refusal));
-    throw PythonError{};
-  }
-
- private:
-  PyObject* callable_;  // Kept for good.
-};
-
-Kernel to_handle, to_object, is_neg, is_conj;
-
-// The dispatcher hands a kernel an owning handle in the first slot of its stack, and takes the
-// result from the same slot. So leaving the slot alone returns the handle as an int.
-void return_handle_as_int(StableIValue*, uint64_t, uint64_t) {}
-
-// Not an argument, so that no caller of the operator can make up a handle.
-thread_local AtenTensorHandle handle_to_return = nullptr;
-
-void return_tensor(StableIValue* stack, uint64_t, uint64_t) {
-  AtenTensorHandle owned = nullptr;
-  if (const AtenTensorHandle handle = std::exchange(handle_to_return, nullptr)) {
-    aoti_torch_new_tensor_handle(handle, &owned);
-  } else {
-    aoti_torch_new_uninitialized_tensor(&owned);
-  }
-  stack[0] = reinterpret_cast<uintptr_t>(owned);
-}
-
-// The libraries are never deleted, since that would take the operators away.
-void register_operators() {
-  TorchLibraryHandle schemas, kernels;
-  if (aoti_torch_library_init_fragment("torchbridge", "torchbridge", 0, &schemas) ||
-      aoti_torch_library_def(schemas, "_handle(Tensor tensor) -> int") ||
-      aoti_torch_library_def(schemas, "_tensor() -> Tensor") ||
-      aoti_torch_library_init_impl("torchbridge", "CPU", "torchbridge", 0, &kernels) ||
-      torch_library_impl(kernels, "_handle", return_handle_as_int, TORCH_ABI_VERSION) ||
-      torch_library_impl(kernels, "_tensor", return_tensor, TORCH_ABI_VERSION)) {
-    fail(PyExc_ImportError, "cannot register torchbridge's operators; is another copy loaded?");
-  }
-  to_handle.bind("torchbridge::_handle");
-  to_object.bind("torchbridge::_tensor");
-}
-
-}  // namespace
-
 bool has_cheap_handles() { return shim.torch_tensor_from_pyobject; }
 bool has_bit_shims() { return shim.torch_is_neg; }
 bool shims_fail_quietly() { return shim.torch_exception_get_what_without_backtrace; }
@@ -103,34 +50,42 @@ void fail_in_shim(const char* context) {
 }
 
 Handle handle_of(PyObject* tensor) {
-  if (!has_cheap_handles()) {
-    return Handle(reinterpret_cast<AtenTensorHandle>(as_int64(to_handle(tensor).get())));
-  }
+  if (!has_cheap_handles()) return before_2_14::handle_of(tensor);
   AtenTensorHandle handle;
   if (shim.torch_tensor_from_pyobject(tensor, &handle)) fail_in_shim("cannot read the tensor");
   return Handle(handle);
 }
 
 Ref object_of_handle(AtenTensorHandle handle) {
-  if (!has_cheap_handles()) {
-    struct Offer {
-      ~Offer() { handle_to_return = nullptr; }
-    } withdrawn_on_failure;
-    handle_to_return = handle;
-    return to_object();
-  }
+  if (!has_cheap_handles()) return before_2_14::object_of_handle(handle);
   void* tensor;
   if (shim.torch_tensor_to_pyobject(handle, nullptr, &tensor)) fail_in_shim("cannot make a tensor");
   return Ref::steal(static_cast<PyObject*>(tensor));
 }
 
-bool can_read_quietly(Tensor& tensor) {
-  if (!tensor.is_direct() || tensor.handles_own_operators()) {
-    return truth(upcalls.reads_quietly(tensor.get()));
+int32_t code_of_dtype(PyObject* dtype) {
+  int32_t code = -1;
+  if (shim.torch_dtype_from_pyobject) {
+    if (shim.torch_dtype_from_pyobject(dtype, &code)) fail_in_shim("cannot read a dtype");
+  } else {
+    aoti_torch_get_dtype(handle_of(upcalls.sample_tensor(dtype).get()).get(), &code);
   }
-  // Asking for a storage's file name fails where torch has invalidated its memory.
-  const Ref storage = pytorch.untyped_storage.or_null(tensor);
-  return storage && !pytorch.is_nested.holds_for(tensor) && pytorch.filename.or_null(storage.get());
+  return code;
+}
+
+Ref torch_dtypes(PyObject* named) {
+  if (!shim.torch_dtype_to_pyobject) return Ref::share(named);
+  // No shim gives the count, and asking for a code past the end is slow and noisy.
+  int32_t last = 0;
+  Record(Ref::share(named)).for_each([&](const Record& dtype) {
+    last = std::max(last, code_of_dtype(dtype.object().get()));
+  });
+  return tuple_of(last + 1, [](Py_ssize_t code) {
+    void* dtype;
+    if (shim.torch_dtype_to_pyobject(static_cast<int32_t>(code), &dtype))
+      fail_in_shim("cannot make a dtype");
+    return Ref::steal(static_cast<PyObject*>(dtype));
+  });
 }
 
 bool has_negative_bit(Tensor& tensor, AtenTensorHandle handle) {
@@ -146,8 +101,9 @@ bool has_conjugate_bit(Tensor& tensor, AtenTensorHandle handle) {
 }
 
 const dl::ExchangeTable& torch_table() {
-  if (!table) fail(PyExc_BufferError, "this torch has no DLPack 1 table; upgrade torchbridge");
-  return *table;
+  if (table) return *table;
+  pytorch.exchange_table.get();  // Raises if there is none of any version.
+  fail(PyExc_BufferError, "this torch has no DLPack 1 table; upgrade torchbridge");
 }
 
 uintptr_t current_gpu_stream(dl::Device device) {
@@ -168,13 +124,14 @@ Ref route_names() {
 }
 
 void init_routes() {
-  bind_shims();
-  table = dl::exchange_table_in(
-      optional_attribute(reinterpret_cast<PyObject*>(pytorch.tensor_type), kTable).get());
-  if (!has_cheap_handles()) register_operators();
+  if (pytorch.exchange_table) table = dl::exchange_table_in(pytorch.exchange_table.get());
+  if (!has_cheap_handles()) {
+    before_2_14::init_handles();
+    before_2_14::init_table();
+  }
   if (!has_bit_shims()) {
-    is_neg.bind("aten::is_neg");
-    is_conj.bind("aten::is_conj");
+    is_neg.find("aten::is_neg");
+    is_conj.find("aten::is_conj");
   }
 }
 

@@ -1,5 +1,5 @@
-// How each thing is asked of the running torch. Only this file and its .cpp know what differs
-// between releases. Everything needs the GIL, except deleting a Handle.
+// How each thing is asked of the running torch. The rest of this folder learns what differs between
+// releases from here. Everything needs the GIL, except deleting a Handle.
 #pragma once
 
 #include <memory>
@@ -28,8 +28,10 @@ Handle handle_of(PyObject* tensor);
 // The reverse.
 Ref object_of_handle(AtenTensorHandle handle);
 
-// False where a shim that reads this tensor's sizes or storage would fail.
-bool can_read_quietly(Tensor& tensor);
+// The shims' number for a torch.dtype.
+int32_t code_of_dtype(PyObject* dtype);
+// A tuple of each torch.dtype, from a tuple of those that torch has a Python name for.
+Ref torch_dtypes(PyObject* named);
 
 // Raises BufferError with the reason for the last shim's failure.
 [[noreturn]] BRIDGE_COLD void fail_in_shim(const char* context);
@@ -47,6 +49,7 @@ uintptr_t current_gpu_stream(dl::Device device);
 // The routes in use, for build_info().
 Ref route_names();
 
+void init_shims();
 void init_routes();
 
 }  // namespace bridge

@@ -14,6 +14,8 @@
   X(torch_tensor_to_pyobject, AOTITorchError, (AtenTensorHandle, void*, void**)) \
   X(torch_exception_get_what_without_backtrace, const char*, ())
 
-#define TORCHBRIDGE_SHIMS_2_16(X)                             \
-  X(torch_is_conj, AOTITorchError, (AtenTensorHandle, bool*)) \
+#define TORCHBRIDGE_SHIMS_2_16(X)                                 \
+  X(torch_dtype_from_pyobject, AOTITorchError, (void*, int32_t*)) \
+  X(torch_dtype_to_pyobject, AOTITorchError, (int32_t, void**))   \
+  X(torch_is_conj, AOTITorchError, (AtenTensorHandle, bool*))     \
   X(torch_is_neg, AOTITorchError, (AtenTensorHandle, bool*))

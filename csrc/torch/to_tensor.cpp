@@ -138,7 +138,7 @@ Ref allocate_tensor(const Layout& layout, const DType& dtype, uintptr_t align) {
                          address(align));
   }
   PyObject* stack[] = {shape.get(), strides.get(), torch_dtype(dtype), device.get()};
-  return own(vectorcall(pytorch.empty_strided, stack, 2, pytorch.dtype_and_device));
+  return own(vectorcall(pytorch.empty_strided.get(), stack, 2, pytorch.dtype_and_device));
 }
 
 Ref allocate_tensor(const DType& dtype, dl::Device device, int64_t ndim, const int64_t* shape) {

@@ -65,6 +65,29 @@ def test_a_tensor_that_arrived_is_freed_by_a_later_exception(thread):
     assert freed == [ADDRESS]
 
 
+def one_then_an_error():
+    yield ADDRESS
+    raise TypeError
+
+
+@pytest.mark.parametrize(
+    "consume",
+    [
+        lambda make: sum(map(make, [ADDRESS]), None),
+        lambda make: "".join(map(make, [ADDRESS])),
+        lambda make: list(map(make, one_then_an_error())),
+        lambda make: [*map(make, one_then_an_error())],
+        lambda make: {*map(make, one_then_an_error())},
+        lambda make: [].extend(map(make, one_then_an_error())),
+    ],
+)
+def test_a_tensor_that_reached_a_caller_in_c_is_freed_when_that_fails(consume):
+    freed = []
+    with pytest.raises(TypeError):
+        consume(functools.partial(from_blob, shape=4, dtype="float32", deleter=freed.append))
+    assert freed == [ADDRESS]
+
+
 def test_a_caller_in_c_that_fails_on_the_next_one():
     freed = []
     make = functools.partial(from_blob, shape=4, dtype="float32", deleter=freed.append)

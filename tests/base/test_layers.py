@@ -1,14 +1,11 @@
 """The rules that keep csrc readable and portable."""
 
-import ast
 import graphlib
+import importlib
 import re
-from pathlib import Path
 
 import pytest
 from support import ROOT
-
-import torchbridge
 
 LAYERS = ["contract", "base", "core", "torch", "cuda", "protocols", "api"]
 PLATFORM = ["contract/compiler.hpp", "base/platform.hpp"]
@@ -29,7 +26,7 @@ PARTICULAR = {
 
 def includes_of(name):
     found = re.findall(r'^#include "(.*)"', SOURCES[name], re.MULTILINE)
-    return [header for header in found if not header.startswith("torchbridge.")]
+    return [header for header in found if not header.startswith("torchbridge")]
 
 
 def layer_of(name):
@@ -66,10 +63,11 @@ def test_two_files_have_all_that_is_particular_to_a_system_or_compiler(pattern):
     assert {name: uses for name, uses in found.items() if uses} == {}
 
 
-def test_both_halves_list_the_same_upcalls():
-    in_cpp = re.findall(r"^ +X\((\w+)\)", SOURCES["base/upcalls.hpp"], re.MULTILINE)
-    program = ast.parse(Path(torchbridge.__file__).with_name("_upcalls.py").read_text("utf-8"))
-    imports = [node for node in program.body if isinstance(node, ast.ImportFrom) and node.module]
-    assert sorted(in_cpp) == sorted(x.asname or x.name for node in imports for x in node.names)
+def test_each_upcall_exists_and_is_used():
+    table = SOURCES["base/upcalls.hpp"]
+    modules = dict(re.findall(r'(k\w+)\{"([\w.]+)"', table))
+    entries = re.findall(r"FROM\((k\w+), (\w+)\)", table)
+    for module, name in entries:
+        assert hasattr(importlib.import_module(modules[module]), name)
     used = re.findall(r"\bupcalls\.(\w+)", "".join(map(code_of, SOURCES)))
-    assert set(in_cpp) - set(used) == set()
+    assert {name for _, name in entries} == set(used)

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from .._names import find, require
 from .expressions import Step
 from .rules import Argument, Pattern, Rules
 
@@ -32,9 +33,7 @@ def _rest(pattern: Pattern, ndim: int) -> slice:
 
 def _is(condition: Any) -> bool:
     """False where it depends on data, which no trace can know."""
-    from torch.fx.experimental.symbolic_shapes import guard_or_false  # It imports sympy.
-
-    return guard_or_false(condition)
+    return bool(find("fx.experimental.symbolic_shapes.guard_or_false")(condition))
 
 
 def _packed_stride(shape: Sequence[Any], axis: int) -> Any:
@@ -46,7 +45,7 @@ def _packed_stride(shape: Sequence[Any], axis: int) -> Any:
 
 def _read(argument: Argument, tensor: torch.Tensor, values: Values, idle_strides: Values) -> None:
     """Takes the value of each name that this is the first argument to give."""
-    shape, ndim = tensor.shape, tensor.ndim
+    shape, ndim = tensor.shape, len(tensor.shape)
     if pattern := argument.shape:
         for axis, item in _spread(argument, pattern, ndim):
             if item.kind == "name":
@@ -133,6 +132,7 @@ def _device(rules: Rules, argument: Argument, tensors: dict[int, torch.Tensor]) 
 
 
 def fake_outputs(rules: Rules, named: dict[str, Any]) -> list[torch.Tensor]:
+    require("tracing an operator")
     arguments = dict(enumerate(rules.arguments))
     tensors = {i: named[a.name] for i, a in arguments.items() if named.get(a.name) is not None}
     values: Values = {}

@@ -8,13 +8,15 @@ from types import FunctionType, GenericAlias
 from typing import Any
 
 import torch
-from torch.compiler import is_dynamo_compiling
 
+from .._names import require
 from . import decorator
 from .fake import fake_outputs
 from .rules import Argument, Rules
 from .signature import Signature
 
+require("operators")
+is_dynamo_compiling = torch.compiler.is_dynamo_compiling
 _TAGS = (torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides)
 
 

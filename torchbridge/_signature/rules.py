@@ -7,7 +7,8 @@ import sys
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from .. import _devices, _dtypes
+from .. import _dtypes
+from .._runtime import devices
 from .expressions import Expression, Step, parse_axis, parse_condition
 from .spec import Axis, Spec, is_rest
 
@@ -204,7 +205,7 @@ class _Compiler:
         dtypes = spec.dtype
         if self.specs[dtype_model].allocate:  # It has only one, and may not exist yet.
             dtypes, dtype_model = self.specs[dtype_model].dtype, name
-        place = None if spec.device is None else _devices.parse_device(spec.device)
+        place = None if spec.device is None else devices.parse_device(spec.device)
         argument = Argument(
             name=name,
             dtypes=tuple(map(_dtypes.parse_dtype, dtypes or ())),

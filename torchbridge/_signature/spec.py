@@ -9,8 +9,9 @@ from typing import Any, Literal, SupportsIndex, TypeAlias
 
 import torch
 
-from .. import _devices, _dtypes, _native
+from .. import _dtypes, _native
 from .._dtypes import DTypeLike as DTypeLike
+from .._runtime import devices
 from . import expressions
 
 AxisLike: TypeAlias = SupportsIndex | str | EllipsisType | None
@@ -23,9 +24,7 @@ _ORDERS: dict[object, bool | str] = {
     "F": "F",
     "channels_last": "channels_last",
     "channels_last_3d": "channels_last_3d",
-    torch.contiguous_format: True,
-    torch.channels_last: "channels_last",
-    torch.channels_last_3d: "channels_last_3d",
+    "contiguous_format": True,
 }
 _MOST_DTYPES = 1000
 
@@ -77,8 +76,8 @@ def _parse_axes(values: object, field: str) -> tuple[Axis, ...] | None:
 
 def _parse_order(contiguous: object) -> bool | str:
     try:
-        if isinstance(contiguous, str | torch.memory_format):
-            return _ORDERS[contiguous]
+        if isinstance(contiguous, str) or type(contiguous).__name__ == "memory_format":
+            return _ORDERS[str(contiguous).removeprefix("torch.")]
         return _native.parse_flag(contiguous, "contiguous")
     except (KeyError, ValueError):
         raise ValueError(
@@ -128,7 +127,7 @@ class Spec:
         *,
         strides: ShapeLike = None,
         like: str | None = None,
-        contiguous: bool | Order | torch.memory_format = False,
+        contiguous: "bool | Order | torch.memory_format" = False,
         align: SupportsIndex = 1,
         index: DTypeLike | None = None,
         device: torch.device | str | None = None,
@@ -148,7 +147,7 @@ class Spec:
             shape=_parse_axes(shape, "shape"),
             contiguous=_parse_order(contiguous),
             align=alignment,
-            device=None if device is None else str(_devices.parse_device(device)),
+            device=None if device is None else str(devices.parse_device(device)),
             writes=_native.parse_flag(writes, "writes") or allocate,
             optional=_native.parse_flag(optional, "optional"),
             strides=_parse_axes(strides, "strides"),

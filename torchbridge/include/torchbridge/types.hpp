@@ -58,21 +58,22 @@ struct Named {
   const char* name;
 };
 
-// Signatures need these at compile time, and table 1.0 has no entry for them.
+// Signatures need these at compile time, and torchbridge itself reads them. The commonest are
+// first.
 inline constexpr Named kDtypeNames[] = {
+    {TORCHBRIDGE_FLOAT32, "float32"},
+    {TORCHBRIDGE_FLOAT16, "float16"},
+    {TORCHBRIDGE_BFLOAT16, "bfloat16"},
+    {TORCHBRIDGE_FLOAT64, "float64"},
+    {TORCHBRIDGE_INT64, "int64"},
+    {TORCHBRIDGE_INT32, "int32"},
     {TORCHBRIDGE_BOOL, "bool"},
+    {TORCHBRIDGE_UINT8, "uint8"},
     {TORCHBRIDGE_INT8, "int8"},
     {TORCHBRIDGE_INT16, "int16"},
-    {TORCHBRIDGE_INT32, "int32"},
-    {TORCHBRIDGE_INT64, "int64"},
-    {TORCHBRIDGE_UINT8, "uint8"},
     {TORCHBRIDGE_UINT16, "uint16"},
     {TORCHBRIDGE_UINT32, "uint32"},
     {TORCHBRIDGE_UINT64, "uint64"},
-    {TORCHBRIDGE_FLOAT16, "float16"},
-    {TORCHBRIDGE_FLOAT32, "float32"},
-    {TORCHBRIDGE_FLOAT64, "float64"},
-    {TORCHBRIDGE_BFLOAT16, "bfloat16"},
     {TORCHBRIDGE_COMPLEX32, "complex32"},
     {TORCHBRIDGE_COMPLEX64, "complex64"},
     {TORCHBRIDGE_COMPLEX128, "complex128"},
@@ -82,15 +83,18 @@ inline constexpr Named kDtypeNames[] = {
     {TORCHBRIDGE_FLOAT8_E5M2FNUZ, "float8_e5m2fnuz"},
     {TORCHBRIDGE_FLOAT8_E8M0FNU, "float8_e8m0fnu"},
     {TORCHBRIDGE_FLOAT4_E2M1FN_X2, "float4_e2m1fn_x2"},
+    {TORCHBRIDGE_DTYPE(7u, 8u, 1u), "float8_e3m4"},
+    {TORCHBRIDGE_DTYPE(8u, 8u, 1u), "float8_e4m3"},
+    {TORCHBRIDGE_DTYPE(9u, 8u, 1u), "float8_e4m3b11fnuz"},
 };
 
 inline constexpr Named kDeviceNames[] = {
     {TORCHBRIDGE_CPU, "cpu"},
     {TORCHBRIDGE_CUDA, "cuda"},
     {TORCHBRIDGE_CUDA_HOST, "cpu (pinned)"},
-    {TORCHBRIDGE_ROCM, "rocm"},
+    {TORCHBRIDGE_ROCM, "hip"},
     {TORCHBRIDGE_ROCM_HOST, "cpu (pinned)"},
-    {TORCHBRIDGE_EXTENSION, "privateuse1"},
+    {TORCHBRIDGE_EXTENSION, "privateuseone"},
     {TORCHBRIDGE_CUDA_MANAGED, "cuda (managed)"},
     {TORCHBRIDGE_XPU, "xpu"},
 };

@@ -1,14 +1,18 @@
 """Torch's stream objects, for what no shim and no driver call can do."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
+
+from .._names import require
 
 _LAST_DEFAULT_STREAM = 2
 
 
 def native_handle(stream: Any, device: torch.device) -> int:
     """Of a torch stream, or of the current one for None."""
+    require("native stream handles")
     if stream is None:
         stream = torch.accelerator.current_stream(device.index)
     elif stream.device.type != device.type:
@@ -18,15 +22,16 @@ def native_handle(stream: Any, device: torch.device) -> int:
         )
     try:
         return int(stream.native_handle)
-    except (AttributeError, RuntimeError) as error:
+    except RuntimeError as error:
         raise BufferError(
             f"torch gives no native handle for a stream on {stream.device};"
             " pass stream=-1 and order the work yourself"
         ) from error
 
 
-def lasting_stream(device: torch.device, default: bool = False) -> torch.cuda.Stream | None:
+def lasting_stream(device: torch.device, default: bool = False) -> Any:
     """The current stream if it is torch's own, and else the default one, for record_stream."""
+    require("work on another stream")
     # That allocator raises for memory that it does not own, and warns of a tensor's own stream.
     if torch.cuda.get_allocator_backend() == "cudaMallocAsync":
         return None
@@ -36,13 +41,24 @@ def lasting_stream(device: torch.device, default: bool = False) -> torch.cuda.St
     return torch.cuda.default_stream(device) if default or is_external else current
 
 
-def torch_stream(device: torch.device, handle: int) -> torch.cuda.Stream:
+def _torch_stream(device: torch.device, handle: int) -> Any:
+    require("work on another stream")
     # The legacy default stream orders itself against the per-thread one.
     if handle <= _LAST_DEFAULT_STREAM:
         return torch.cuda.default_stream(device)
     return torch.cuda.ExternalStream(handle, device)
 
 
+def copy_on(device: torch.device, handle: int, copy: Callable[[], torch.Tensor]) -> torch.Tensor:
+    require("copies on another stream")
+    with torch.cuda.stream(_torch_stream(device, handle)):
+        result = copy()
+    if result.device == device and (current := lasting_stream(device)):
+        # Its block belongs to the other stream, and torch may go on to use it on this one.
+        result.record_stream(current)
+    return result
+
+
 def wait_through_torch(device: torch.device, first: int, second: int) -> None:
     """Makes `second` wait for `first`, on ROCm."""
-    torch_stream(device, second).wait_stream(torch_stream(device, first))
+    _torch_stream(device, second).wait_stream(_torch_stream(device, first))

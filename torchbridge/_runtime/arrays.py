@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from . import _dtypes
+from .. import _dtypes
 
 
 def dtype_of_array(dtype: np.dtype[Any]) -> int:

@@ -2,14 +2,16 @@
 
 import re
 
-import torch
-
+from . import _names
 from ._release import OLDEST_TORCH, TORCH_TARGET, VERSION
 
 
-def _check() -> None:
-    running = tuple(map(int, re.findall(r"\d+", str(torch.__version__))[:2]))
+def check_torch() -> None:
+    found = _names.release()
+    running = tuple(map(int, re.findall(r"\d+", found)[:2]))
     if running >= TORCH_TARGET:
+        if reason := _names.complaint("the import"):
+            raise ImportError(reason)
         return
     needed, oldest = (f"{major}.{minor}" for major, minor in (TORCH_TARGET, OLDEST_TORCH))
     remedy = "upgrade torch"
@@ -19,8 +21,5 @@ def _check() -> None:
             f" which runs on torch {oldest} and later"
         )
     raise ImportError(
-        f"this torchbridge needs torch {needed} or later, and found {torch.__version__}; {remedy}"
+        f"this torchbridge needs torch {needed} or later, and found {found}; {remedy}"
     )
-
-
-_check()

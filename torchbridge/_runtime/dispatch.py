@@ -6,6 +6,9 @@ from typing import Any
 
 import torch
 
+from .. import _dtypes, _names
+
+_names.require("calls that no mode may answer")
 _CPU = torch.DispatchKeySet(torch.DispatchKey.CPU)
 _CUDA = torch.DispatchKeySet(torch.DispatchKey.CUDA)
 
@@ -37,7 +40,7 @@ def invalidation_of(tensor: torch.Tensor) -> str | None:
 
 
 def reads_quietly(tensor: torch.Tensor) -> bool:
-    """Whether the shims can read its storage, offset, sizes, strides and pointer."""
+    """For torch before 2.13: whether the shims can read its storage, layout and pointer."""
     try:
         torch.ops.aten.is_set_to.default.redispatch(_CPU, tensor, tensor)
         return invalidation_of(tensor) is None
@@ -52,7 +55,7 @@ def retype(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     return retyped
 
 
-def record_stream(memory: torch.Tensor | torch.UntypedStorage, stream: torch.Stream) -> None:
+def record_stream(memory: torch.Tensor | torch.UntypedStorage, stream: object) -> None:
     if isinstance(memory, torch.UntypedStorage):
-        memory = torch.empty(0, dtype=torch.uint8, device=memory.device).set_(memory)
+        memory = torch.empty(0, dtype=_dtypes.in_torch("uint8"), device=memory.device).set_(memory)
     torch.ops.aten.record_stream.default.redispatch(_CUDA, memory, stream)

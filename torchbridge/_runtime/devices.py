@@ -1,9 +1,12 @@
 """Torch's devices. The extension asks once for each, and keeps the answers."""
 
 import reprlib
+from pathlib import Path
 from typing import NamedTuple
 
 import torch
+
+from .._names import find, require
 
 
 class Place(NamedTuple):
@@ -14,11 +17,6 @@ class Place(NamedTuple):
         return (
             self.type if self.index is None or self.type == "cpu" else f"{self.type}:{self.index}"
         )
-
-
-class Started(NamedTuple):
-    is_usable: bool
-    is_accelerator: bool
 
 
 def parse_device(device: object) -> Place:
@@ -46,17 +44,31 @@ def parse_device(device: object) -> Place:
     )
 
 
-def start_device(device: torch.device) -> Started:
-    backend = getattr(torch, device.type, None)
+def is_rocm() -> bool:
+    """The name is None in a build for anything else, so only its absence says nothing."""
+    hip = find("version.hip", absent=...)
+    return any(Path(torch.__file__).parent.glob("lib/*torch_hip*")) if hip is ... else bool(hip)
+
+
+def start_device(device: torch.device) -> bool:
+    """Whether torch can use it."""
+    if device.type == "cuda":
+        require("starting CUDA")
+    backend = find(device.type)
     if backend is None or device.index >= backend.device_count():
-        return Started(False, False)
+        return False
     if device.type == "cuda":
         torch.cuda.init()  # Torch starts CUDA for its own factories, but not for a foreign pointer.
-    accelerator = torch.accelerator.current_accelerator()
-    return Started(True, device.type == "cuda" and getattr(accelerator, "type", None) == "cuda")
+    return True
+
+
+def cuda_is_the_accelerator() -> bool:
+    current = find("accelerator.current_accelerator")
+    return current is not None and getattr(current(), "type", None) == "cuda"
 
 
 def current_index(device: torch.device) -> int:
+    require("changing device")
     return int(torch.get_device_module(device).current_device())
 
 
@@ -74,6 +86,7 @@ def empty(
     pinned: bool,
     align: int,
 ) -> torch.Tensor:
+    require("pinned or widely aligned outputs")
     tensor = torch.empty_strided(shape, strides, dtype=dtype, device=device, pin_memory=pinned)
     if tensor.data_ptr() % align == 0:
         return tensor

@@ -1,0 +1,141 @@
+"""Every Python name of torch that the product uses. Torch promises its shims, and not these."""
+
+import importlib
+import inspect
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import torch
+
+
+class Use(NamedTuple):
+    names: str  # Each follows "torch.".
+    otherwise: str = ""  # What happens if one is missing, unless that is an error.
+
+
+USES = {
+    "the import": Use("Tensor nn.Parameter device dtype", "The import fails."),
+    "torch's release": Use("__version__", "The package's metadata gives it."),
+    "telling ROCm from CUDA": Use("version.hip", "The names of torch's libraries tell."),
+    "holding a tensor's memory": Use(
+        "Tensor.untyped_storage UntypedStorage UntypedStorage.data_ptr UntypedStorage.__len__",
+        "The shims hold it, more slowly.",
+    ),
+    "noticing a mode": Use("overrides.has_torch_function", "A view takes the route for modes."),
+    "knowing subclasses": Use(
+        "Tensor.__torch_dispatch__ utils.dlpack.ReadOnlyTensorWrapper nn.parameter.is_lazy",
+        "A subclass is known by its own attributes and class names.",
+    ),
+    "the wording of a refusal": Use(
+        "Tensor.is_nested Tensor.is_mkldnn Tensor.is_quantized Tensor.is_meta Tensor.layout"
+        " Tensor.device UntypedStorage.filename func.debug_unwrap",
+        "The tensor is still refused, in more general words.",
+    ),
+    "knowing that no tracer runs": Use(
+        "fx.Tracer.trace jit.ONNXTracedModule.forward jit.trace jit.trace_module",
+        "Without either of the first two, each view asks torch, which is slower.",
+    ),
+    "noticing TorchScript": Use("Tensor.numel jit.is_tracing", "Either one serves."),
+    "noticing make_fx": Use("fx.experimental.proxy_tensor.get_proxy_mode", "A warning names it."),
+    "declared writes": Use("autograd.graph.increment_version"),
+    "to_torch of a tensor": Use("Tensor.detach"),
+    "foreign device memory, and ROCm's streams": Use("Tensor.__dlpack_c_exchange_api__"),
+    "complex outputs": Use("empty_strided"),
+    "pinned or widely aligned outputs": Use(
+        "empty empty_strided Tensor.data_ptr Tensor.untyped_storage UntypedStorage.nbytes"
+        " Tensor.as_strided Tensor.detach"
+    ),
+    "is_device_accessible": Use("Tensor.is_pinned"),
+    "copies": Use("empty Tensor.view Tensor.shape Tensor.flip Tensor.copy_"),
+    "copies on another stream": Use("cuda.stream Tensor.device Tensor.record_stream"),
+    "starting CUDA": Use("cuda.device_count cuda.init"),
+    "changing device by the shims": Use("accelerator.current_accelerator", "Python changes it."),
+    "changing device": Use("get_device_module cuda.current_device cuda.set_device"),
+    "stream objects": Use("Stream Stream.device Stream.device_index cpu.Stream"),
+    "CUDA's stream objects": Use("cuda.Stream cuda.Stream.cuda_stream", "The next row serves."),
+    "native stream handles": Use("accelerator.current_stream Stream.native_handle"),
+    "work on another stream": Use(
+        "cuda.get_allocator_backend cuda.current_stream cuda.default_stream cuda.ExternalStream"
+        " cuda.Stream.cuda_stream cuda.Stream.stream_id cuda.Stream.wait_stream"
+    ),
+    "telling the allocator of a stream": Use("Tensor.record_stream", "The next row serves."),
+    "calls that no mode may answer": Use(
+        "DispatchKeySet DispatchKey.CPU DispatchKey.CUDA UntypedStorage empty Tensor.set_"
+        " ops.aten.as_strided.default.redispatch ops.aten.view.dtype.redispatch"
+        " ops.aten.record_stream.default.redispatch"
+    ),
+    "operators": Use(
+        "library.Library library.Library.define library.Library.impl library.infer_schema"
+        " library.register_fake ops Tag.pt2_compliant_tag Tag.needs_exact_strides compiler.disable"
+        " compiler.is_dynamo_compiling"
+    ),
+    "tracing an operator": Use(
+        "empty_strided sym_max fx.experimental.symbolic_shapes.guard_or_false Tensor.shape"
+        " Tensor.stride Tensor.numel Tensor.dtype Tensor.device"
+    ),
+    "torch before 2.16": Use(
+        "Tensor.is_neg Tensor.is_conj Tensor.is_nested Tensor.storage_offset Tensor.dtype"
+        " Tensor.__torch_function__ nn.Parameter.__torch_function__ UntypedStorage.filename"
+        " library.get_kernel ops.aten.is_set_to.default.redispatch",
+        "Later releases do not need them.",
+    ),
+    "named tensors": Use("Tensor.names Tensor.rename", "Such a release has no named tensors."),
+}
+
+
+class MissingName(RuntimeError, BufferError):
+    """Also a BufferError, which is how a caller expects a view or a copy to be refused."""
+
+
+_found: dict[str, Any] = {}
+_complete: set[str] = set()
+
+
+def find(name: str, absent: Any = None) -> Any:
+    if name not in _found:
+        path, _, last = name.rpartition(".")
+        parent = find(path) if path else torch
+        try:
+            _found[name] = getattr(parent, last)
+        except (AttributeError, ImportError):
+            if not isinstance(parent, ModuleType):
+                return absent
+            try:
+                _found[name] = importlib.import_module(f"torch.{name}")
+            except ImportError:
+                return absent
+    return _found[name]
+
+
+def release() -> str:
+    if version := find("__version__"):
+        return str(version)
+    return str(importlib.import_module("importlib.metadata").version("torch"))
+
+
+def complaint(use: str) -> str | None:
+    """None where torch has every name for this use."""
+    for name in USES[use].names.split():
+        if find(name) is None:
+            return (
+                f"torch {release()} has no torch.{name}, which torchbridge needs for {use};"
+                " upgrade torchbridge, or use an earlier torch"
+            )
+    return None
+
+
+def require(use: str) -> None:
+    if use not in _complete:
+        if reason := complaint(use):
+            raise MissingName(reason)
+        _complete.add(use)
+
+
+def find_for(use: str, name: str) -> Any:
+    """For the extension, which takes a use's names all together or not at all."""
+    return None if complaint(use) else find(name)
+
+
+def code_of(name: str) -> Any:
+    """Dynamo wraps some functions once it is imported."""
+    return getattr(inspect.unwrap(find(name)), "__code__", None)
