@@ -20,7 +20,6 @@ class DType(NamedTuple):
     position: int
     name: str
     itemsize: int
-    is_complex: bool
     dlpack: int  # Its code, bits and lanes, packed; zero where DLPack has no spelling.
     format: str  # Empty where neither the buffer protocol nor a typestr has one.
     torch: torch.dtype | None
@@ -36,7 +35,7 @@ if np.dtype("longdouble").itemsize > 8:  # On Windows and Apple's Arm it is floa
 def _build_table() -> tuple[DType, ...]:
     """Torch's types come from the running torch, so one that a new release adds needs no edit."""
     named = tuple(dtype for dtype in vars(torch).values() if type(dtype) is torch.dtype)
-    torchs = {
+    of_torch = {
         str(dtype).removeprefix("torch."): dtype
         for dtype in _native.torch_dtypes(named)
         if not str(dtype).startswith(("torch.qint", "torch.quint"))
@@ -47,17 +46,9 @@ def _build_table() -> tuple[DType, ...]:
     sizes |= dict.fromkeys(("float4_e2m1fn", "float6_e2m3fn", "float6_e3m2fn", "float8_e5m3fnu"), 1)
     sizes |= {"bcomplex32": 4, "bits8": 1, "bits16": 2}
     sizes |= {name: np.dtype(name).itemsize for name in _FORMATS}
-    sizes |= {name: dtype.itemsize for name, dtype in torchs.items()}
+    sizes |= {name: dtype.itemsize for name, dtype in of_torch.items()}
     return tuple(
-        DType(
-            i,
-            name,
-            size,
-            "complex" in name,
-            in_dlpack.get(name, 0),
-            _FORMATS.get(name, ""),
-            torchs.get(name),
-        )
+        DType(i, name, size, in_dlpack.get(name, 0), _FORMATS.get(name, ""), of_torch.get(name))
         for i, (name, size) in enumerate(sizes.items())
     )
 
@@ -70,16 +61,11 @@ _BY_NUMPY = {np.dtype(dtype.name): dtype for dtype in reversed(DTYPES) if dtype.
 _BY_NUMPY |= {np.dtype("V1"): _BY_NAME["bits8"], np.dtype("V2"): _BY_NAME["bits16"]}
 
 # What the extension can look up for itself.
+NUMPY_BOOL = np.bool_
 DTYPE_BY_TYPESTR = {numpy.str: row.position for numpy, row in _BY_NUMPY.items() if row.format}
-DTYPE_BY_SPELLING: dict[object, int] = {
-    spelling: row.position
-    for spellings in (
-        _BY_NAME,
-        _BY_TORCH,
-        {numpy.type: row for numpy, row in _BY_NUMPY.items() if row.format},
-    )
-    for spelling, row in spellings.items()
-} | {numpy: row.position for numpy, row in _BY_NUMPY.items()}
+_BY_CLASS = {numpy.type: row for numpy, row in _BY_NUMPY.items() if row.format}
+_SPELLINGS = [*_BY_NAME.items(), *_BY_TORCH.items(), *_BY_CLASS.items(), *_BY_NUMPY.items()]
+DTYPE_BY_SPELLING = {spelling: row.position for spelling, row in _SPELLINGS}
 
 
 @functools.cache

@@ -3,83 +3,73 @@
 import importlib
 import inspect
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
-
-class Use(NamedTuple):
-    names: str  # Each follows "torch.".
-    otherwise: str = ""  # What happens if one is missing, unless that is an error.
-
-
+# By use. Each name follows "torch.". docs/torch-names.md says what happens without one.
 USES = {
-    "the import": Use("Tensor nn.Parameter device dtype", "The import fails."),
-    "torch's release": Use("__version__", "The package's metadata gives it."),
-    "telling ROCm from CUDA": Use("version.hip", "The names of torch's libraries tell."),
-    "holding a tensor's memory": Use(
-        "Tensor.untyped_storage UntypedStorage UntypedStorage.data_ptr UntypedStorage.__len__",
-        "The shims hold it, more slowly.",
+    "the import": "Tensor nn.Parameter device dtype",
+    "torch's release": "__version__",
+    "telling ROCm from CUDA": "version.hip",
+    "holding a tensor's memory": (
+        "Tensor.untyped_storage UntypedStorage UntypedStorage.data_ptr UntypedStorage.__len__"
     ),
-    "noticing a mode": Use("overrides.has_torch_function", "A view takes the route for modes."),
-    "knowing subclasses": Use(
-        "Tensor.__torch_dispatch__ utils.dlpack.ReadOnlyTensorWrapper nn.parameter.is_lazy",
-        "A subclass is known by its own attributes and class names.",
+    "noticing a mode": "overrides.has_torch_function",
+    "knowing subclasses": (
+        "Tensor.__torch_dispatch__ utils.dlpack.ReadOnlyTensorWrapper nn.parameter.is_lazy"
     ),
-    "the wording of a refusal": Use(
+    "the wording of a refusal": (
         "Tensor.is_nested Tensor.is_mkldnn Tensor.is_quantized Tensor.is_meta Tensor.layout"
-        " Tensor.device UntypedStorage.filename func.debug_unwrap",
-        "The tensor is still refused, in more general words.",
+        " Tensor.device UntypedStorage.filename func.debug_unwrap"
     ),
-    "knowing that no tracer runs": Use(
-        "fx.Tracer.trace jit.ONNXTracedModule.forward jit.trace jit.trace_module",
-        "Without either of the first two, each view asks torch, which is slower.",
+    "knowing that no tracer runs": (
+        "fx.Tracer.trace jit.ONNXTracedModule.forward jit.trace jit.trace_module"
     ),
-    "noticing TorchScript": Use("Tensor.numel jit.is_tracing", "Either one serves."),
-    "noticing make_fx": Use("fx.experimental.proxy_tensor.get_proxy_mode", "A warning names it."),
-    "declared writes": Use("autograd.graph.increment_version"),
-    "to_torch of a tensor": Use("Tensor.detach"),
-    "foreign device memory, and ROCm's streams": Use("Tensor.__dlpack_c_exchange_api__"),
-    "complex outputs": Use("empty_strided"),
-    "pinned or widely aligned outputs": Use(
+    "noticing TorchScript": "Tensor.numel jit.is_tracing",
+    "noticing make_fx": "fx.experimental.proxy_tensor.get_proxy_mode",
+    "declared writes": "autograd.graph.increment_version",
+    "to_torch of a tensor": "Tensor.detach",
+    "foreign device memory, and ROCm's streams": "Tensor.__dlpack_c_exchange_api__",
+    "complex outputs": "empty_strided",
+    "pinned or widely aligned outputs": (
         "empty empty_strided Tensor.data_ptr Tensor.untyped_storage UntypedStorage.nbytes"
         " Tensor.as_strided Tensor.detach"
     ),
-    "is_device_accessible": Use("Tensor.is_pinned"),
-    "copies": Use("empty Tensor.view Tensor.shape Tensor.flip Tensor.copy_"),
-    "copies on another stream": Use("cuda.stream Tensor.device Tensor.record_stream"),
-    "starting CUDA": Use("cuda.device_count cuda.init"),
-    "changing device by the shims": Use("accelerator.current_accelerator", "Python changes it."),
-    "changing device": Use("get_device_module cuda.current_device cuda.set_device"),
-    "stream objects": Use("Stream Stream.device Stream.device_index cpu.Stream"),
-    "CUDA's stream objects": Use("cuda.Stream cuda.Stream.cuda_stream", "The next row serves."),
-    "native stream handles": Use("accelerator.current_stream Stream.native_handle"),
-    "work on another stream": Use(
+    "is_device_accessible": "Tensor.is_pinned",
+    "copies": "empty Tensor.view Tensor.shape Tensor.flip Tensor.copy_",
+    "copies on another stream": "cuda.stream Tensor.device Tensor.record_stream",
+    "starting CUDA": "cuda.device_count cuda.init",
+    "changing device by the shims": "accelerator.current_accelerator",
+    "changing device": "get_device_module cuda.current_device cuda.set_device",
+    "stream objects": "Stream Stream.device Stream.device_index cpu.Stream",
+    "CUDA's stream objects": "cuda.Stream cuda.Stream.cuda_stream",
+    "native stream handles": "accelerator.current_stream Stream.native_handle",
+    "work on another stream": (
         "cuda.get_allocator_backend cuda.current_stream cuda.default_stream cuda.ExternalStream"
         " cuda.Stream.cuda_stream cuda.Stream.stream_id cuda.Stream.wait_stream"
     ),
-    "telling the allocator of a stream": Use("Tensor.record_stream", "The next row serves."),
-    "calls that no mode may answer": Use(
+    "telling the allocator of a stream": "Tensor.record_stream",
+    "calls that no mode may answer": (
         "DispatchKeySet DispatchKey.CPU DispatchKey.CUDA UntypedStorage empty Tensor.set_"
         " ops.aten.as_strided.default.redispatch ops.aten.view.dtype.redispatch"
         " ops.aten.record_stream.default.redispatch"
     ),
-    "operators": Use(
+    "operators": (
         "library.Library library.Library.define library.Library.impl library.infer_schema"
         " library.register_fake ops Tag.pt2_compliant_tag Tag.needs_exact_strides compiler.disable"
         " compiler.is_dynamo_compiling"
     ),
-    "tracing an operator": Use(
+    "tracing an operator": (
         "empty_strided sym_max fx.experimental.symbolic_shapes.guard_or_false Tensor.shape"
         " Tensor.stride Tensor.numel Tensor.dtype Tensor.device"
     ),
-    "torch before 2.16": Use(
+    "torch before 2.16": (
         "Tensor.is_neg Tensor.is_conj Tensor.is_nested Tensor.storage_offset Tensor.dtype"
         " Tensor.__torch_function__ nn.Parameter.__torch_function__ UntypedStorage.filename"
-        " library.get_kernel ops.aten.is_set_to.default.redispatch",
-        "Later releases do not need them.",
+        " library.get_kernel ops.aten.is_set_to.default.redispatch"
     ),
-    "named tensors": Use("Tensor.names Tensor.rename", "Such a release has no named tensors."),
+    "named tensors": "Tensor.names Tensor.rename",
 }
 
 
@@ -115,7 +105,7 @@ def release() -> str:
 
 def complaint(use: str) -> str | None:
     """None where torch has every name for this use."""
-    for name in USES[use].names.split():
+    for name in USES[use].split():
         if find(name) is None:
             return (
                 f"torch {release()} has no torch.{name}, which torchbridge needs for {use};"

@@ -7,6 +7,8 @@ import numpy.typing as npt
 
 from . import _names, _native
 
+_CPU, _CUDA = 1, (2, 13)  # DLPack's device types; 13 is managed memory.
+
 
 class _NotOffered(AttributeError, BufferError):
     """Makes a consumer's hasattr() probe false, and tells anyone who insists the reason."""
@@ -27,7 +29,7 @@ class StridedView(_native.ViewBase):
     @property
     def is_device_accessible(self) -> bool:
         """True for device, managed and pinned memory."""
-        if not self._is_plain_host:
+        if self.__dlpack_device__()[0] != _CPU:
             return True
         _names.require("is_device_accessible")
         # Asked only now, since it costs a driver call once CUDA is in use.
@@ -57,7 +59,9 @@ class StridedView(_native.ViewBase):
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
-        fields = self._interface("__cuda_array_interface__", self._is_on_cuda, 0)
+        fields = self._interface(
+            "__cuda_array_interface__", self.__dlpack_device__()[0] in _CUDA, 0
+        )
         return fields | {"stream": self.stream}
 
     def __array__(

@@ -3,10 +3,9 @@
 #include <algorithm>
 
 #include "base/arguments.hpp"
-#include "base/tuples.hpp"
 #include "base/upcalls.hpp"
-#include "contract/outputs.hpp"
-#include "protocols/describe.hpp"
+#include "contract/checker.hpp"
+#include "protocols/sources.hpp"
 #include "torch/devices.hpp"
 #include "torch/identity.hpp"
 #include "torch/notices.hpp"
@@ -41,10 +40,9 @@ BRIDGE_COLD void check_passed_dimension(const Dimensions& call, const Parameter&
   const int name = parameter.index;
   const bool is_tuple = call.rules.dimensions[name].is_tuple;
   if (!call.is_known(name) || (call.values[name].provisional && !is_tuple)) return;
-  int64_t passed[kMaxRank], bound[kMaxRank] = {call.values[name].number};
+  int64_t passed[kMaxRank], bound[kMaxRank];
   const int count = parse_axes(object, parameter.name.c_str(), passed);
-  const int length = is_tuple ? call.read_tuple(name, bound) : 1;
-  if (std::equal(passed, passed + count, bound, bound + length)) return;
+  if (std::equal(passed, passed + count, bound, bound + call.read(name, bound))) return;
   fail(PyExc_ValueError, "%s, but the call passes %s=%.200R; leave it out",
        call.explain(name).c_str(), parameter.name.c_str(), object);
 }
@@ -127,7 +125,7 @@ void settle_readonly(Array& array) {
 Ref dimension_object(const Dimensions& call, int name) {
   if (!call.rules.dimensions[name].is_tuple) return integer(call.values[name].number);
   int64_t items[kMaxRank];
-  return int_tuple(items, call.read_tuple(name, items));
+  return int_tuple(items, call.read(name, items));
 }
 
 void hand_back(const Dimensions& call) {

@@ -1,9 +1,9 @@
-#include "api/bound.hpp"
-
+// BoundArguments: what Signature.bind returns.
 #include <algorithm>
 #include <new>
 #include <type_traits>
 
+#include "api/binding.hpp"
 #include "api/signature.hpp"
 #include "base/arguments.hpp"
 #include "core/view_object.hpp"
@@ -71,12 +71,11 @@ const Bound& live(const Bound& bound) {
 }
 
 template <Ref (*read)(const Bound&)>
-PyObject* getter(PyObject* self, void*) {
-  return object_of([&] {
-    const Locked lock(self);
-    return read(live(bound_of(self)));
-  });
+Ref of_live(PyObject* self) {
+  return read(live(bound_of(self)));
 }
+template <Ref (*read)(const Bound&)>
+constexpr ::getter getter = locked<of_live<read>>;
 
 Ref ptrs(const Bound& bound) {
   return tuple_of(bound.call.rules.count(), [&](Py_ssize_t i) {
@@ -159,29 +158,23 @@ BRIDGE_FLAT PyObject* get_attribute(PyObject* self, PyObject* name) {
   return PyObject_GenericGetAttr(self, name);
 }
 
-PyObject* release(PyObject* self, PyObject*) {
-  return object_of([&] {
-    release_bound(self);
-    return none();
-  });
+Ref release(PyObject* self) {
+  if (bound_of(self).live) hand_back(bound_of(self).call);
+  clear(self);
+  return none();
 }
 
-PyObject* leave(PyObject* self, PyObject* const*, Py_ssize_t) { return release(self, nullptr); }
-
-PyObject* enter(PyObject* self, PyObject*) {
-  return object_of([&] {
-    const Locked lock(self);
-    live(bound_of(self));
-    return Ref::share(self);
-  });
+Ref enter(PyObject* self) {
+  live(bound_of(self));
+  return Ref::share(self);
 }
 
 PyMethodDef methods[] = {
-    {"release", release, METH_NOARGS,
+    {"release", locked<release>, METH_NOARGS,
      "release($self, /)\n--\n\nMake the producers' streams wait for this one, and let go of the "
      "arrays."},
-    {"__enter__", enter, METH_NOARGS, nullptr},
-    {"__exit__", as_method(leave), METH_FASTCALL, nullptr},
+    {"__enter__", locked<enter>, METH_NOARGS, nullptr},
+    {"__exit__", as_method(locked_fast<release>), METH_FASTCALL, nullptr},
     {},
 };
 
@@ -218,28 +211,21 @@ const Bound& live_bound(PyObject* object) { return live(checked_bound(object)); 
 
 void release_bound(PyObject* object) {
   const Locked lock(object);
-  if (!checked_bound(object).live) return;
-  hand_back(bound_of(object).call);
-  clear(object);
+  if (checked_bound(object).live) release(object);
 }
 
-Ref make_bound_class() {
-  PyType_Slot slots[] = {
-      {Py_tp_dealloc, as_slot(dealloc)},
-      {Py_tp_traverse, as_slot(traverse)},
-      {Py_tp_clear, as_slot(clear)},
-      {Py_tp_getattro, as_slot(get_attribute)},
-      {Py_tp_getset, getters},
-      {Py_tp_methods, methods},
-      {Py_tp_doc, const_cast<char*>("The checked arguments of one launch. Keeps them alive.")},
-      {},
-  };
-  PyType_Spec spec = {"torchbridge.BoundArguments", sizeof(Bound), 1,
-                      Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_DISALLOW_INSTANTIATION,
-                      slots};
-  Ref type = own(PyType_FromSpec(&spec));
-  bound_class = keep_type(type);
-  return type;
+PyTypeObject* make_bound_class() {
+  return bound_class = make_class(
+             "torchbridge.BoundArguments", sizeof(Bound), 1,
+             Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_DISALLOW_INSTANTIATION,
+             {{Py_tp_dealloc, as_slot(dealloc)},
+              {Py_tp_traverse, as_slot(traverse)},
+              {Py_tp_clear, as_slot(clear)},
+              {Py_tp_getattro, as_slot(get_attribute)},
+              {Py_tp_getset, getters},
+              {Py_tp_methods, methods},
+              {Py_tp_doc,
+               const_cast<char*>("The checked arguments of one launch. Keeps them alive.")}});
 }
 
 }  // namespace bridge

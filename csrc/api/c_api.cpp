@@ -4,7 +4,7 @@
 #include "base/gil.hpp"
 #include "contract/checker.hpp"
 #include "core/view_object.hpp"
-#include "protocols/describe.hpp"
+#include "protocols/sources.hpp"
 #include "torch/devices.hpp"
 #include "torch/identity.hpp"
 #include "torch/notices.hpp"
@@ -54,26 +54,24 @@ void take_effect(const Array& array, uint32_t flags) {
   if (flags & TORCHBRIDGE_WRITES && array.tensor()) mark_modified(array.tensor());
 }
 
-int fill(PyObject* object, uint32_t flags, bool hold, torchbridge_array* out) {
-  return status_of([&] {
-    Array array;
-    read(object, flags, hold, out, array);
-    if (flags & TORCHBRIDGE_WRITES) check_write(nullptr, array);
-    take_effect(array, flags);
-    write_snapshot(array, *out);
-    // The caller's own reference keeps a borrowed tensor, which leaves nothing to release.
-    if (hold || array.tensor() != object) {
-      out->owner = Ref(array.anchor.holder()).release();
-    }
-  });
+void fill(PyObject* object, uint32_t flags, bool hold, torchbridge_array* out) {
+  Array array;
+  read(object, flags, hold, out, array);
+  if (flags & TORCHBRIDGE_WRITES) check_write(nullptr, array);
+  take_effect(array, flags);
+  write_snapshot(array, *out);
+  // The caller's own reference keeps a borrowed tensor, which leaves nothing to release.
+  if (hold || array.tensor() != object) {
+    out->owner = Ref(array.anchor.holder()).release();
+  }
 }
 
-BRIDGE_FLAT int borrow(PyObject* object, uint32_t flags, torchbridge_array* out) {
-  return fill(object, flags, false, out);
+BRIDGE_FLAT void borrow(PyObject* object, uint32_t flags, torchbridge_array* out) {
+  fill(object, flags, false, out);
 }
 
-int acquire(PyObject* object, uint32_t flags, torchbridge_array* out) {
-  return fill(object, flags, true, out);
+void acquire(PyObject* object, uint32_t flags, torchbridge_array* out) {
+  fill(object, flags, true, out);
 }
 
 void check_demand(const char* name, const torchbridge_demand& demand, Array& array) {
@@ -93,37 +91,33 @@ void check_demand(const char* name, const torchbridge_demand& demand, Array& arr
 }
 
 // What is pending is a tensor that only needs marking, or else a view.
-BRIDGE_FLAT int take(PyObject* object, const char* name, const torchbridge_demand* demand,
-                     torchbridge_array* out, PyObject** pending) {
-  return status_of([&] {
-    if (out) out->owner = nullptr;
-    require_argument(pending, "pending");
-    *pending = nullptr;
-    require_argument(demand, "demand");
-    Array array;
-    read(object, demand->flags, true, out, array);
-    check_demand(name, *demand, array);
-    Ref holder = array.anchor.holder();
-    if (needs_wait(array.streams.producer, array.streams.ready)) {
-      *pending = view_of(array).release();
-    } else if (demand->flags & TORCHBRIDGE_WRITES) {
-      *pending = Ref::share(array.tensor()).release();
-    }
-    write_snapshot(array, *out);
-    out->owner = holder.release();
-  });
+BRIDGE_FLAT void take(PyObject* object, const char* name, const torchbridge_demand* demand,
+                      torchbridge_array* out, PyObject** pending) {
+  if (out) out->owner = nullptr;
+  require_argument(pending, "pending");
+  *pending = nullptr;
+  require_argument(demand, "demand");
+  Array array;
+  read(object, demand->flags, true, out, array);
+  check_demand(name, *demand, array);
+  Ref holder = array.anchor.holder();
+  if (needs_wait(array.streams.producer, array.streams.ready)) {
+    *pending = view_of(array).release();
+  } else if (demand->flags & TORCHBRIDGE_WRITES) {
+    *pending = Ref::share(array.tensor()).release();
+  }
+  write_snapshot(array, *out);
+  out->owner = holder.release();
 }
 
-int commit(PyObject* pending, uint32_t flags) {
-  return status_of([&] {
-    if (!pending) return;
-    check_flags(flags);
-    if (is_tensor(pending)) return mark_modified(pending);
-    if (!is_view(pending)) {
-      fail(PyExc_TypeError, "expected what take left pending, got %U", type_name(pending).get());
-    }
-    take_effect(live_array(pending), flags);
-  });
+void commit(PyObject* pending, uint32_t flags) {
+  if (!pending) return;
+  check_flags(flags);
+  if (is_tensor(pending)) return mark_modified(pending);
+  if (!is_view(pending)) {
+    fail(PyExc_TypeError, "expected what take left pending, got %U", type_name(pending).get());
+  }
+  take_effect(live_array(pending), flags);
 }
 
 void drop_object(PyObject* object) {
@@ -134,43 +128,35 @@ void release(torchbridge_array* array) {
   if (array && array->owner) drop_anywhere(std::exchange(array->owner, nullptr));
 }
 
-int stream_of(torchbridge_device device, void** out) {
-  return status_of([&] {
-    require_argument(out, "out");
-    const dl::Device place = {device.type, device.id};
-    blaming_arguments([&] { check_device(place); });
-    *out = is_host(place) ? nullptr : stream_pointer(current_stream(place));
-  });
+void stream_of(torchbridge_device device, void** out) {
+  require_argument(out, "out");
+  const dl::Device place = {device.type, device.id};
+  blaming_arguments([&] { check_device(place); });
+  *out = is_host(place) ? nullptr : stream_pointer(current_stream(place));
 }
 
-PyObject* allocate(uint32_t dtype, torchbridge_device device, int32_t ndim, const int64_t* shape) {
-  return object_of(
-      [&] { return allocate_tensor(require_dtype(dtype), {device.type, device.id}, ndim, shape); });
+Ref allocate(uint32_t dtype, torchbridge_device device, int32_t ndim, const int64_t* shape) {
+  return allocate_tensor(require_dtype(dtype), {device.type, device.id}, ndim, shape);
 }
 
-PyObject* wrap(void* data, uint32_t dtype, torchbridge_device device, int32_t ndim,
-               const int64_t* shape, const int64_t* strides, void (*deleter)(void*),
-               void* context) {
-  return object_of([&] {
-    const DType& type = require_dtype(dtype);
-    Layout layout;
-    layout.data = reinterpret_cast<uintptr_t>(data);
-    layout.device = {device.type, device.id};
-    layout.itemsize = type.itemsize;
-    blaming_arguments([&] { layout.axes.assign(ndim, shape, strides); });
-    return wrap_memory(layout, type, {deleter ? deleter : [](void*) {}, context});
-  });
+Ref wrap(void* data, uint32_t dtype, torchbridge_device device, int32_t ndim, const int64_t* shape,
+         const int64_t* strides, void (*deleter)(void*), void* context) {
+  const DType& type = require_dtype(dtype);
+  Layout layout;
+  layout.data = reinterpret_cast<uintptr_t>(data);
+  layout.device = {device.type, device.id};
+  layout.itemsize = type.itemsize;
+  blaming_arguments([&] { layout.axes.assign(ndim, shape, strides); });
+  return wrap_memory(layout, type, {deleter ? deleter : [](void*) {}, context});
 }
 
-int tensor_handle(PyObject* tensor, AtenTensorOpaque** out) {
-  return status_of([&] {
-    require_argument(tensor, "tensor");
-    require_argument(out, "out");
-    if (!is_tensor(tensor)) {
-      fail(PyExc_TypeError, "expected a torch.Tensor, got %U", type_name(tensor).get());
-    }
-    *out = handle_of(tensor).release();
-  });
+void tensor_handle(PyObject* tensor, AtenTensorOpaque** out) {
+  require_argument(tensor, "tensor");
+  require_argument(out, "out");
+  if (!is_tensor(tensor)) {
+    fail(PyExc_TypeError, "expected a torch.Tensor, got %U", type_name(tensor).get());
+  }
+  *out = handle_of(tensor).release();
 }
 
 // The last handle on a tensor frees its Python object, so the same rules hold as for a reference.
@@ -179,28 +165,24 @@ void release_handle(AtenTensorOpaque* handle) {
   if (GilScope gil{}) DeleteHandle()(handle);
 }
 
-PyObject* allocate_array(uint32_t dtype, torchbridge_device device, int32_t ndim,
-                         const int64_t* shape, torchbridge_array* out) {
-  return object_of([&] {
-    require_argument(out, "out");
-    out->owner = nullptr;
-    Ref tensor = own(allocate(dtype, device, ndim, shape));
-    // A mode may have answered with a subclass, which needs every check.
-    check(borrow(tensor.get(), is_stock_tensor(tensor.get()) ? TORCHBRIDGE_UNCHECKED : 0, out));
-    return tensor;
-  });
+Ref allocate_array(uint32_t dtype, torchbridge_device device, int32_t ndim, const int64_t* shape,
+                   torchbridge_array* out) {
+  require_argument(out, "out");
+  out->owner = nullptr;
+  Ref tensor = allocate(dtype, device, ndim, shape);
+  // A mode may have answered with a subclass, which needs every check.
+  borrow(tensor.get(), is_stock_tensor(tensor.get()) ? TORCHBRIDGE_UNCHECKED : 0, out);
+  return tensor;
 }
 
-int enter_device(torchbridge_device device, void** out) {
-  return status_of([&] {
-    require_argument(out, "guard");
-    *out = nullptr;
-    const dl::Device place = {device.type, device.id};
-    blaming_arguments([&] { check_device(place); });
-    if (is_host(place)) return;
-    auto guard = std::make_unique<DeviceGuard>(place);
-    if (guard->changed_device()) *out = guard.release();
-  });
+void enter_device(torchbridge_device device, void** out) {
+  require_argument(out, "guard");
+  *out = nullptr;
+  const dl::Device place = {device.type, device.id};
+  blaming_arguments([&] { check_device(place); });
+  if (is_host(place)) return;
+  auto guard = std::make_unique<DeviceGuard>(place);
+  if (guard->changed_device()) *out = guard.release();
 }
 
 void leave_device(void* guard) { delete static_cast<DeviceGuard*>(guard); }
@@ -210,30 +192,30 @@ const char* dtype_name(uint32_t code) {
   return dtype ? dtype->name.c_str() : nullptr;
 }
 
-int as_dltensor(const torchbridge_array* array, void* out) {
-  return status_of([&] {
-    require_argument(array, "array");
-    require_argument(out, "out");
-    if (array->ndim < 0) fail(PyExc_ValueError, "this argument is absent; test its ndim first");
-    const DType* dtype = dtype_of_dlpack(array->dtype);
-    if (!dtype) reject("DLPack has no name for this array's dtype; pass it as an unsigned integer");
-    *static_cast<dl::Tensor*>(out) = {array->data,
-                                      {array->device.type, array->device.id},
-                                      array->ndim,
-                                      dtype->dlpack,
-                                      const_cast<int64_t*>(array->shape),
-                                      const_cast<int64_t*>(array->strides),
-                                      0};
-  });
+void as_dltensor(const torchbridge_array* array, void* out) {
+  require_argument(array, "array");
+  require_argument(out, "out");
+  if (array->ndim < 0) fail(PyExc_ValueError, "this argument is absent; test its ndim first");
+  const DType* dtype = dtype_of_dlpack(array->dtype);
+  if (!dtype) reject("DLPack has no name for this array's dtype; pass it as an unsigned integer");
+  *static_cast<dl::Tensor*>(out) = {array->data,
+                                    {array->device.type, array->device.id},
+                                    array->ndim,
+                                    dtype->dlpack,
+                                    const_cast<int64_t*>(array->shape),
+                                    const_cast<int64_t*>(array->strides),
+                                    0};
 }
 
 constexpr torchbridge_api kApi = {
     TORCHBRIDGE_API_MAJOR, TORCHBRIDGE_API_MINOR, sizeof(torchbridge_api),
     // 1.0
-    borrow, acquire, release, stream_of, allocate, wrap, tensor_handle, release_handle,
+    edge<borrow>, edge<acquire>, release, edge<stream_of>, edge<allocate>, edge<wrap>,
+    edge<tensor_handle>, release_handle,
     // 1.1
-    take, commit, drop_object, allocate_array, enter_device, leave_device, dtype_name, as_dltensor,
-    declare_in_c, bind_in_c, bound_dimension, bound_outputs, unbind};
+    edge<take>, edge<commit>, drop_object, edge<allocate_array>, edge<enter_device>, leave_device,
+    dtype_name, edge<as_dltensor>, edge<declare_in_c>, edge<bind_in_c>, bound_dimension,
+    edge<bound_outputs>, edge<unbind>};
 
 }  // namespace
 

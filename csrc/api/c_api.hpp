@@ -19,12 +19,12 @@ inline void* stream_pointer(Stream stream) {
 // Fills all but the owner.
 void write_snapshot(const Array& array, torchbridge_array& out);
 
-PyObject* declare_in_c(const torchbridge_spec* specs, int32_t spec_count,
-                       const char* const* conditions, int32_t condition_count);
-PyObject* bind_in_c(PyObject* signature, PyObject* const* objects, int32_t count, PyObject* stream,
-                    torchbridge_array* arrays, torchbridge_place* place);
+Ref declare_in_c(const torchbridge_spec* specs, int32_t spec_count, const char* const* conditions,
+                 int32_t condition_count);
+Ref bind_in_c(PyObject* signature, PyObject* const* objects, int32_t count, PyObject* stream,
+              torchbridge_array* arrays, torchbridge_place* place);
 int bound_dimension(PyObject* bound, const char* name, int64_t* out, int32_t capacity);
-PyObject* bound_outputs(PyObject* bound);
-int unbind(PyObject* bound);
+Ref bound_outputs(PyObject* bound);
+void unbind(PyObject* bound);
 
 }  // namespace bridge

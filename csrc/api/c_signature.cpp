@@ -1,6 +1,7 @@
+// The C table's entries for signatures.
 #include <algorithm>
 
-#include "api/bound.hpp"
+#include "api/binding.hpp"
 #include "api/c_api.hpp"
 #include "api/signature.hpp"
 
@@ -34,49 +35,45 @@ void require_items(const void* items, int32_t count, const char* name) {
 
 }  // namespace
 
-PyObject* declare_in_c(const torchbridge_spec* specs, int32_t spec_count,
-                       const char* const* conditions, int32_t condition_count) {
-  return object_of([&] {
-    require_items(specs, spec_count, "specs");
-    require_items(conditions, condition_count, "conditions");
-    const auto condition = [&](Py_ssize_t i) {
-      require_argument(conditions[i], "a condition");
-      return string(conditions[i]);
-    };
-    return upcalls.declare_from_c(
-        tuple_of(spec_count, [&](Py_ssize_t i) { return fields_of(specs[i]); }),
-        tuple_of(condition_count, condition));
-  });
+Ref declare_in_c(const torchbridge_spec* specs, int32_t spec_count, const char* const* conditions,
+                 int32_t condition_count) {
+  require_items(specs, spec_count, "specs");
+  require_items(conditions, condition_count, "conditions");
+  const auto condition = [&](Py_ssize_t i) {
+    require_argument(conditions[i], "a condition");
+    return string(conditions[i]);
+  };
+  return upcalls.declare_from_c(
+      tuple_of(spec_count, [&](Py_ssize_t i) { return fields_of(specs[i]); }),
+      tuple_of(condition_count, condition));
 }
 
-PyObject* bind_in_c(PyObject* signature, PyObject* const* objects, int32_t count, PyObject* stream,
-                    torchbridge_array* arrays, torchbridge_place* place) {
-  return object_of([&] {
-    require_argument(signature, "signature");
-    require_items(objects, count, "objects");
-    require_items(arrays, count, "arrays");
-    require_argument(place, "place");
-    const Rules& rules = require_signature(signature);
-    if (count != rules.count()) {
-      fail(PyExc_TypeError, "the signature has %d arrays, got %d; pass null for an absent one",
-           rules.count(), count);
+Ref bind_in_c(PyObject* signature, PyObject* const* objects, int32_t count, PyObject* stream,
+              torchbridge_array* arrays, torchbridge_place* place) {
+  require_argument(signature, "signature");
+  require_items(objects, count, "objects");
+  require_items(arrays, count, "arrays");
+  require_argument(place, "place");
+  const Rules& rules = require_signature(signature);
+  if (count != rules.count()) {
+    fail(PyExc_TypeError, "the signature has %d arrays, got %d; pass null for an absent one",
+         rules.count(), count);
+  }
+  Ref result = new_bound(signature, objects, stream ? stream : Py_None);
+  const Bound& bound = live_bound(result.get());
+  for (int i = 0; i < count; ++i) {
+    const Array& array = array_at(bound.call, i);
+    if (array.source) {
+      array.anchor.check_in_place();  // Reading a later argument may have run any code.
+      write_snapshot(array, arrays[i]);
+    } else {
+      arrays[i] = {};
+      arrays[i].ndim = -1;
     }
-    Ref result = new_bound(signature, objects, stream ? stream : Py_None);
-    const Bound& bound = live_bound(result.get());
-    for (int i = 0; i < count; ++i) {
-      const Array& array = array_at(bound.call, i);
-      if (array.source) {
-        array.anchor.check_in_place();  // Reading a later argument may have run any code.
-        write_snapshot(array, arrays[i]);
-      } else {
-        arrays[i] = {};
-        arrays[i].ndim = -1;
-      }
-      arrays[i].owner = nullptr;
-    }
-    *place = {{bound.place.device.type, bound.place.device.id}, stream_pointer(bound.place.stream)};
-    return result;
-  });
+    arrays[i].owner = nullptr;
+  }
+  *place = {{bound.place.device.type, bound.place.device.id}, stream_pointer(bound.place.stream)};
+  return result;
 }
 
 int bound_dimension(PyObject* bound, const char* name, int64_t* out, int32_t capacity) {
@@ -88,19 +85,13 @@ int bound_dimension(PyObject* bound, const char* name, int64_t* out, int32_t cap
     const Locked lock(bound);
     const Dimensions& call = live_bound(bound).call;
     const auto& all = call.rules.dimensions;
-    const size_t i = std::find_if(all.begin(), all.end(),
-                                  [&](const Dimension& dimension) {
-                                    return dimension.text == name && dimension.text != "...";
-                                  }) -
-                     all.begin();
-    if (i == all.size()) fail(PyExc_ValueError, "the signature has no dimension named '%s'", name);
+    const auto named = std::find_if(all.begin(), all.end(), [&](const Dimension& one) {
+      return one.text == name && one.text != "...";
+    });
+    if (named == all.end())
+      fail(PyExc_ValueError, "the signature has no dimension named '%s'", name);
     int64_t values[kMaxRank];
-    int found = call.is_known(i);
-    if (found && all[i].is_tuple) {
-      found = call.read_tuple(i, values);
-    } else if (found) {
-      values[0] = call.values[i].number;
-    }
+    const int found = call.read(named - all.begin(), values);
     if (found > capacity) {
       fail(PyExc_ValueError, "%s has %d numbers, and there is room for %d", name, found, capacity);
     }
@@ -110,19 +101,15 @@ int bound_dimension(PyObject* bound, const char* name, int64_t* out, int32_t cap
   return count;
 }
 
-PyObject* bound_outputs(PyObject* bound) {
-  return object_of([&] {
-    require_argument(bound, "bound");
-    const Locked lock(bound);
-    return result_of(outputs_of(live_bound(bound).call));
-  });
+Ref bound_outputs(PyObject* bound) {
+  require_argument(bound, "bound");
+  const Locked lock(bound);
+  return result_of(outputs_of(live_bound(bound).call));
 }
 
-int unbind(PyObject* bound) {
-  return status_of([&] {
-    require_argument(bound, "bound");
-    release_bound(bound);
-  });
+void unbind(PyObject* bound) {
+  require_argument(bound, "bound");
+  release_bound(bound);
 }
 
 }  // namespace bridge

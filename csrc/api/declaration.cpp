@@ -1,7 +1,7 @@
-#include "api/declaration.hpp"
-
+// Reads the records that torchbridge/_signature/rules.py makes.
 #include <algorithm>
 
+#include "api/signature.hpp"
 #include "core/dtype.hpp"
 
 namespace bridge {
@@ -52,6 +52,7 @@ Pattern read_pattern(Ref object) {
 
 Spec read_spec(const Record& record) {
   constexpr const char* kOrders[] = {"C", "F", "channels_last"};
+  const Record written(record["spec"]);
   Spec spec{};
   record.for_each("dtypes", [&](const Record& row) {
     const Ref position = row["position"];
@@ -65,16 +66,16 @@ Spec read_spec(const Record& record) {
   spec.shape_like = index_in(record, "shape_like");
   spec.shape = read_pattern(record["shape"]);
   spec.strides = read_pattern(record["strides"]);
-  spec.packed = record.flag("packed");
+  spec.packed = written.flag("contiguous");
   spec.order = enum_named<Order>(record.text("order"), kOrders);
   spec.order_rank = index_in(record, "order_rank");
-  spec.align = record.number("align");
+  spec.align = written.number("align");
   const std::string type = record.text("device_type");
   spec.device = {type.empty() ? kAny : device_type_named(type), index_in(record, "device_index")};
-  spec.writes = record.flag("writes");
-  spec.optional = record.flag("optional");
-  spec.exclusive = record.flag("restrict");
-  spec.index_32 = record.flag("index_32");
+  spec.writes = written.flag("writes");
+  spec.optional = written.flag("optional");
+  spec.exclusive = written.flag("restrict");
+  spec.index_32 = written.flag("index");
   return spec;
 }
 

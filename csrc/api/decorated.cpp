@@ -1,8 +1,8 @@
-#include "api/decorated.hpp"
-
+// The call of a function that a Signature decorates.
 #include <algorithm>
 
 #include "api/binding.hpp"
+#include "api/module.hpp"
 #include "api/signature.hpp"
 #include "base/scratch.hpp"
 #include "core/view_object.hpp"
@@ -65,67 +65,64 @@ Ref run(const Rules& rules, PyObject** objects, Invoke invoke) {
 }
 
 // call(function, *one for each parameter)
-PyObject* call_in_order(PyObject* self, PyObject* const* args, Py_ssize_t nargs) {
-  return object_of([&] {
-    const Declaration& declared = declaration_of(self);
-    if (static_cast<size_t>(nargs) != declared.names.size() + 1) {
-      fail(PyExc_TypeError, "call() takes the function and each of its arguments");
-    }
-    Scratch<PyObject*, 24> stack(nargs);
-    std::copy_n(args, nargs, stack.data());
-    return run(declared, stack.data() + 1, [&] {
-      return vectorcall(args[0], stack.data() + 1, declared.positional | kArgumentsOffset,
-                        declared.keywords.get());
-    });
+Ref call_in_order(PyObject* self, PyObject* const* args, Py_ssize_t nargs) {
+  const Declaration& declared = declaration_of(self);
+  if (static_cast<size_t>(nargs) != declared.names.size() + 1) {
+    fail(PyExc_TypeError, "call() takes the function and each of its arguments");
+  }
+  Scratch<PyObject*, 24> stack(nargs);
+  std::copy_n(args, nargs, stack.data());
+  return run(declared, stack.data() + 1, [&] {
+    return vectorcall(args[0], stack.data() + 1, declared.positional | kArgumentsOffset,
+                      declared.keywords.get());
   });
 }
 
 // forward(function, defaults, args, kwargs), which adds only arrays and dimensions to what the
 // caller passed. The two dicts are by name, and `kwargs` is the wrapper's own.
-PyObject* forward(PyObject* self, PyObject* four) {
+Ref forward(PyObject* self, PyObject* four) {
   PyObject *function, *defaults, *args, *kwargs;
   if (!PyArg_ParseTuple(four, "OO!O!O!", &function, &PyDict_Type, &defaults, &PyTuple_Type, &args,
                         &PyDict_Type, &kwargs)) {
-    return nullptr;
+    throw PythonError{};
   }
-  return object_of([&] {
-    const Declaration& declared = declaration_of(self);
-    const Py_ssize_t count = declared.names.size(), given = Py_SIZE(args);
-    const Py_ssize_t placed =
-        std::min(std::max(given, declared.positional_only), declared.positional);
-    Scratch<Ref, 24> passed(count);
-    Scratch<PyObject*, 24> objects(count);
-    for (Py_ssize_t i = 0; i < count; ++i) {
-      PyObject* name = declared.names[i].get();
-      if (i >= placed && declared.parameters[i].kind == Parameter::kOther) continue;
-      if (i >= placed) passed[i] = dict_item(kwargs, name);
-      if (i < std::min(placed, given)) passed[i] = Ref::share(PyTuple_GetItem(args, i));
-      if (!passed[i]) passed[i] = dict_item(defaults, name);
-      if (!passed[i]) fail(PyExc_TypeError, "the call is missing the argument %R", name);
-      objects[i] = passed[i].get();
+  const Declaration& declared = declaration_of(self);
+  const int count = static_cast<int>(declared.names.size());
+  const Py_ssize_t given = Py_SIZE(args);
+  const Py_ssize_t placed =
+      std::min(std::max(given, declared.positional_only), declared.positional);
+  Scratch<Ref, 24> passed(count);
+  Scratch<PyObject*, 24> objects(count);
+  for (Py_ssize_t i = 0; i < count; ++i) {
+    PyObject* name = declared.names[i].get();
+    if (i >= placed && declared.parameters[i].kind == Parameter::kOther) continue;
+    if (i >= placed) passed[i] = dict_item(kwargs, name);
+    if (i < std::min(placed, given)) passed[i] = Ref::share(PyTuple_GetItem(args, i));
+    if (!passed[i]) passed[i] = dict_item(defaults, name);
+    if (!passed[i]) fail(PyExc_TypeError, "the call is missing the argument %R", name);
+    objects[i] = passed[i].get();
+  }
+  return run(declared, objects.data(), [&] {
+    for (Py_ssize_t i = placed; i < count; ++i) {
+      if (declared.parameters[i].kind > Parameter::kDimension) continue;
+      check(PyDict_SetItem(kwargs, declared.names[i].get(), objects[i]));
     }
-    return run(declared, objects.data(), [&] {
-      for (Py_ssize_t i = placed; i < count; ++i) {
-        if (declared.parameters[i].kind > Parameter::kDimension) continue;
-        check(PyDict_SetItem(kwargs, declared.names[i].get(), objects[i]));
-      }
-      const Ref leading = tuple_of(std::max(placed, given), [&](Py_ssize_t i) {
-        return Ref::share(i < placed ? objects[i] : PyTuple_GetItem(args, i));
-      });
-      return PyObject_Call(function, leading.get(), kwargs);
+    const Ref leading = tuple_of(std::max(placed, given), [&](Py_ssize_t i) {
+      return Ref::share(i < placed ? objects[i] : PyTuple_GetItem(args, i));
     });
+    return PyObject_Call(function, leading.get(), kwargs);
   });
 }
 
 PyMethodDef methods[] = {
-    {"call", as_method(call_in_order), METH_FASTCALL, nullptr},
-    {"forward", forward, METH_VARARGS, nullptr},
+    {"call", as_method(edge<call_in_order>), METH_FASTCALL, nullptr},
+    {"forward", edge<forward>, METH_VARARGS, nullptr},
     {},
 };
 
 }  // namespace
 
-Ref make_decorated_base() {
+PyTypeObject* make_decorated_base() {
   return make_declared_class("torchbridge._native.DecoratedBase", methods);
 }
 

@@ -6,14 +6,46 @@
 // made the tensor, after that call had ended. So this reads a frame's `f_lasti`.
 #pragma once
 
-#include "base/python.hpp"
+#include <cstring>
+
+#include "base/upcalls.hpp"
 
 namespace bridge {
 
-// Notes this thread's newest result, or null for none. Neither function leaves an exception set.
-void note_returning(const void* result);
+inline const Name kLastInstruction("f_lasti");
 
-// For a result that is being dropped. `traceback` is that of the pending exception, or null.
-bool was_lost_on_return(const void* result, PyObject* traceback);
+inline thread_local struct Returning {
+  const void *result, *frame;  // Only ever compared.
+  int64_t instruction;
+} newest;
+
+// Notes this thread's newest result, or null for none. Neither function leaves an exception set.
+inline void note_returning(const void* result) {
+  newest.result = nullptr;
+  auto* frame = result ? reinterpret_cast<PyObject*>(PyEval_GetFrame()) : nullptr;
+  const auto note = [&] {
+    newest = {result, frame, as_int64(attribute(frame, kLastInstruction).get())};
+  };
+  if (frame && status_of(note)) PyErr_Clear();
+}
+
+// For a result that is being dropped, given the pending exception's traceback or null. A C function
+// such as sum() drops one before the caller's frame joins the traceback, and an instruction such as
+// [*results] is no call.
+inline bool was_lost_on_return(const void* result, PyObject* traceback) {
+  if (!traceback || result != newest.result) return false;
+  bool lost = true;  // In doubt, a leak is better than freeing twice.
+  const int status = status_of([&] {
+    const Record raised(Ref::share(traceback)), frame(raised["tb_frame"]);
+    lost = frame.object().get() == newest.frame && raised.number("tb_lasti") == newest.instruction;
+    if (!lost) return;
+    const Ref opcode =
+        own(PySequence_GetItem(Record(frame["f_code"])["co_code"].get(), newest.instruction));
+    lost = std::strstr(as_utf8(own(PyObject_GetItem(upcalls.opname.get(), opcode.get())).get()),
+                       "CALL");
+  });
+  if (status) PyErr_Clear();
+  return lost;
+}
 
 }  // namespace bridge

@@ -1,9 +1,9 @@
-#include "api/exchange_table.hpp"
-
+// StridedView's DLPack C exchange table.
+#include "api/module.hpp"
 #include "base/gil.hpp"
 #include "core/view_object.hpp"
-#include "protocols/from_dlpack.hpp"
-#include "protocols/to_dlpack.hpp"
+#include "protocols/exports.hpp"
+#include "protocols/sources.hpp"
 #include "torch/devices.hpp"
 #include "torch/from_tensor.hpp"
 #include "torch/to_tensor.hpp"
@@ -23,15 +23,13 @@ const Array& ready_array(void* object) {
 
 void report_pending(void* context, dl::ErrorSetter set_error) {
   const Ref exception = take_exception();
-  const auto text = [](const Ref& string, const char* otherwise) {
-    const char* utf8 = string ? PyUnicode_AsUTF8AndSize(string.get(), nullptr) : nullptr;
-    PyErr_Clear();
-    return utf8 ? utf8 : otherwise;
+  const auto report = [&] {
+    set_error(context, as_utf8(type_name(exception.get()).get()),
+              as_utf8(own(PyObject_Str(exception.get())).get()));
   };
-  const Ref kind = Ref::steal(PyType_GetName(Py_TYPE(exception.get())));
-  const char* kind_text = text(kind, "RuntimeError");
-  const Ref message = Ref::steal(PyObject_Str(exception.get()));
-  set_error(context, kind_text, text(message, "allocation failed"));
+  if (status_of(report) == 0) return;
+  PyErr_Clear();
+  set_error(context, "RuntimeError", "allocation failed");
 }
 
 // A kernel may call this without the GIL.
@@ -52,38 +50,31 @@ int allocate(dl::Tensor* prototype, dl::Versioned** out, void* context, dl::Erro
   return status;
 }
 
-int export_owned(void* object, dl::Versioned** out) {
-  return status_of([&] {
-    const Locked lock(static_cast<PyObject*>(object));
-    const Array& array = ready_array(object);
-    *out = export_versioned(array);
-  });
+void export_owned(void* object, dl::Versioned** out) {
+  const Locked lock(static_cast<PyObject*>(object));
+  *out = export_versioned(ready_array(object));
 }
 
 // After a failure `managed` is still the caller's, as with torch's own table.
-int import_owned(dl::Versioned* managed, void** out) {
-  return status_of([&] {
-    Ref view = new_view();
-    Array& array = array_of(view.get());
-    read_managed(*managed, array);
-    if (!is_host(array.layout.device)) StreamRequest().choose(array);
-    array.source = holder_of(managed);
-    array.anchor.hold(array.source);
-    *out = view.release();
-  });
+void import_owned(dl::Versioned* managed, void** out) {
+  Ref view = new_view();
+  Array& array = array_of(view.get());
+  read_managed(*managed, array);
+  if (!is_host(array.layout.device)) StreamRequest().choose(array);
+  array.source = holder_of(managed);
+  array.anchor.hold(array.source);
+  *out = view.release();
 }
 
-int export_borrowed(void* object, dl::Tensor* out) {
-  return status_of([&] {
-    const Locked lock(static_cast<PyObject*>(object));
-    const Array& array = ready_array(object);
-    if (array.readonly) {
-      fail(PyExc_BufferError,
-           "a borrowed DLTensor cannot mark this view read-only; take the owning export, or make "
-           "a writable view");
-    }
-    *out = dlpack_tensor(array);
-  });
+void export_borrowed(void* object, dl::Tensor* out) {
+  const Locked lock(static_cast<PyObject*>(object));
+  const Array& array = ready_array(object);
+  if (array.readonly) {
+    fail(PyExc_BufferError,
+         "a borrowed DLTensor cannot mark this view read-only; take the owning export, or make "
+         "a writable view");
+  }
+  *out = dlpack_tensor(array);
 }
 
 // Consumers call this with the GIL, but nothing in the standard makes them.
@@ -99,8 +90,9 @@ int work_stream(int32_t device_type, int32_t device_id, void** out) {
   });
 }
 
-constexpr dl::ExchangeTable kTable = {dl::kVersion, nullptr,         allocate,   export_owned,
-                                      import_owned, export_borrowed, work_stream};
+constexpr dl::ExchangeTable kTable = {
+    dl::kVersion,          nullptr,    allocate, edge<export_owned>, edge<import_owned>,
+    edge<export_borrowed>, work_stream};
 
 }  // namespace
 

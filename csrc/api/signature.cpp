@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "api/bound.hpp"
+#include "api/binding.hpp"
 #include "base/arguments.hpp"
 #include "base/scratch.hpp"
 
@@ -11,15 +11,13 @@ namespace {
 
 PyTypeObject* signature_base;  // Kept for good.
 
-PyObject* create(PyTypeObject* type, PyObject* args, PyObject*) {
-  return object_of([&] {
-    PyObject* rules;
-    if (!PyArg_ParseTuple(args, "O", &rules)) throw PythonError{};
-    auto declaration = std::make_unique<Declaration>(Record(Ref::share(rules)));
-    Ref self = own(PyType_GenericAlloc(type, 0));
-    reinterpret_cast<SignatureObject*>(self.get())->declaration = declaration.release();
-    return self;
-  });
+Ref create(PyTypeObject* type, PyObject* args, PyObject*) {
+  PyObject* rules;
+  if (!PyArg_ParseTuple(args, "O", &rules)) throw PythonError{};
+  auto declaration = std::make_unique<Declaration>(Record(Ref::share(rules)));
+  Ref self = own(PyType_GenericAlloc(type, 0));
+  reinterpret_cast<SignatureObject*>(self.get())->declaration = declaration.release();
+  return self;
 }
 
 void dealloc(PyObject* self) {
@@ -31,42 +29,39 @@ void dealloc(PyObject* self) {
 
 // The position of the array with this name, or -1.
 Py_ssize_t position_of(const std::vector<Ref>& names, PyObject* keyword) {
-  auto found = std::find_if(names.begin(), names.end(),
-                            [&](const Ref& name) { return name.get() == keyword; });
-  if (found == names.end()) {
-    found = std::find_if(names.begin(), names.end(),
-                         [&](const Ref& name) { return same_name(name.get(), keyword); });
+  for (const bool by_text : {false, true}) {
+    for (size_t i = 0; i < names.size(); ++i) {
+      if (by_text ? same_name(names[i].get(), keyword) : names[i].get() == keyword) return i;
+    }
   }
-  return found == names.end() ? -1 : found - names.begin();
+  return -1;
 }
 
-PyObject* bind(PyObject* self, PyObject* const* args, Py_ssize_t nargs, PyObject* kwnames) {
-  return object_of([&] {
-    const std::vector<Ref>& names = declaration_of(self).names;
-    const Py_ssize_t count = names.size();
-    if (nargs == count && !kwnames) return new_bound(self, args, Py_None);
-    if (nargs > count)
-      fail(PyExc_TypeError, "bind() takes at most %zd arrays, got %zd", count, nargs);
-    Scratch<PyObject*> objects(count);
-    std::fill(std::copy_n(args, nargs, objects.data()), objects.data() + count, nullptr);
-    PyObject* stream = Py_None;
-    for (Py_ssize_t i = 0, named = kwnames ? Py_SIZE(kwnames) : 0; i < named; ++i) {
-      PyObject* name = PyTuple_GetItem(kwnames, i);
-      if (const Py_ssize_t at = name == kStream ? -1 : position_of(names, name); at >= 0) {
-        if (objects[at]) fail(PyExc_TypeError, "bind() got multiple values for %R", name);
-        objects[at] = args[nargs + i];
-      } else if (same_name(name, kStream)) {
-        stream = args[nargs + i];
-      } else {
-        fail(PyExc_TypeError, "bind() got an unexpected keyword argument %R", name);
-      }
+Ref bind(PyObject* self, PyObject* const* args, Py_ssize_t nargs, PyObject* kwnames) {
+  const std::vector<Ref>& names = declaration_of(self).names;
+  const Py_ssize_t count = names.size();
+  if (nargs == count && !kwnames) return new_bound(self, args, Py_None);
+  if (nargs > count)
+    fail(PyExc_TypeError, "bind() takes at most %zd arrays, got %zd", count, nargs);
+  Scratch<PyObject*> objects(count);
+  std::fill(std::copy_n(args, nargs, objects.data()), objects.data() + count, nullptr);
+  PyObject* stream = Py_None;
+  for (Py_ssize_t i = 0, named = kwnames ? Py_SIZE(kwnames) : 0; i < named; ++i) {
+    PyObject* name = PyTuple_GetItem(kwnames, i);
+    if (const Py_ssize_t at = name == kStream ? -1 : position_of(names, name); at >= 0) {
+      if (objects[at]) fail(PyExc_TypeError, "bind() got multiple values for %R", name);
+      objects[at] = args[nargs + i];
+    } else if (same_name(name, kStream)) {
+      stream = args[nargs + i];
+    } else {
+      fail(PyExc_TypeError, "bind() got an unexpected keyword argument %R", name);
     }
-    return new_bound(self, objects.data(), stream);
-  });
+  }
+  return new_bound(self, objects.data(), stream);
 }
 
 PyMethodDef methods[] = {
-    {"bind", as_method(bind), METH_FASTCALL | METH_KEYWORDS,
+    {"bind", as_method(edge<bind>), METH_FASTCALL | METH_KEYWORDS,
      "bind($self, /, *arrays, stream=None, **named_arrays)\n--\n\n"
      "Check every argument against its spec, and return them ready for a launch."},
     {},
@@ -81,22 +76,15 @@ const Declaration& require_signature(PyObject* object) {
   return declaration_of(object);
 }
 
-Ref make_signature_base() {
-  Ref type = make_declared_class("torchbridge._native.SignatureBase", methods);
-  signature_base = keep_type(type);
-  return type;
+PyTypeObject* make_signature_base() {
+  return signature_base = make_declared_class("torchbridge._native.SignatureBase", methods);
 }
 
-Ref make_declared_class(const char* name, PyMethodDef* own_methods) {
-  PyType_Slot slots[] = {
-      {Py_tp_new, as_slot(create)},
-      {Py_tp_dealloc, as_slot(dealloc)},
-      {Py_tp_methods, own_methods},
-      {},
-  };
-  PyType_Spec spec = {name, sizeof(SignatureObject), 0, Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,
-                      slots};
-  return own(PyType_FromSpec(&spec));
+PyTypeObject* make_declared_class(const char* name, PyMethodDef* own_methods) {
+  return make_class(name, sizeof(SignatureObject), 0, Py_TPFLAGS_BASETYPE,
+                    {{Py_tp_new, as_slot(edge<create>)},
+                     {Py_tp_dealloc, as_slot(dealloc)},
+                     {Py_tp_methods, own_methods}});
 }
 
 }  // namespace bridge

@@ -1,9 +1,9 @@
-#include "api/to_torch.hpp"
-
+// to_torch() and from_blob().
 #include "api/delivery.hpp"
+#include "api/module.hpp"
 #include "base/gil.hpp"
-#include "protocols/copies.hpp"
-#include "protocols/describe.hpp"
+#include "protocols/exports.hpp"
+#include "protocols/sources.hpp"
 #include "torch/devices.hpp"
 #include "torch/dtypes.hpp"
 #include "torch/to_tensor.hpp"
@@ -63,44 +63,39 @@ Ref to_torch(PyObject* object, PyObject* stream, Copy copy) {
   return tensor;
 }
 
-PyObject* to_torch_function(PyObject*, PyObject* const* args, Py_ssize_t nargs, PyObject* kwnames) {
-  return object_of([&] {
-    static constexpr Parameters<3> parameters{"to_torch", {nullptr, &kStream, &kCopy}, 1, 1};
-    const auto [object, stream, copy] = parameters.parse(args, nargs, kwnames);
-    return to_torch(object, stream, parse_copy(copy));
-  });
+Ref to_torch_function(PyObject*, PyObject* const* args, Py_ssize_t nargs, PyObject* kwnames) {
+  static constexpr Parameters<3> parameters{"to_torch", {nullptr, &kStream, &kCopy}, 1, 1};
+  const auto [object, stream, copy] = parameters.parse(args, nargs, kwnames);
+  return to_torch(object, stream, parse_copy(copy));
 }
 
-PyObject* from_blob_function(PyObject*, PyObject* const* args, Py_ssize_t nargs,
-                             PyObject* kwnames) {
-  return object_of([&] {
-    // A caller in C, such as map(), has its last result by now.
-    note_returning(nullptr);
-    static constexpr Parameters<7> parameters{
-        "from_blob", {&kPtr, &kShape, &kDtype, &kStrides, &kDevice, &kOwner, &kDeleter}, 2, 3};
-    const auto [ptr, shape, dtype_argument, strides, device, owner, deleter] =
-        parameters.parse(args, nargs, kwnames);
-    if (deleter != Py_None && !PyCallable_Check(deleter)) {
-      fail(PyExc_ValueError, "deleter must be callable or None, got %.200R", deleter);
-    }
-    Layout layout;
-    if (device != Py_None) layout.device = parse_device(device);
-    if (!is_usable(layout.device)) {
-      fail(PyExc_ValueError, "torch has no device %R here; name the one that holds the memory",
-           device);
-    }
-    layout.data = parse_pointer(ptr, "ptr");
-    blaming_arguments(
-        [&, shape = shape, strides = strides] { parse_layout(shape, strides, layout.axes); });
-    const DType& dtype = parse_dtype(dtype_argument);
-    layout.itemsize = dtype.itemsize;
+Ref from_blob_function(PyObject*, PyObject* const* args, Py_ssize_t nargs, PyObject* kwnames) {
+  // A caller in C, such as map(), has its last result by now.
+  note_returning(nullptr);
+  static constexpr Parameters<7> parameters{
+      "from_blob", {&kPtr, &kShape, &kDtype, &kStrides, &kDevice, &kOwner, &kDeleter}, 2, 3};
+  const auto [ptr, shape, dtype_argument, strides, device, owner, deleter] =
+      parameters.parse(args, nargs, kwnames);
+  if (deleter != Py_None && !PyCallable_Check(deleter)) {
+    fail(PyExc_ValueError, "deleter must be callable or None, got %.200R", deleter);
+  }
+  Layout layout;
+  if (device != Py_None) layout.device = parse_device(device);
+  if (!is_usable(layout.device)) {
+    fail(PyExc_ValueError, "torch has no device %R here; name the one that holds the memory",
+         device);
+  }
+  layout.data = parse_pointer(ptr, "ptr");
+  blaming_arguments(
+      [&, shape = shape, strides = strides] { parse_layout(shape, strides, layout.axes); });
+  const DType& dtype = parse_dtype(dtype_argument);
+  layout.itemsize = dtype.itemsize;
 
-    const bool deletes = deleter != Py_None;
-    Ref loan = deletes ? pack(owner, deleter, address(layout.data).get()) : Ref::share(owner);
-    Ref tensor = wrap_memory(layout, dtype, {deletes ? end_blob_loan : drop_anywhere, loan.get()});
-    if (void* taken = loan.release(); deletes) note_returning(taken);
-    return tensor;
-  });
+  const bool deletes = deleter != Py_None;
+  Ref loan = deletes ? pack(owner, deleter, address(layout.data).get()) : Ref::share(owner);
+  Ref tensor = wrap_memory(layout, dtype, {deletes ? end_blob_loan : drop_anywhere, loan.get()});
+  if (void* taken = loan.release(); deletes) note_returning(taken);
+  return tensor;
 }
 
 }  // namespace bridge

@@ -1,16 +1,10 @@
-#include "api/view.hpp"
-
-#include "api/exchange_table.hpp"
-#include "api/to_torch.hpp"
+// view(), and StridedView's members in C. torchbridge/_view.py adds what no launch needs.
+#include "api/module.hpp"
 #include "base/arguments.hpp"
-#include "base/tuples.hpp"
 #include "base/upcalls.hpp"
-#include "core/reinterpret.hpp"
 #include "core/view_object.hpp"
-#include "protocols/buffer.hpp"
-#include "protocols/describe.hpp"
-#include "protocols/ndarray.hpp"
-#include "protocols/to_dlpack.hpp"
+#include "protocols/exports.hpp"
+#include "protocols/sources.hpp"
 #include "torch/devices.hpp"
 #include "torch/dtypes.hpp"
 #include "torch/identity.hpp"
@@ -21,21 +15,12 @@ namespace {
 
 const Name kPtr("ptr"), kReadonly("readonly"), kOffset("offset");
 
-// A method with no argument, or a getter.
-template <Ref (*act)(PyObject* view), class Unused = PyObject>
-PyObject* locked(PyObject* self, Unused*) {
-  return object_of([&] {
-    const Locked lock(self);
-    return act(self);
-  });
-}
-
 template <Ref (*read)(const Array&)>
 Ref of_live(PyObject* view) {
   return read(live_array(view));
 }
 template <Ref (*read)(const Array&)>
-constexpr auto getter = locked<of_live<read>, void>;
+constexpr ::getter getter = locked<of_live<read>>;
 
 Ref ptr(const Array& a) { return a.anchor.checked_address(a.layout.data); }
 Ref shape(const Array& a) { return int_tuple(a.layout.axes.shape(), a.layout.axes.ndim()); }
@@ -64,10 +49,6 @@ Ref alignment(const Array& a) { return address(a.layout.alignment()); }
 Ref stream(const Array& a) { return stream_object(a.streams.ready); }
 Ref as_parameter(const Array& a) { return upcalls.c_void_p(ptr(a)); }
 Ref dtype_row(const Array& a) { return Ref::share(row_of(*a.dtype)); }
-Ref is_on_cuda(const Array& a) {
-  return boolean(compute_device(a.layout.device).type == dl::kCuda);
-}
-Ref is_plain_host(const Array& a) { return boolean(a.layout.device.type == dl::kCpu); }
 
 PyGetSetDef getters[] = {
     {"ptr", getter<ptr>, nullptr, "Address of the first element, offset included.", nullptr},
@@ -91,8 +72,6 @@ PyGetSetDef getters[] = {
     {"_as_parameter_", getter<as_parameter>, nullptr, "ptr, as ctypes asks for it.", nullptr},
     {"_dtype", getter<dtype_row>, nullptr, nullptr, nullptr},
     {"_device_name", getter<device_text>, nullptr, nullptr, nullptr},
-    {"_is_on_cuda", getter<is_on_cuda>, nullptr, nullptr, nullptr},
-    {"_is_plain_host", getter<is_plain_host>, nullptr, nullptr, nullptr},
     {},
 };
 
@@ -123,31 +102,19 @@ Ref enter(PyObject* self) {
   return Ref::share(self);
 }
 
-PyObject* leave(PyObject* self, PyObject* const*, Py_ssize_t) {
-  return locked<release, void>(self, nullptr);
-}
-
 Ref dlpack_device(PyObject* self) {
   const dl::Device device = live_array(self).layout.device;
   return pack(integer(device.type).get(), integer(device.id).get());
 }
 
-Ref pin(PyObject* self) {
-  pin_view(self);
-  return none();
-}
-
-PyObject* view_again(PyObject* self, PyObject* const* args, Py_ssize_t nargs, PyObject* kwnames) {
-  return object_of([&] {
-    static constexpr Parameters<4> parameters{
-        "view", {&kDtype, &kShape, &kStrides, &kOffset}, 0, 0};
-    const auto [dtype, shape, strides, offset] = parameters.parse(args, nargs, kwnames);
-    Ref result = new_view();
-    const Locked lock(self);
-    array_of(result.get()) = exportable_array(self);
-    reinterpret(array_of(result.get()), dtype, shape, strides, offset);
-    return result;
-  });
+Ref view_again(PyObject* self, PyObject* const* args, Py_ssize_t nargs, PyObject* kwnames) {
+  static constexpr Parameters<4> parameters{"view", {&kDtype, &kShape, &kStrides, &kOffset}, 0, 0};
+  const auto [dtype, shape, strides, offset] = parameters.parse(args, nargs, kwnames);
+  Ref result = new_view();
+  const Locked lock(self);
+  array_of(result.get()) = exportable_array(self);
+  reinterpret(array_of(result.get()), dtype, shape, strides, offset);
+  return result;
 }
 
 PyMethodDef methods[] = {
@@ -157,7 +124,7 @@ PyMethodDef methods[] = {
      "numpy($self, /)\n--\n\nThe same memory as a NumPy array."},
     {"to_torch", locked<as_tensor>, METH_NOARGS,
      "to_torch($self, /)\n--\n\nThe same memory as a tensor, ready on torch's current stream."},
-    {"view", as_method(view_again), METH_FASTCALL | METH_KEYWORDS,
+    {"view", as_method(edge<view_again>), METH_FASTCALL | METH_KEYWORDS,
      "view($self, /, *, dtype=None, shape=None, strides=None, offset=0)\n--\n\n"
      "The same bytes read another way. `strides` counts new elements, and `offset` old ones."},
     {"release", locked<release>, METH_NOARGS,
@@ -166,12 +133,12 @@ PyMethodDef methods[] = {
     {"mark_modified", locked<mark>, METH_NOARGS,
      "mark_modified($self, /)\n--\n\nTell autograd that the memory was written."},
     {"__enter__", locked<enter>, METH_NOARGS, nullptr},
-    {"__exit__", as_method(leave), METH_FASTCALL, nullptr},
-    {"__dlpack__", as_method(dlpack_method), METH_FASTCALL | METH_KEYWORDS,
+    {"__exit__", as_method(locked_fast<release>), METH_FASTCALL, nullptr},
+    {"__dlpack__", as_method(edge<dlpack_method>), METH_FASTCALL | METH_KEYWORDS,
      "__dlpack__($self, /, *, stream=None, max_version=None, dl_device=None, copy=None)\n--\n\n"
      "Export a DLPack capsule."},
     {"__dlpack_device__", locked<dlpack_device>, METH_NOARGS, "The DLPack device type and id."},
-    {"_pin", locked<pin>, METH_NOARGS, nullptr},
+    {"_pin", locked<pin_view>, METH_NOARGS, nullptr},
     {},
 };
 
@@ -187,44 +154,34 @@ BRIDGE_FLAT PyObject* get_attribute(PyObject* self, PyObject* name) {
 
 }  // namespace
 
-BRIDGE_FLAT PyObject* view_function(PyObject*, PyObject* const* args, Py_ssize_t nargs,
-                                    PyObject* kwnames) {
-  return object_of([&] {
-    static constexpr Parameters<3> parameters{"view", {nullptr, &kStream, &kReadonly}, 1, 1};
-    const auto [object, stream_argument, readonly_argument] =
-        parameters.parse(args, nargs, kwnames);
-    Access access;
-    access.readonly = parse_flag(readonly_argument, "readonly");
-    StreamRequest request(stream_argument, Rejoin::kYes);
-    Ref view = new_view();
-    Array& array = array_of(view.get());
-    describe(object, access, request, array);
-    request.check_kind();
-    request.wait(array);
-    return view;
-  });
+BRIDGE_FLAT Ref view_function(PyObject*, PyObject* const* args, Py_ssize_t nargs,
+                              PyObject* kwnames) {
+  static constexpr Parameters<3> parameters{"view", {nullptr, &kStream, &kReadonly}, 1, 1};
+  const auto [object, stream_argument, readonly_argument] = parameters.parse(args, nargs, kwnames);
+  Access access;
+  access.readonly = parse_flag(readonly_argument, "readonly");
+  StreamRequest request(stream_argument, Rejoin::kYes);
+  Ref view = new_view();
+  Array& array = array_of(view.get());
+  describe(object, access, request, array);
+  request.check_kind();
+  request.wait(array);
+  return view;
 }
 
-PyObject* seal_view_class(PyObject*, PyObject* python_half) {
-  return object_of([&] {
-    if (view_class) fail(PyExc_ImportError, "torchbridge cannot be imported twice in one process");
-    return make_view_class(python_half, get_attribute);
-  });
+Ref seal_view_class(PyObject*, PyObject* python_half) {
+  if (view_class) fail(PyExc_ImportError, "torchbridge cannot be imported twice in one process");
+  return make_view_class(python_half, get_attribute);
 }
 
-Ref make_view_base() {
-  PyType_Slot slots[] = {
-      {Py_tp_getset, getters},
-      {Py_tp_methods, methods},
-      {Py_bf_getbuffer, as_slot(get_buffer)},
-      {Py_bf_releasebuffer, as_slot(release_buffer)},
-      {},
-  };
-  PyType_Spec spec = {"torchbridge._native.ViewBase", 0, 0,
-                      Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_DISALLOW_INSTANTIATION,
-                      slots};
-  Ref type = own(PyType_FromSpec(&spec));
-  check(PyObject_SetAttrString(type.get(), dl::ExchangeTable::kAttribute,
+PyTypeObject* make_view_base() {
+  PyTypeObject* type = make_class("torchbridge._native.ViewBase", 0, 0,
+                                  Py_TPFLAGS_BASETYPE | Py_TPFLAGS_DISALLOW_INSTANTIATION,
+                                  {{Py_tp_getset, getters},
+                                   {Py_tp_methods, methods},
+                                   {Py_bf_getbuffer, as_slot(edge<get_buffer>)},
+                                   {Py_bf_releasebuffer, as_slot(release_buffer)}});
+  check(PyObject_SetAttrString(as_object(type), dl::ExchangeTable::kAttribute,
                                exchange_table_capsule().get()));
   return type;
 }

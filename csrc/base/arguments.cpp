@@ -8,7 +8,7 @@ namespace {
 const Name kGetPtr("getPtr"), kValue("value");
 
 bool is_bool(PyObject* value) {
-  return PyBool_Check(value) || is_instance(value, upcalls.bool_.get());
+  return PyBool_Check(value) || is_instance(value, upcalls.NUMPY_BOOL.get());
 }
 
 // Null where the call failed with a TypeError, which says that the value is of another kind.

@@ -6,10 +6,9 @@
 namespace bridge {
 
 // An interned string. Declare it at namespace scope; init_calls() fills them all.
-class Name {
+class Name : Immovable {
  public:
   explicit Name(const char* text) : text_(text), next_(std::exchange(first_, this)) {}
-  Name(const Name&) = delete;
 
   operator PyObject*() const { return object_; }
   PyObject* get() const { return object_; }
@@ -55,6 +54,9 @@ BRIDGE_NOINLINE Ref optional_attribute(PyObject* object, const Name& name);
 inline bool is_instance(PyObject* object, PyObject* type) {
   return PyObject_TypeCheck(object, reinterpret_cast<PyTypeObject*>(type));
 }
+
+// `definition` must be METH_FASTCALL | METH_KEYWORDS and static, and its `self` is unused.
+Ref make_function(PyMethodDef* definition);
 
 void init_calls();
 

@@ -1,10 +1,10 @@
-#include "base/function.hpp"
-
+// A C function that torch.compile steps around quietly. A plain builtin would get the same graph
+// break, with a warning to rewrite it.
+#include "base/calls.hpp"
+// Python.h must come first.
 #include <structmember.h>
 
 #include <cstddef>
-
-#include "base/calls.hpp"
 
 namespace bridge {
 namespace {
@@ -23,16 +23,12 @@ PyObject* enter(PyObject* self, PyObject* const* args, size_t nargsf, PyObject* 
   return function_of(self).body(nullptr, args, nargsf & ~kArgumentsOffset, kwnames);
 }
 
-PyObject* call_slowly(PyObject* self, PyObject* args, PyObject* kwargs) {
-  return object_of(
-      [&] { return own(PyObject_Call(attribute(self, "__wrapped__").get(), args, kwargs)); });
+Ref call_slowly(PyObject* self, PyObject* args, PyObject* kwargs) {
+  return own(PyObject_Call(attribute(self, "__wrapped__").get(), args, kwargs));
 }
 
-PyObject* repr(PyObject* self) {
-  return object_of([&] {
-    return own(
-        PyUnicode_FromFormat("<function torchbridge.%S>", attribute(self, "__name__").get()));
-  });
+Ref repr(PyObject* self) {
+  return own(PyUnicode_FromFormat("<function torchbridge.%S>", attribute(self, "__name__").get()));
 }
 
 // Binds nothing, as a builtin does; having it makes inspect and help() see a routine.
@@ -41,35 +37,26 @@ PyObject* get(PyObject* self, PyObject*, PyObject*) { return Py_NewRef(self); }
 // A name makes pickle store a reference to the global.
 PyObject* reduce(PyObject* self, PyObject*) { return PyObject_GetAttrString(self, "__name__"); }
 
-Ref make_class() {
-  static PyMemberDef members[] = {
-      {"__vectorcalloffset__", T_PYSSIZET, offsetof(Function, entry), READONLY, nullptr},
-      {"__dictoffset__", T_PYSSIZET, offsetof(Function, dict), READONLY, nullptr},
-      {},
-  };
-  static PyGetSetDef getters[] = {{"__dict__", PyObject_GenericGetDict, nullptr, nullptr, nullptr},
-                                  {}};
-  static PyMethodDef methods[] = {{"__reduce__", reduce, METH_NOARGS, nullptr}, {}};
-  PyType_Slot slots[] = {
-      {Py_tp_call, as_slot(call_slowly)},
-      {Py_tp_repr, as_slot(repr)},
-      {Py_tp_descr_get, as_slot(get)},
-      {Py_tp_members, members},
-      {Py_tp_getset, getters},
-      {Py_tp_methods, methods},
-      {},
-  };
-  PyType_Spec spec = {"torchbridge._native.Function", sizeof(Function), 0,
-                      Py_TPFLAGS_DEFAULT | Py_TPFLAGS_IMMUTABLETYPE |
-                          Py_TPFLAGS_DISALLOW_INSTANTIATION | kHaveVectorcall,
-                      slots};
-  return own(PyType_FromSpec(&spec));
-}
+PyMemberDef members[] = {
+    {"__vectorcalloffset__", T_PYSSIZET, offsetof(Function, entry), READONLY, nullptr},
+    {"__dictoffset__", T_PYSSIZET, offsetof(Function, dict), READONLY, nullptr},
+    {},
+};
+PyGetSetDef getters[] = {{"__dict__", PyObject_GenericGetDict, nullptr, nullptr, nullptr}, {}};
+PyMethodDef methods[] = {{"__reduce__", reduce, METH_NOARGS, nullptr}, {}};
 
 }  // namespace
 
 Ref make_function(PyMethodDef* definition) {
-  static auto* const type = keep_type(make_class());
+  static auto* const type =
+      make_class("torchbridge._native.Function", sizeof(Function), 0,
+                 Py_TPFLAGS_IMMUTABLETYPE | Py_TPFLAGS_DISALLOW_INSTANTIATION | kHaveVectorcall,
+                 {{Py_tp_call, as_slot(edge<call_slowly>)},
+                  {Py_tp_repr, as_slot(edge<repr>)},
+                  {Py_tp_descr_get, as_slot(get)},
+                  {Py_tp_members, members},
+                  {Py_tp_getset, getters},
+                  {Py_tp_methods, methods}});
   const Ref self = own(PyType_GenericAlloc(type, 0));
   Function& function = function_of(self.get());
   function.entry = enter;

@@ -1,6 +1,5 @@
 #include "base/gil.hpp"
 
-#include <atomic>
 #include <chrono>
 #include <thread>
 

@@ -6,12 +6,10 @@
 namespace bridge {
 
 // Holds the GIL for a scope, unless the interpreter is too far into its exit to be entered.
-class GilScope {
+class GilScope : Immovable {
  public:
   GilScope();
   ~GilScope();
-  GilScope(const GilScope&) = delete;
-  GilScope& operator=(const GilScope&) = delete;
 
   explicit operator bool() const { return held_; }
 
@@ -21,12 +19,10 @@ class GilScope {
 };
 
 // Lets other threads run for a scope, which may throw a Refusal but must not touch Python.
-class WithoutGil {
+class WithoutGil : Immovable {
  public:
   WithoutGil() : thread_(PyEval_SaveThread()) {}
   ~WithoutGil();
-  WithoutGil(const WithoutGil&) = delete;
-  WithoutGil& operator=(const WithoutGil&) = delete;
 
  private:
   PyThreadState* thread_;

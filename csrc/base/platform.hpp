@@ -18,6 +18,12 @@
 
 namespace bridge {
 
+// The base of a class whose address or scope matters.
+struct Immovable {
+  Immovable() = default;
+  Immovable(Immovable&&) = delete;
+};
+
 enum class Library { kPython, kTorch, kTorchCuda };
 
 // Null where the loaded library has no such function.
@@ -51,12 +57,10 @@ inline void run_in_forked_children([[maybe_unused]] void (*callback)()) {
 inline constexpr bool kHasGil = false;
 
 // Guards one object's state for a scope. As with the GIL, others get in while this thread blocks.
-class Locked {
+class Locked : Immovable {
  public:
   explicit Locked(PyObject* object) { PyCriticalSection_Begin(&section_, object); }
   ~Locked() { PyCriticalSection_End(&section_); }
-  Locked(const Locked&) = delete;
-  Locked& operator=(const Locked&) = delete;
 
  private:
   PyCriticalSection section_;

@@ -2,7 +2,6 @@
 
 #include <cstdarg>
 #include <new>
-#include <vector>
 
 namespace bridge {
 

@@ -5,6 +5,7 @@
 
 #include <atomic>
 #include <utility>
+#include <vector>
 
 #include "contract/errors.hpp"
 
@@ -146,12 +147,16 @@ Ref tuple_of(Py_ssize_t count, Item item) {
   return tuple;
 }
 
+// Launches repeat their shapes, so recent tuples are kept and shared: making one costs more than
+// all the rest of reading an attribute. Only the GIL makes that safe.
+Ref int_tuple(const int64_t* values, int count);
+
 // Takes the pending exception, with its traceback, and raises it again.
 BRIDGE_NOINLINE Ref take_exception();
 void raise(Ref exception);
 
 // Puts any pending exception aside for a scope that may run Python code.
-class SavedError {
+class SavedError : Immovable {
  public:
   SavedError() {
     if (PyErr_Occurred()) PyErr_Fetch(&type_, &value_, &traceback_);
@@ -160,7 +165,6 @@ class SavedError {
     park_if_killed();
     if (type_) PyErr_Restore(type_, value_, traceback_);
   }
-  SavedError(const SavedError&) = delete;
 
   PyObject* traceback() const { return traceback_; }
 
@@ -192,6 +196,33 @@ PyObject* object_of(Body&& body) {
   return result;
 }
 
+// `edge<body>` is the C function for a body that returns a Ref, or nothing, and may throw.
+template <auto body>
+struct Edge;
+template <class... Arguments, Ref (*body)(Arguments...)>
+struct Edge<body> {
+  static PyObject* enter(Arguments... all) {
+    return object_of([&] { return body(all...); });
+  }
+};
+template <class... Arguments, void (*body)(Arguments...)>
+struct Edge<body> {
+  static int enter(Arguments... all) {
+    return status_of([&] { body(all...); });
+  }
+};
+template <auto body>
+inline constexpr auto edge = Edge<body>::enter;
+
+// A getter, or a method that ignores its arguments, which runs with its object Locked.
+template <Ref (*act)(PyObject* self), class... Unused>
+PyObject* locked(PyObject* self, Unused...) {
+  const Locked lock(self);
+  return edge<act>(self);
+}
+template <Ref (*act)(PyObject* self)>
+inline constexpr PyObject* (*locked_fast)(PyObject*, PyObject* const*, Py_ssize_t) = locked<act>;
+
 // Method and slot tables store every signature under one pointer type.
 template <class Function>
 PyCFunction as_method(Function* function) {
@@ -202,8 +233,15 @@ void* as_slot(Function* function) {
   return reinterpret_cast<void*>(function);
 }
 
-// A new reference that is kept for good.
-inline PyTypeObject* keep_type(Ref type) { return reinterpret_cast<PyTypeObject*>(type.release()); }
+// The class is kept for good.
+inline PyTypeObject* make_class(const char* name, int size, int item_size, unsigned long flags,
+                                std::vector<PyType_Slot> slots, PyObject* base = nullptr) {
+  slots.push_back({});
+  PyType_Spec spec = {name, size, item_size, static_cast<unsigned>(Py_TPFLAGS_DEFAULT | flags),
+                      slots.data()};
+  return reinterpret_cast<PyTypeObject*>(own(PyType_FromSpecWithBases(&spec, base)).release());
+}
+inline PyObject* as_object(PyTypeObject* type) { return reinterpret_cast<PyObject*>(type); }
 
 // The last step of a garbage-collected heap type's tp_dealloc.
 inline void free_instance(PyObject* self) {

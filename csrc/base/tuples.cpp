@@ -1,6 +1,7 @@
-#include "base/tuples.hpp"
-
+// Shapes and strides as tuples.
 #include <algorithm>
+
+#include "base/python.hpp"
 
 namespace bridge {
 namespace {

@@ -8,77 +8,82 @@
 namespace bridge {
 
 // A name in a Python module. It is kept for good, so that it still works as the interpreter exits.
-class Upcall {
+class Upcall : Immovable {
  public:
+  // Each name belongs to the module that was declared last before it.
   struct Module {
+    Module(const char* name, bool is_late = false) : name(name), is_late(is_late) {
+      newest_ = this;
+    }
     const char* name;
-    bool loads_at_start;  // Or else when one of its names is first used.
+    bool is_late;  // Imported only when one of its names is first used.
   };
-  Upcall(const Module& module, const char* name)
-      : module_(module), name_(name), next_(std::exchange(first_, this)) {}
+  explicit Upcall(const char* name) : name_(name) {}
 
   PyObject* get() const {
     PyObject* known = object_;
-    return known ? known : load();
+    return known ? known : (load(module_), object_.load());
   }
   template <class... Arguments>
   Ref operator()(const Arguments&... arguments) const {
     return call(get(), arguments...);
   }
 
-  static void load_first_ones() {
+  // With no module, loads all but the late ones.
+  BRIDGE_COLD static void load(const Module* only = nullptr) {
     for (Upcall* one = first_; one; one = one->next_) {
-      if (one->module_.loads_at_start) one->get();
+      if (only ? one->module_ != only : one->module_->is_late) continue;
+      one->object_ =
+          attribute(own(PyImport_ImportModule(one->module_->name)).get(), one->name_).release();
     }
   }
 
  private:
-  BRIDGE_COLD PyObject* load() const {
-    const Ref module = own(PyImport_ImportModule(module_.name));
-    for (Upcall* one = first_; one; one = one->next_) {
-      if (&one->module_ == &module_) one->object_ = attribute(module.get(), one->name_).release();
-    }
-    return object_;
-  }
+  static inline const Module* newest_ = nullptr;
   static inline Upcall* first_ = nullptr;
 
-  const Module& module_;
   const char* name_;
-  Upcall* next_;
+  const Module* module_ = newest_;
+  Upcall* next_ = std::exchange(first_, this);
   std::atomic<PyObject*> object_{nullptr};
 };
 
-struct Upcalls {
-  static constexpr Upcall::Module kCtypes{"ctypes", true}, kDis{"dis", true}, kNumpy{"numpy", true},
-      kNames{"torchbridge._names", true}, kDtypes{"torchbridge._dtypes", true},
-      kArrays{"torchbridge._runtime.arrays", true}, kCopies{"torchbridge._runtime.copies", true},
-      kDevices{"torchbridge._runtime.devices", true},
-      kRefusals{"torchbridge._runtime.refusals", true},
-      kDispatch{"torchbridge._runtime.dispatch", false},
-      kDriver{"torchbridge._runtime.driver", false},
-      kStreams{"torchbridge._runtime.streams", false},
-      kTracing{"torchbridge._runtime.tracing", false},
-      kFromC{"torchbridge._signature.from_c", false};
-
-#define FROM(module, name) \
-  name { module, #name }
-  Upcall FROM(kCtypes, c_void_p), FROM(kDis, opname), FROM(kNumpy, bool_), FROM(kNames, find),
-      FROM(kNames, find_for), FROM(kNames, require), FROM(kNames, code_of), FROM(kDtypes, DTYPES),
-      FROM(kDtypes, DTYPE_BY_SPELLING), FROM(kDtypes, DTYPE_BY_TYPESTR), FROM(kDtypes, numpy_dtype),
-      FROM(kDtypes, parse_dtype), FROM(kDtypes, sample_tensor), FROM(kArrays, dtype_of_array),
-      FROM(kArrays, dtype_of_typestr), FROM(kArrays, refuse_masked), FROM(kArrays, says_read_only),
-      FROM(kCopies, copy_bytes), FROM(kCopies, copy_tensor), FROM(kDevices, parse_device),
-      FROM(kDevices, is_rocm), FROM(kDevices, start_device),
-      FROM(kDevices, cuda_is_the_accelerator), FROM(kDevices, current_index),
-      FROM(kDevices, exchange_device), FROM(kDevices, empty), FROM(kRefusals, explain_refusal),
-      FROM(kRefusals, is_hollow), FROM(kRefusals, read_only_class), FROM(kDispatch, kernel_of),
-      FROM(kDispatch, without_names), FROM(kDispatch, reads_quietly), FROM(kDispatch, retype),
-      FROM(kDispatch, record_stream), FROM(kDriver, driver_function),
-      FROM(kStreams, lasting_stream), FROM(kStreams, native_handle),
-      FROM(kStreams, wait_through_torch), FROM(kTracing, warning), FROM(kFromC, declare_from_c);
-#undef FROM
-};
-inline Upcalls upcalls;
+inline struct Upcalls {
+  using Module = Upcall::Module;
+  static constexpr bool kLate = true;
+#define NAME(name) \
+  name { #name }
+  Module ctypes{"ctypes"};
+  Upcall NAME(c_void_p);
+  Module dis{"dis"};
+  Upcall NAME(opname);
+  Module names{"torchbridge._names"};
+  Upcall NAME(find), NAME(find_for), NAME(require), NAME(code_of);
+  Module dtypes{"torchbridge._dtypes"};
+  Upcall NAME(DTYPES), NAME(DTYPE_BY_SPELLING), NAME(DTYPE_BY_TYPESTR), NAME(NUMPY_BOOL),
+      NAME(numpy_dtype), NAME(parse_dtype), NAME(sample_tensor);
+  Module arrays{"torchbridge._runtime.arrays"};
+  Upcall NAME(dtype_of_array), NAME(dtype_of_typestr), NAME(refuse_masked), NAME(says_read_only);
+  Module copies{"torchbridge._runtime.copies"};
+  Upcall NAME(copy_bytes), NAME(copy_tensor);
+  Module devices{"torchbridge._runtime.devices"};
+  Upcall NAME(parse_device), NAME(is_rocm), NAME(start_device), NAME(cuda_is_the_accelerator),
+      NAME(current_index), NAME(exchange_device), NAME(empty);
+  Module refusals{"torchbridge._runtime.refusals"};
+  Upcall NAME(explain_refusal), NAME(is_hollow), NAME(read_only_class);
+  Module dispatch{"torchbridge._runtime.dispatch", kLate};
+  Upcall NAME(kernel_of), NAME(without_names), NAME(reads_quietly), NAME(retype),
+      NAME(record_stream);
+  Module driver{"torchbridge._runtime.driver", kLate};
+  Upcall NAME(driver_function);
+  Module streams{"torchbridge._runtime.streams", kLate};
+  Upcall NAME(lasting_stream), NAME(native_handle), NAME(wait_through_torch);
+  Module tracing{"torchbridge._runtime.tracing", kLate};
+  Upcall NAME(warning);
+  Module from_c{"torchbridge._signature.from_c", kLate};
+  Upcall NAME(declare_from_c);
+#undef NAME
+} upcalls;
 
 // A record made by the Python half, read by field name.
 class Record {

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "contract/overlap.hpp"
-
 namespace bridge {
 namespace {
 
@@ -118,7 +116,7 @@ BRIDGE_NOINLINE void Checker::match_rest(int i, const Pattern& pattern, bool of_
   int64_t known[kMaxRank];
   const int64_t* found = (of_strides ? layout.axes.strides() : layout.axes.shape()) + first;
   const auto matches = [&] {
-    bool same = read_tuple(pattern.rest_name, known) == count;
+    bool same = read(pattern.rest_name, known) == count;
     for (int k = 0; same && k < count; ++k) {
       same = found[k] == known[k] || (of_strides && is_idle(layout, first + k));
     }
@@ -130,58 +128,34 @@ BRIDGE_NOINLINE void Checker::match_rest(int i, const Pattern& pattern, bool of_
                " are " + explain(pattern.rest_name) + ", got " + tuple_text(found, count));
 }
 
-void Checker::match_shape(int i) {
+template <bool OfStrides>
+void Checker::match(int i, const Pattern& pattern) {
   const Spec& spec = rules.specs[i];
   const Description& array = *arrays[i];
-  const Pattern& pattern = spec.shape;
-  const int ndim = array.layout.axes.ndim();
-  const int64_t* shape = array.layout.axes.shape();
+  const Axes& axes = array.layout.axes;
+  const int ndim = axes.ndim();
+  const int64_t* found = OfStrides ? axes.strides() : axes.shape();
   if (!pattern.admits(ndim)) fail_pattern_rank(spec, pattern, array);
   for (int k = 0, count = pattern.fixed_rank(); k < count; ++k) {
     const Item item = pattern.items[k];
     const int axis = pattern.axis_of(k, ndim);
+    const auto idle = [&] { return OfStrides && is_idle(array.layout, axis); };
     if (item.kind == Item::kName) {
       Value& value = values[item.value];
-      if (value.from < 0 || value.provisional) {
-        value = {shape[axis], i, 0, false, false};
-      } else if (value.number != shape[axis]) {
-        fail_axis(spec, array, axis, false, explain(item.value));
-      }
-    } else if (item.kind == Item::kNumber && item.value != shape[axis]) {
-      fail_axis(spec, array, axis, false, to_string(item.value));
-    }
-  }
-  if (pattern.rest_name >= 0) match_rest(i, pattern, false);
-}
-
-void Checker::match_strides(int i) {
-  const Spec& spec = rules.specs[i];
-  const Description& array = *arrays[i];
-  const Pattern& pattern = spec.strides;
-  const Axes& axes = array.layout.axes;
-  if (!pattern.admits(axes.ndim())) fail_pattern_rank(spec, pattern, array);
-  for (int k = 0; k < pattern.fixed_rank(); ++k) {
-    const Item item = pattern.items[k];
-    const int axis = pattern.axis_of(k, axes.ndim());
-    const int64_t stride = axes.strides()[axis];
-    if (item.kind == Item::kName) {
-      Value& value = values[item.value];
-      if (is_idle(array.layout, axis)) {
-        const bool as_given =
-            !array.is_new && (own_strides_ >> std::min(idle_++, kMostChoices - 1) & 1);
-        if (value.from < 0 || (value.provisional && as_given)) {
-          value = {as_given ? stride : axes.packed_stride(axis), i, 0, true, true};
-        }
+      if (idle()) {
+        const bool own = !array.is_new && (own_strides_ >> std::min(idle_++, kMostChoices - 1) & 1);
+        if (value.from >= 0 && !(value.provisional && own)) continue;
+        value = {own ? found[axis] : axes.packed_stride(axis), i, 0, true, true};
       } else if (value.from < 0 || value.provisional) {
-        value = {stride, i, 0, true, false};
-      } else if (value.number != stride) {
-        fail_axis(spec, array, axis, true, explain(item.value));
+        value = {found[axis], i, 0, OfStrides, false};
+      } else if (value.number != found[axis]) {
+        fail_axis(spec, array, axis, OfStrides, explain(item.value));
       }
-    } else if (item.kind == Item::kNumber && item.value != stride && !is_idle(array.layout, axis)) {
-      fail_axis(spec, array, axis, true, to_string(item.value));
+    } else if (item.kind == Item::kNumber && item.value != found[axis] && !idle()) {
+      fail_axis(spec, array, axis, OfStrides, to_string(item.value));
     }
   }
-  if (pattern.rest_name >= 0) match_rest(i, pattern, true);
+  if (pattern.rest_name >= 0) match_rest(i, pattern, OfStrides);
 }
 
 BRIDGE_FLAT void Checker::check_argument(int i) {
@@ -190,13 +164,13 @@ BRIDGE_FLAT void Checker::check_argument(int i) {
   const Layout& layout = array.layout;
   const char* name = spec.name.c_str();
   if (!spec.dtypes[array.dtype->index]) fail_dtype(name, spec.dtypes_text, array);
-  if (spec.shape.given) match_shape(i);
+  if (spec.shape.given) match<false>(i, spec.shape);
   require_device(name, spec.device, array);
   if (spec.packed && ((spec.order_rank != kAny && spec.order_rank != layout.axes.ndim()) ||
                       !layout.is_packed(spec.order))) {
     fail_order(spec, array);
   }
-  if (spec.strides.given) match_strides(i);
+  if (spec.strides.given) match<true>(i, spec.strides);
   require_alignment(name, spec.align, array);
   if (spec.index_32 && !layout.fits_32_bit_index()) {
     fail_for(name, "expected a size and element offsets that fit in int32, got " +

@@ -47,8 +47,8 @@ class Checker : public Dimensions {
   int device_leader() const { return leader_; }
 
  private:
-  void match_shape(int i);
-  void match_strides(int i);
+  template <bool OfStrides>
+  void match(int i, const Pattern& pattern);
   void match_rest(int i, const Pattern& pattern, bool of_strides);
   void check_related(int i) const;
   void check_expressions(int i, const Pattern& pattern, bool of_strides) const;
@@ -61,5 +61,12 @@ class Checker : public Dimensions {
   int idle_ = 0;              // The idle axes seen so far whose strides have a name.
   unsigned own_strides_ = 0;  // A bit for each of those.
 };
+
+using CurrentDevice = dl::Device (*)(int32_t type);
+
+// The rest of a call's checks, once each argument has passed check_argument(). Then each output
+// that was left out is described, as new and with no memory, and has passed every rule too.
+// torchbridge/_signature/fake.py lays out symbolic sizes in the same way.
+void check_and_plan(Checker& call, CurrentDevice current);
 
 }  // namespace bridge

@@ -41,17 +41,42 @@ inline dl::Device compute_device(dl::Device device) {
   return {device.type == dl::kCudaManaged ? dl::kCuda : device.type, device.id};
 }
 
-// Rejects a device on which a data pointer is not an address.
-void check_device(dl::Device device);
-
 // The type that the name "cuda" stands for: ROCm's, where the framework was built for that.
 inline int32_t gpu_type = dl::kCuda;
 
 // The name of a compute device's type, such as "cuda", and the reverse; null or 0 for any other.
-const char* device_type_name(int32_t type);
-int32_t device_type_named(const std::string& name);
+inline const char* device_type_name(int32_t type) {
+  if (type == gpu_type || type == dl::kCuda) return "cuda";
+  if (type == dl::kCpu) return "cpu";
+  if (type == dl::kRocm) return "hip";
+  return type == dl::kOneApi ? "xpu" : type == dl::kExtension ? "privateuseone" : nullptr;
+}
+
+inline int32_t device_type_named(const std::string& name) {
+  for (const int32_t type :
+       std::initializer_list<int32_t>{dl::kCpu, gpu_type, dl::kOneApi, dl::kExtension}) {
+    if (name == device_type_name(type)) return type;
+  }
+  return 0;
+}
+
+// Rejects a device on which a data pointer is not an address.
+inline void check_device(dl::Device device) {
+  if (!device_type_name(compute_device(device).type)) {
+    reject(
+        "DLPack device type %d is unknown, or its data pointer is not an address; "
+        "move the array to the CPU or to a CUDA, ROCm or XPU device",
+        device.type);
+  }
+  if (device.id < 0) reject("the device id, %d, is negative", device.id);
+}
 
 // For messages. A negative id means any.
-std::string device_name(dl::Device device);
+BRIDGE_NOINLINE inline std::string device_name(dl::Device device) {
+  device = compute_device(device);
+  const char* type = device_type_name(device.type);
+  if (!type) return "DLPack type " + std::to_string(device.type);
+  return is_host(device) || device.id < 0 ? type : type + (":" + std::to_string(device.id));
+}
 
 }  // namespace bridge

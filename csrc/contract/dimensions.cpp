@@ -24,31 +24,21 @@ const char* divide(int64_t& a, int64_t b, bool remainder) {
 
 // Leaves the result in `a`. Returns what went wrong, or null.
 const char* apply(Operator what, int64_t& a, int64_t b) {
-  switch (what) {
-    case Operator::kAdd:
-      return add_overflows(a, b, a) ? kOverflow : nullptr;
-    case Operator::kSubtract:
-      return subtract_overflows(a, b, a) ? kOverflow : nullptr;
-    case Operator::kMultiply:
-      return multiply_overflows(a, b, a) ? kOverflow : nullptr;
-    case Operator::kFloorDivide:
-    case Operator::kModulo:
-      return divide(a, b, what == Operator::kModulo);
-    default:
-      a = what == Operator::kEqual         ? a == b
-          : what == Operator::kNotEqual    ? a != b
-          : what == Operator::kLess        ? a < b
-          : what == Operator::kLessOrEqual ? a <= b
-          : what == Operator::kGreater     ? a > b
-                                           : a >= b;
-      return nullptr;
-  }
+  if (what == Operator::kAdd) return add_overflows(a, b, a) ? kOverflow : nullptr;
+  if (what == Operator::kSub) return subtract_overflows(a, b, a) ? kOverflow : nullptr;
+  if (what == Operator::kMul) return multiply_overflows(a, b, a) ? kOverflow : nullptr;
+  if (what < Operator::kEq) return divide(a, b, what == Operator::kMod);
+  const bool comparisons[] = {a == b, a != b, (a < b), a <= b, (a > b), a >= b};
+  a = comparisons[static_cast<int>(what) - static_cast<int>(Operator::kEq)];
+  return nullptr;
 }
 
 }  // namespace
 
-int Dimensions::read_tuple(int64_t name, int64_t* out) const {
+int Dimensions::read(int64_t name, int64_t* out) const {
   const Value& value = values[name];
+  if (!is_known(name)) return 0;
+  if (!rules.dimensions[name].is_tuple) return *out = value.number, 1;
   const Layout& layout = arrays[value.from]->layout;
   for (int i = 0, axis = value.first_axis; i < value.number; ++i, ++axis) {
     out[i] = !value.of_strides                            ? layout.axes.shape()[axis]
@@ -81,7 +71,7 @@ std::optional<int64_t> Dimensions::evaluate(const Expression& expression) const 
 std::string Dimensions::explain(int64_t name) const {
   const Dimension& dimension = rules.dimensions[name];
   int64_t items[kMaxRank];
-  const std::string value = dimension.is_tuple ? tuple_text(items, read_tuple(name, items))
+  const std::string value = dimension.is_tuple ? tuple_text(items, read(name, items))
                                                : std::to_string(values[name].number);
   return dimension.text + " = " + value + " (from " + rules.specs[values[name].from].name + ")";
 }

@@ -30,8 +30,9 @@ struct Dimensions {
 
   bool is_known(int64_t name) const { return values[name].from >= 0; }
 
-  // Writes a known tuple into `out`, which has room for kMaxRank. Returns its length.
-  BRIDGE_NOINLINE int read_tuple(int64_t name, int64_t* out) const;
+  // Writes a name's numbers into `out`, which has room for kMaxRank. Returns their count, which is
+  // 0 where the name is unknown.
+  BRIDGE_NOINLINE int read(int64_t name, int64_t* out) const;
 
   // Nothing where a name is unknown. Throws a Violation on overflow or division by zero.
   std::optional<int64_t> evaluate(const Expression& expression) const;

@@ -133,6 +133,14 @@ struct Layout {
   [[noreturn]] BRIDGE_COLD void reject_axes() const;
 };
 
+// False proves that no two indices share an element. Only hand-picked strides, which interleave
+// two axes, can give true without an overlap.
+BRIDGE_NOINLINE bool may_overlap_itself(const Layout& layout);
+
+// False proves that the two share no byte. The answer is exact unless hand-picked strides make the
+// search too long, and then it is true.
+bool may_overlap(const Layout& a, const Layout& b);
+
 // As Python prints a tuple.
 BRIDGE_NOINLINE std::string tuple_text(const int64_t* values, int count);
 

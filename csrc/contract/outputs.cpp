@@ -1,7 +1,8 @@
-#include "contract/outputs.hpp"
-
+// The dtype, shape, strides and device of outputs that are yet to be allocated.
 #include <algorithm>
 #include <exception>
+
+#include "contract/checker.hpp"
 
 namespace bridge {
 namespace {
@@ -33,7 +34,7 @@ void plan_shape(const Dimensions& known, const Spec& spec, Axes& out) {
   const Pattern& pattern = spec.shape;
   int64_t shape[2 * kMaxRank];
   int ndim = pattern.fixed_rank();
-  if (pattern.rest_at >= 0) ndim += known.read_tuple(pattern.rest_name, shape + pattern.rest_at);
+  if (pattern.rest_at >= 0) ndim += known.read(pattern.rest_name, shape + pattern.rest_at);
   for (int k = 0; k < pattern.fixed_rank(); ++k) {
     const Item item = pattern.items[k];
     shape[pattern.axis_of(k, ndim)] =
@@ -53,7 +54,7 @@ void plan_strides(const Dimensions& known, const Spec& spec, Axes& axes) {
   if (pattern.given && pattern.admits(ndim) && !spec.packed) {
     if (pattern.rest_name >= 0 && known.is_known(pattern.rest_name) &&
         known.values[pattern.rest_name].number == ndim - pattern.fixed_rank()) {
-      known.read_tuple(pattern.rest_name, strides + pattern.rest_at);
+      known.read(pattern.rest_name, strides + pattern.rest_at);
     }
     for (int k = 0; k < pattern.fixed_rank(); ++k) {
       const Item item = pattern.items[k];

@@ -1,8 +1,9 @@
-#include "contract/overlap.hpp"
-
+// Whether memory is reached twice, for layouts that have passed measure().
 #include <algorithm>
 #include <cstdlib>
 #include <numeric>
+
+#include "contract/layout.hpp"
 
 namespace bridge {
 namespace {

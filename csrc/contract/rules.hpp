@@ -13,21 +13,21 @@ inline constexpr int kAny = -1;
 
 // Integer arithmetic or a comparison, in postfix order.
 struct Expression {
-  // The steps' names in the Python half come in this order.
+  // api/declaration.cpp has the spellings, in this order.
   enum class Operator : uint8_t {
     kNumber,
     kName,
     kAdd,
-    kSubtract,
-    kMultiply,
-    kFloorDivide,
-    kModulo,
-    kEqual,
-    kNotEqual,
-    kLess,
-    kLessOrEqual,
-    kGreater,
-    kGreaterOrEqual,
+    kSub,
+    kMul,
+    kDiv,
+    kMod,
+    kEq,
+    kNe,
+    kLt,
+    kLe,
+    kGt,
+    kGe
   };
   struct Step {
     Operator what;

@@ -17,23 +17,15 @@ std::atomic<PyObject*> in_numpy[kMostDTypes];
 const DType* by_dlpack[32 * 64];
 size_t slot_of(uint32_t packed) { return (packed & 31) * 64 + (packed >> 10 & 63); }
 
-template <class Matches>
-const DType* find(Matches matches) {
-  for (const DType& dtype : table) {
-    if (matches(dtype)) return &dtype;
-  }
-  return nullptr;
-}
-
 void add_row(const Record& row) {
   DType& dtype = table.emplace_back();
   dtype.index = static_cast<uint8_t>(row.number("position"));
   dtype.itemsize = static_cast<int32_t>(row.number("itemsize"));
-  dtype.is_complex = row.flag("is_complex");
   const int64_t packed = row.number("dlpack");
   dtype.dlpack = {static_cast<uint8_t>(packed), static_cast<uint8_t>(packed >> 8),
                   static_cast<uint16_t>(packed >> 16)};
   dtype.name = row.text("name");
+  dtype.is_complex = dtype.name.find("complex") != std::string::npos;
   dtype.format = row.text("format");
   if (dtype.itemsize & (dtype.itemsize - 1) || table.size() > kMostDTypes) {
     fail(PyExc_ImportError, "torchbridge cannot hold the dtype %s", dtype.name.c_str());
@@ -60,11 +52,11 @@ const DType* dtype_of_dlpack(uint32_t packed) {
 }
 
 const DType* dtype_of_format(const char* format) {
-  return *format ? find([&](const DType& row) { return row.format == format; }) : nullptr;
+  return *format ? find_dtype([&](const DType& row) { return row.format == format; }) : nullptr;
 }
 
 const DType* dtype_of_numpy_identity(PyObject* dtype) {
-  return find(
+  return find_dtype(
       [&](const DType& row) { return in_numpy[row.index] == dtype && !row.format.empty(); });
 }
 

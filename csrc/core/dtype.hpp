@@ -16,6 +16,13 @@ PyObject* row_of(const DType& dtype);
 const std::deque<DType>& all_dtypes();
 
 // Each returns null where there is no such type.
+template <class Matches>
+const DType* find_dtype(Matches matches) {
+  for (const DType& dtype : all_dtypes()) {
+    if (matches(dtype)) return &dtype;
+  }
+  return nullptr;
+}
 const DType* dtype_of_dlpack(uint32_t packed);
 const DType* dtype_of_format(const char* format);
 // Knows NumPy's built-in dtype objects, by identity.

@@ -1,9 +1,9 @@
-#include "core/reinterpret.hpp"
-
+// The same bytes, read another way.
 #include <algorithm>
 #include <cinttypes>
 
 #include "base/arguments.hpp"
+#include "core/view_object.hpp"
 
 namespace bridge {
 namespace {

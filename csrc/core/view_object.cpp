@@ -41,14 +41,11 @@ BRIDGE_FLAT void dealloc(PyObject* self) {
 }  // namespace
 
 Ref new_view() {
-  if (!spare_count) {
-    Ref view = own(PyType_GenericAlloc(view_class, 0));
-    new (&array_of(view.get())) Array;
-    return view;
-  }
-  Ref view = Ref::steal(PyObject_Init(spare_views[--spare_count], view_class));
+  const bool reused = spare_count;
+  Ref view = own(reused ? PyObject_Init(spare_views[--spare_count], view_class)
+                        : PyType_GenericAlloc(view_class, 0));
   new (&array_of(view.get())) Array;
-  PyObject_GC_Track(view.get());
+  if (reused) PyObject_GC_Track(view.get());
   return view;
 }
 
@@ -74,11 +71,11 @@ const Array& host_array(PyObject* view) {
   return array;
 }
 
-void pin_view(PyObject* view) {
+Ref pin_view(PyObject* view) {
   const Array& array = exportable_array(view);
-  const Ref holder = array.anchor.holder() ? array.anchor.holder() : none();
-  const Ref streams = array.streams.owners ? array.streams.owners : none();
-  object_of_view(view).pinned = pack(holder.get(), streams.get());
+  const auto or_none = [](const Ref& ref) { return ref ? ref.get() : Py_None; };
+  object_of_view(view).pinned = pack(or_none(array.anchor.holder()), or_none(array.streams.owners));
+  return none();
 }
 
 Ref make_view_class(PyObject* python_half, getattrofunc get_attribute) {
@@ -86,18 +83,17 @@ Ref make_view_class(PyObject* python_half, getattrofunc get_attribute) {
       {"__weaklistoffset__", T_PYSSIZET, sizeof(PyObject), READONLY, nullptr},
       {},
   };
-  PyType_Slot slots[] = {
-      {Py_tp_dealloc, as_slot(dealloc)}, {Py_tp_traverse, as_slot(traverse)},
-      {Py_tp_clear, as_slot(clear)},     {Py_tp_getattro, as_slot(get_attribute)},
-      {Py_tp_members, members},          {},
-  };
   // _torchbridge.py says why the module is not our package.
-  PyType_Spec spec = {"_torchbridge.StridedView", sizeof(ViewObject), 0,
-                      Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC, slots};
-  Ref type = own(PyType_FromSpecWithBases(&spec, python_half));
-  check(PyObject_SetAttrString(type.get(), "__doc__", attribute(python_half, "__doc__").get()));
-  view_class = keep_type(type);
-  return type;
+  view_class = make_class("_torchbridge.StridedView", sizeof(ViewObject), 0, Py_TPFLAGS_HAVE_GC,
+                          {{Py_tp_dealloc, as_slot(dealloc)},
+                           {Py_tp_traverse, as_slot(traverse)},
+                           {Py_tp_clear, as_slot(clear)},
+                           {Py_tp_getattro, as_slot(get_attribute)},
+                           {Py_tp_members, members}},
+                          python_half);
+  check(PyObject_SetAttrString(as_object(view_class), "__doc__",
+                               attribute(python_half, "__doc__").get()));
+  return Ref::share(as_object(view_class));
 }
 
 }  // namespace bridge

@@ -35,11 +35,15 @@ const Array& exportable_array(PyObject* view);
 // Also checks that it is host memory.
 const Array& host_array(PyObject* view);
 
-// Makes the view keep its memory and streams until it is collected.
-void pin_view(PyObject* view);
+// Makes the view keep its memory and streams until it is collected. Returns None.
+Ref pin_view(PyObject* view);
 
 // A final subclass of `python_half`, which is the only class with instances: a class made in Python
 // would free them by CPython's slower general route.
 Ref make_view_class(PyObject* python_half, getattrofunc get_attribute);
+
+// The arithmetic of StridedView.view(). Each argument is the caller's, or None. Raises ValueError.
+void reinterpret(Array& array, PyObject* dtype, PyObject* shape, PyObject* strides,
+                 PyObject* offset);
 
 }  // namespace bridge

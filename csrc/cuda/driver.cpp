@@ -22,7 +22,7 @@ using Event = struct EventOpaque*;
   X(cuDeviceGet, int*, int)                                                         \
   X(cuDevicePrimaryCtxRetain, Context*, int)                                        \
   X(cuCtxGetDevice, int*)                                                           \
-  X(cuCtxGetId, Context, unsigned long long*)                                       \
+  X(cuCtxGetId, Context, ContextId*)                                                \
   X(cuCtxPushCurrent, Context)                                                      \
   X(cuCtxPopCurrent, Context*)                                                      \
   X(cuStreamCreate, Stream*, unsigned)                                              \
@@ -71,49 +71,53 @@ const Functions& driver() { return *loaded.load(std::memory_order_acquire); }
 #define CALL(name, ...) \
   if (const int status = driver().name(__VA_ARGS__)) fail_in(driver(), #name, status)
 
-// Never freed, and neither are its contexts and events: the driver may be gone by then.
-struct Kept {
-  std::mutex mutex;
-  std::map<int, Context> primary_contexts;
-  // A wait takes the event's state at the time of the call, so an event is free again at once. The
-  // key is the context's id, since its address may be used again.
-  std::vector<std::pair<unsigned long long, Event>> spare_events;
-  std::vector<std::pair<unsigned long long, Stream>> spare_probes;
-}& kept = *new Kept;
+// Events or streams that are free again, each with the id of its context, whose address may be used
+// again. Neither a pool nor what it holds is ever freed: the driver may be gone by then.
+template <class Item>
+class Pool {
+ public:
+  template <class Fits>
+  bool take(ContextId context, Item& out, Fits fits) {
+    const std::lock_guard lock(mutex_);
+    const auto found = std::find_if(spare_.begin(), spare_.end(), [&](const auto& one) {
+      return one.first == context && fits(one.second);
+    });
+    if (found == spare_.end()) return false;
+    out = found->second;
+    spare_.erase(found);
+    return true;
+  }
+  void give(ContextId context, Item item) {
+    const std::lock_guard lock(mutex_);
+    spare_.emplace_back(context, item);
+  }
+
+ private:
+  std::mutex mutex_;
+  std::vector<std::pair<ContextId, Item>> spare_;
+};
+// A wait takes the event's state at the time of the call, so an event is free again at once.
+auto& events = *new Pool<Event>;
+auto& probes = *new Pool<Stream>;
 
 // An event that can be recorded on `stream`, which may be of another context than the current one.
-class BorrowedEvent {
+class BorrowedEvent : Immovable {
  public:
   explicit BorrowedEvent(Stream stream) {
     Context context;
     CALL(cuStreamGetCtx, stream, &context);
     CALL(cuCtxGetId, context, &context_id_);
-    if (take_spare()) return;
+    if (events.take(context_id_, event_, [](Event) { return true; })) return;
     OnDevice its_own;
     its_own.push(context);
     CALL(cuEventCreate, &event_, kDisableTiming);
   }
-  ~BorrowedEvent() {
-    const std::lock_guard lock(kept.mutex);
-    kept.spare_events.emplace_back(context_id_, event_);
-  }
-  BorrowedEvent(const BorrowedEvent&) = delete;
+  ~BorrowedEvent() { events.give(context_id_, event_); }
 
   Event get() const { return event_; }
 
  private:
-  bool take_spare() {
-    const std::lock_guard lock(kept.mutex);
-    auto& spare = kept.spare_events;
-    const auto found = std::find_if(spare.rbegin(), spare.rend(),
-                                    [&](const auto& entry) { return entry.first == context_id_; });
-    if (found == spare.rend()) return false;
-    event_ = found->second;
-    spare.erase(std::next(found).base());
-    return true;
-  }
-
-  unsigned long long context_id_;
+  ContextId context_id_;
   Event event_;
 };
 
@@ -170,8 +174,10 @@ void OnDevice::push(Context context) {
 void OnDevice::enter(int device) {
   int current;
   if (driver().cuCtxGetDevice(&current) == 0 && current == device) return;
-  const std::lock_guard lock(kept.mutex);
-  Context& primary = kept.primary_contexts[device];
+  static auto& mutex = *new std::mutex;
+  static auto& primary_contexts = *new std::map<int, Context>;  // Retained for good.
+  const std::lock_guard lock(mutex);
+  Context& primary = primary_contexts[device];
   if (!primary) {
     int handle;
     Context retained;
@@ -221,24 +227,12 @@ Probe::Probe(int device) {
   load();
   const OnDevice context(device);
   CALL(cuCtxGetId, nullptr, &context_id_);
-  const std::lock_guard lock(kept.mutex);
-  auto& spare = kept.spare_probes;
   // One that joined a capture stays in it until that ends.
-  const auto found = std::find_if(spare.begin(), spare.end(), [&](const auto& entry) {
-    return entry.first == context_id_ && !captures(entry.second);
-  });
-  if (found == spare.end()) {
-    CALL(cuStreamCreate, &stream_, kNonBlocking);
-    return;
-  }
-  stream_ = found->second;
-  spare.erase(found);
+  if (probes.take(context_id_, stream_, [](Stream spare) { return !captures(spare); })) return;
+  CALL(cuStreamCreate, &stream_, kNonBlocking);
 }
 
-Probe::~Probe() {
-  const std::lock_guard lock(kept.mutex);
-  kept.spare_probes.emplace_back(context_id_, stream_);
-}
+Probe::~Probe() { probes.give(context_id_, stream_); }
 
 HostWait::HostWait(int device, Stream stream)
     : device_(device), stream_(stream), capture_mode_(kRelaxedCapture) {

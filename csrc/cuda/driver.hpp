@@ -6,19 +6,19 @@
 
 namespace bridge::cuda {
 
+using ContextId = unsigned long long;
+
 inline constexpr Stream kLegacyDefault = 1, kPerThreadDefault = 2;
 
 // False where cuda.bindings or the driver is missing. All else here raises in that case.
 bool is_available();
 
 // Changes the thread's context until the end of a scope.
-class OnDevice {
+class OnDevice : Immovable {
  public:
   OnDevice() = default;
   explicit OnDevice(int device) { enter(device); }
   ~OnDevice();
-  OnDevice(const OnDevice&) = delete;
-  OnDevice& operator=(const OnDevice&) = delete;
 
   // Makes the default streams mean what they mean to torch on a device: those of the thread's
   // context if that is on the device, and else those of the primary context. A wait must have
@@ -44,28 +44,24 @@ bool is_capturing(int device, Stream stream);
 
 // A stream of ours, for a scope, that is in no capture. Someone whose stream we do not know can be
 // asked to make it wait: that spoils nothing, and shows whether they are in a capture.
-class Probe {
+class Probe : Immovable {
  public:
   explicit Probe(int device);
   ~Probe();
-  Probe(const Probe&) = delete;
-  Probe& operator=(const Probe&) = delete;
 
   Stream stream() const { return stream_; }
 
  private:
-  unsigned long long context_id_;
+  ContextId context_id_;
   Stream stream_ = 0;
 };
 
 // A scope in which this thread may block on `stream`. Rejects one that is capturing, and keeps the
 // wait from spoiling any other stream's capture.
-class HostWait {
+class HostWait : Immovable {
  public:
   HostWait(int device, Stream stream);
   ~HostWait();
-  HostWait(const HostWait&) = delete;
-  HostWait& operator=(const HostWait&) = delete;
 
   // Lets other threads run.
   void synchronize() const;

@@ -1,8 +1,7 @@
-#include "cuda/stream_argument.hpp"
-
+// Streams as people name them, as native handles.
 #include "base/arguments.hpp"
 #include "base/upcalls.hpp"
-#include "cuda/driver.hpp"
+#include "cuda/streams.hpp"
 #include "torch/devices.hpp"
 
 namespace bridge {

@@ -1,8 +1,7 @@
-// Which stream waits for which.
+// Streams as people name them, where a mistake is a ValueError, and which stream waits for which.
 #pragma once
 
 #include "cuda/driver.hpp"
-#include "cuda/stream_argument.hpp"
 
 namespace bridge {
 
@@ -11,6 +10,18 @@ using cuda::Rejoin;
 inline bool needs_wait(Stream first, Stream second) {
   return first != second && first != kNoStream && second != kNoStream;
 }
+
+// What a `stream` argument that is not None names on a compute device; kNoStream for -1.
+Stream parse_stream(PyObject* argument, dl::Device device);
+
+// False for -1. Raises for a value that could be no stream on any device.
+bool wants_ordering(PyObject* argument);
+
+// The `stream` of __dlpack__, where the standard gives the values.
+Stream parse_dlpack_stream(PyObject* argument, dl::Device device);
+
+// A number that must be a CUDA stream's handle.
+Stream parse_cuda_handle(PyObject* number);
 
 // Makes `second` wait on the device for the work now on `first`. May run other threads.
 BRIDGE_NOINLINE void order(dl::Device device, Stream first, Stream second, Rejoin rejoin);

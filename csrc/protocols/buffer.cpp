@@ -1,12 +1,12 @@
-#include "protocols/buffer.hpp"
-
+// The buffer protocol, in and out.
 #include <algorithm>
 #include <cstring>
 #include <string_view>
 #include <vector>
 
 #include "core/view_object.hpp"
-#include "protocols/ndarray.hpp"
+#include "protocols/exports.hpp"
+#include "protocols/sources.hpp"
 
 namespace bridge {
 namespace {
@@ -86,7 +86,7 @@ const DType& dtype_of_buffer(const Py_buffer& buffer) {
 }
 
 // An object's buffer, which `out` then keeps exported.
-class Imported {
+class Imported : Immovable {
  public:
   Imported(PyObject* object, int flags, Array& out) {
     // A memoryview holds the export in a form that the garbage collector can see through.
@@ -102,53 +102,50 @@ class Imported {
     out.layout.data = reinterpret_cast<uintptr_t>(buffer.buf);
   }
   ~Imported() { PyBuffer_Release(&buffer); }
-  Imported(const Imported&) = delete;
 
   Py_buffer buffer;
 };
 
 }  // namespace
 
-int get_buffer(PyObject* view, Py_buffer* buffer, int flags) {
+void get_buffer(PyObject* view, Py_buffer* buffer, int flags) {
   buffer->obj = nullptr;
-  return status_of([&] {
-    const Locked lock(view);
-    const Array& array = host_array(view);
-    const Layout& layout = array.layout;
-    if (array.readonly && requests(flags, PyBUF_WRITABLE)) {
-      fail(PyExc_BufferError, "the consumer needs writable memory and this view is read-only");
-    }
-    // A request without a format takes plain bytes, which every dtype has.
-    if (requests(flags, PyBUF_FORMAT) && array.dtype->format.empty()) {
-      fail(PyExc_BufferError,
-           "the buffer protocol has no format for %s; use numpy(), or view(dtype='uint%d')",
-           array.dtype->name.c_str(), 8 * std::min(layout.itemsize, 8));
-    }
-    check_contiguity(layout, flags);
+  const Locked lock(view);
+  const Array& array = host_array(view);
+  const Layout& layout = array.layout;
+  if (array.readonly && requests(flags, PyBUF_WRITABLE)) {
+    fail(PyExc_BufferError, "the consumer needs writable memory and this view is read-only");
+  }
+  // A request without a format takes plain bytes, which every dtype has.
+  if (requests(flags, PyBUF_FORMAT) && array.dtype->format.empty()) {
+    fail(PyExc_BufferError,
+         "the buffer protocol has no format for %s; use numpy(), or view(dtype='uint%d')",
+         array.dtype->name.c_str(), 8 * std::min(layout.itemsize, 8));
+  }
+  check_contiguity(layout, flags);
 
-    const int ndim = layout.axes.ndim();
-    auto exported = std::make_unique<Exported>();
-    exported->holder = array.anchor.holder();
-    auto& values = exported->shape_then_strides;
-    values.assign(layout.axes.shape(), layout.axes.shape() + 2 * ndim);
-    canonicalize_strides(layout, flags, values.data() + ndim);
-    for (int axis = 0; axis < ndim; ++axis) values[ndim + axis] *= layout.itemsize;
+  const int ndim = layout.axes.ndim();
+  auto exported = std::make_unique<Exported>();
+  exported->holder = array.anchor.holder();
+  auto& values = exported->shape_then_strides;
+  values.assign(layout.axes.shape(), layout.axes.shape() + 2 * ndim);
+  canonicalize_strides(layout, flags, values.data() + ndim);
+  for (int axis = 0; axis < ndim; ++axis) values[ndim + axis] *= layout.itemsize;
 
-    const bool shaped = requests(flags, PyBUF_ND);
-    *buffer = {};
-    buffer->buf = host_address(layout.data);
-    buffer->len = layout.size() * layout.itemsize;
-    buffer->itemsize = layout.itemsize;
-    buffer->readonly = array.readonly;
-    buffer->ndim = shaped ? ndim : 1;
-    if (requests(flags, PyBUF_FORMAT)) {
-      buffer->format = const_cast<char*>(array.dtype->format.c_str());
-    }
-    if (ndim && shaped) buffer->shape = values.data();
-    if (ndim && requests(flags, PyBUF_STRIDES)) buffer->strides = values.data() + ndim;
-    buffer->internal = exported.release();
-    buffer->obj = Py_NewRef(view);
-  });
+  const bool shaped = requests(flags, PyBUF_ND);
+  *buffer = {};
+  buffer->buf = host_address(layout.data);
+  buffer->len = layout.size() * layout.itemsize;
+  buffer->itemsize = layout.itemsize;
+  buffer->readonly = array.readonly;
+  buffer->ndim = shaped ? ndim : 1;
+  if (requests(flags, PyBUF_FORMAT)) {
+    buffer->format = const_cast<char*>(array.dtype->format.c_str());
+  }
+  if (ndim && shaped) buffer->shape = values.data();
+  if (ndim && requests(flags, PyBUF_STRIDES)) buffer->strides = values.data() + ndim;
+  buffer->internal = exported.release();
+  buffer->obj = Py_NewRef(view);
 }
 
 void release_buffer(PyObject*, Py_buffer* buffer) {

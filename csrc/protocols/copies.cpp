@@ -1,10 +1,10 @@
-#include "protocols/copies.hpp"
-
+// Orders the copies that a caller asks for. torchbridge/_runtime/copies.py moves the bytes.
 #include <optional>
 
 #include "base/upcalls.hpp"
 #include "core/view_object.hpp"
 #include "cuda/streams.hpp"
+#include "protocols/exports.hpp"
 #include "torch/devices.hpp"
 #include "torch/from_tensor.hpp"
 

@@ -1,17 +1,12 @@
-#include "protocols/describe.hpp"
-
+// Picks the protocol that an object is read by.
 #include "core/view_object.hpp"
-#include "protocols/buffer.hpp"
-#include "protocols/from_dlpack.hpp"
-#include "protocols/interfaces.hpp"
-#include "protocols/ndarray.hpp"
+#include "protocols/sources.hpp"
 #include "torch/methods.hpp"
 #include "torch/tracers.hpp"
 
 namespace bridge {
 namespace {
 
-// Each source gives false where `object` does not speak its protocol.
 bool describe_view(PyObject* object, StreamRequest& stream, Array& out) {
   if (!is_view(object)) return false;
   {

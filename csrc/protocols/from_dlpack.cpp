@@ -1,9 +1,8 @@
-#include "protocols/from_dlpack.hpp"
-
+// DLPack producers and capsules to an Array.
 #include <cstring>
 
 #include "base/arguments.hpp"
-#include "protocols/interfaces.hpp"
+#include "protocols/sources.hpp"
 #include "torch/devices.hpp"
 
 namespace bridge {

@@ -1,8 +1,7 @@
-#include "protocols/interfaces.hpp"
-
+// __cuda_array_interface__ and __array_interface__ to an Array.
 #include "base/arguments.hpp"
 #include "base/upcalls.hpp"
-#include "protocols/buffer.hpp"
+#include "protocols/sources.hpp"
 #include "torch/devices.hpp"
 
 namespace bridge {

@@ -1,10 +1,11 @@
-#include "protocols/ndarray.hpp"
-
+// NumPy arrays in and out, through NumPy's C API: no protocol carries the ml_dtypes types.
 #define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
 #include <numpy/arrayobject.h>
 #include <numpy/arrayscalars.h>
 
 #include "base/upcalls.hpp"
+#include "protocols/exports.hpp"
+#include "protocols/sources.hpp"
 
 namespace bridge {
 namespace {

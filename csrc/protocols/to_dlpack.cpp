@@ -1,12 +1,11 @@
-#include "protocols/to_dlpack.hpp"
-
+// An Array as DLPack.
 #include <tuple>
 
 #include "base/arguments.hpp"
 #include "base/gil.hpp"
 #include "core/view_object.hpp"
 #include "cuda/streams.hpp"
-#include "protocols/copies.hpp"
+#include "protocols/exports.hpp"
 
 namespace bridge {
 namespace {
@@ -113,34 +112,31 @@ dl::Versioned* export_versioned(const Array& array, uint64_t flags) {
   return managed;
 }
 
-PyObject* dlpack_method(PyObject* view, PyObject* const* args, Py_ssize_t nargs,
-                        PyObject* kwnames) {
-  return object_of([&] {
-    static constexpr Parameters<4> parameters{
-        "__dlpack__", {&kStream, &kMaxVersion, &kDlDevice, &kCopy}, 0, 0};
-    const Locked lock(view);
-    const auto [stream, max_version, dl_device, copy_argument] =
-        parameters.parse(args, nargs, kwnames);
-    const bool versioned = max_version != Py_None && int_pair(max_version, "max_version").first > 0;
-    const Copy copy = parse_copy(copy_argument);
-    const dl::Device source = live_array(view).layout.device;
-    dl::Device target = source;
-    if (dl_device != Py_None) std::tie(target.type, target.id) = int_pair(dl_device, "dl_device");
-    const bool moves = must_move(source, target, copy);
-    const Stream consumer = parse_dlpack_stream(stream, target);
+Ref dlpack_method(PyObject* view, PyObject* const* args, Py_ssize_t nargs, PyObject* kwnames) {
+  static constexpr Parameters<4> parameters{
+      "__dlpack__", {&kStream, &kMaxVersion, &kDlDevice, &kCopy}, 0, 0};
+  const Locked lock(view);
+  const auto [stream, max_version, dl_device, copy_argument] =
+      parameters.parse(args, nargs, kwnames);
+  const bool versioned = max_version != Py_None && int_pair(max_version, "max_version").first > 0;
+  const Copy copy = parse_copy(copy_argument);
+  const dl::Device source = live_array(view).layout.device;
+  dl::Device target = source;
+  if (dl_device != Py_None) std::tie(target.type, target.id) = int_pair(dl_device, "dl_device");
+  const bool moves = must_move(source, target, copy);
+  const Stream consumer = parse_dlpack_stream(stream, target);
 
-    const Array& array = exportable_array(view);
-    if (moves || copy == Copy::kAlways) {
-      dlpack_tensor(array);  // Refuses the dtype before the work of a copy.
-      Array copied;
-      copy_for_export(array, consumer, moves, copied);
-      return export_capsule(copied, copied.layout.device, versioned, dl::kIsCopied);
-    }
-    Ref capsule = export_capsule(array, target, versioned, 0);
-    const Ref streams = array.streams.owners;
-    order(source, array.streams.ready, consumer, Rejoin::kNo);
-    return capsule;
-  });
+  const Array& array = exportable_array(view);
+  if (moves || copy == Copy::kAlways) {
+    dlpack_tensor(array);  // Refuses the dtype before the work of a copy.
+    Array copied;
+    copy_for_export(array, consumer, moves, copied);
+    return export_capsule(copied, copied.layout.device, versioned, dl::kIsCopied);
+  }
+  Ref capsule = export_capsule(array, target, versioned, 0);
+  const Ref streams = array.streams.owners;
+  order(source, array.streams.ready, consumer, Rejoin::kNo);
+  return capsule;
 }
 
 }  // namespace bridge

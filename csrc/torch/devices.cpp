@@ -15,6 +15,7 @@ struct Known {
 struct Type {
   int32_t torch, dlpack;
   Known devices[kMostDevices];
+  void name(int32_t in_torch, int32_t in_dlpack) { torch = in_torch, dlpack = in_dlpack; }
 } types[4];
 
 PyObject* parsed;  // From a device argument to its type and id. Entries are never removed.
@@ -146,15 +147,10 @@ void DeviceGuard::leave() {
 
 void init_devices() {
   if (truth(upcalls.is_rocm())) gpu_type = dl::kRocm;
-  const std::pair<int32_t, int32_t> codes[] = {
-      {aoti_torch_device_type_cpu(), dl::kCpu},
-      {aoti_torch_device_type_cuda(), gpu_type},
-      {aoti_torch_device_type_xpu(), dl::kOneApi},
-      {aoti_torch_device_type_privateuse1(), dl::kExtension}};
-  for (int i = 0; i < 4; ++i) {
-    types[i].torch = codes[i].first;
-    types[i].dlpack = codes[i].second;
-  }
+  types[0].name(aoti_torch_device_type_cpu(), dl::kCpu);
+  types[1].name(aoti_torch_device_type_cuda(), gpu_type);
+  types[2].name(aoti_torch_device_type_xpu(), dl::kOneApi);
+  types[3].name(aoti_torch_device_type_privateuse1(), dl::kExtension);
   parsed = own(PyDict_New()).release();
 }
 

@@ -33,7 +33,7 @@ inline Stream normalized(dl::Device device, Stream stream) {
 BRIDGE_NOINLINE Stream current_stream(dl::Device device);
 
 // Makes a device current for a scope. Does nothing for the host, or where torch cannot use it.
-class DeviceGuard {
+class DeviceGuard : Immovable {
  public:
   explicit DeviceGuard(dl::Device device) {
     if (!is_host(device)) enter(compute_device(device));
@@ -41,8 +41,6 @@ class DeviceGuard {
   ~DeviceGuard() {
     if (guard_ || previous_) leave();
   }
-  DeviceGuard(const DeviceGuard&) = delete;
-  DeviceGuard& operator=(const DeviceGuard&) = delete;
 
   bool changed_device() const { return guard_ || previous_; }
 

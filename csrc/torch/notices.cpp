@@ -5,11 +5,6 @@
 #include "torch/from_tensor.hpp"
 
 namespace bridge {
-namespace {
-
-PyObject* lasting_streams;  // By device and handle. Entries are never removed.
-
-}  // namespace
 
 void mark_modified(PyObject* tensors) { own(pytorch.increment_version(tensors)); }
 
@@ -49,7 +44,5 @@ void record_stream(const Array& array, PyObject* stream) {
     upcalls.record_stream(memory, stream);
   }
 }
-
-void init_notices() { lasting_streams = own(PyDict_New()).release(); }
 
 }  // namespace bridge

@@ -8,6 +8,8 @@ namespace bridge {
 // Tells autograd of a write to a tensor, or to each in a tuple. Runs Python code.
 void mark_modified(PyObject* tensors);
 
+inline PyObject* lasting_streams;  // A dict, by device and handle. Entries are never removed.
+
 // A stream that can be named to the allocator for work on `producer`: that stream if it is
 // known to be torch's own, which is never destroyed, and else the default one. Null for an
 // allocator that must not be told.
@@ -15,7 +17,5 @@ BRIDGE_NOINLINE const LastingStream* stream_for_allocator(dl::Device device, Str
 
 // Keeps a tensor's memory from reuse until the work that `stream` has when it is freed is done.
 void record_stream(const Array& array, PyObject* stream);
-
-void init_notices();
 
 }  // namespace bridge

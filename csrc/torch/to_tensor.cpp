@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "base/tuples.hpp"
 #include "base/upcalls.hpp"
 #include "torch/devices.hpp"
 #include "torch/dtypes.hpp"

@@ -53,7 +53,7 @@ def test_the_contract_includes_nothing_of_python_or_torch():
 def test_the_headers_have_no_cycle():
     graph = graphlib.TopologicalSorter({name: includes_of(name) for name in SOURCES})
     order = list(graph.static_order())  # Raises at a cycle, and names it.
-    assert order.index(PLATFORM[0]) < order.index("api/view.hpp")
+    assert order.index(PLATFORM[0]) < order.index("api/module.hpp")
 
 
 @pytest.mark.parametrize("pattern", PARTICULAR.values(), ids=PARTICULAR)
@@ -64,10 +64,9 @@ def test_two_files_have_all_that_is_particular_to_a_system_or_compiler(pattern):
 
 
 def test_each_upcall_exists_and_is_used():
-    table = SOURCES["base/upcalls.hpp"]
-    modules = dict(re.findall(r'(k\w+)\{"([\w.]+)"', table))
-    entries = re.findall(r"FROM\((k\w+), (\w+)\)", table)
-    for module, name in entries:
-        assert hasattr(importlib.import_module(modules[module]), name)
-    used = re.findall(r"\bupcalls\.(\w+)", "".join(map(code_of, SOURCES)))
-    assert {name for _, name in entries} == set(used)
+    listed = set()
+    for group in SOURCES["base/upcalls.hpp"].split("#define NAME")[1].split("  Module ")[1:]:
+        module, names = re.search('"(.*)"', group)[1], re.findall(r"NAME\((\w+)\)", group)
+        assert set(names) <= vars(importlib.import_module(module)).keys()
+        listed.update(names)
+    assert listed == set(re.findall(r"\bupcalls\.(\w+)", "".join(map(code_of, SOURCES))))

@@ -6,8 +6,7 @@
 #include <random>
 #include <set>
 
-#include "contract/outputs.hpp"
-#include "contract/overlap.hpp"
+#include "contract/checker.hpp"
 
 using namespace bridge;
 using Item = Pattern::Item;
@@ -97,13 +96,13 @@ enum Name { kM, kN, kLd, kB };
 
 // name + number, name * number or name % number, as an axis; or that == 0, as a condition.
 Expression any_expression(bool is_condition) {
-  constexpr Operator kChoices[] = {Operator::kAdd, Operator::kMultiply, Operator::kModulo};
+  constexpr Operator kChoices[] = {Operator::kAdd, Operator::kMul, Operator::kMod};
   Expression made{"",
                   {{Operator::kName, below(is_condition ? 3 : 2)},
                    {Operator::kNumber, 1 + below(3)},
-                   {is_condition ? Operator::kModulo : kChoices[below(3)], 0}}};
+                   {is_condition ? Operator::kMod : kChoices[below(3)], 0}}};
   if (is_condition)
-    made.steps.insert(made.steps.end(), {{Operator::kNumber, 0}, {Operator::kEqual, 0}});
+    made.steps.insert(made.steps.end(), {{Operator::kNumber, 0}, {Operator::kEq, 0}});
   return made;
 }
 
@@ -114,7 +113,7 @@ struct Names {
   int64_t work_out(const Expression& expression) const {
     const int64_t a = of[expression.steps[0].operand], b = expression.steps[1].operand;
     const Operator what = expression.steps[2].what;
-    return what == Operator::kAdd ? a + b : what == Operator::kMultiply ? a * b : a % b;
+    return what == Operator::kAdd ? a + b : what == Operator::kMul ? a * b : a % b;
   }
   // With -1 for a free axis.
   Numbers shape(const Pattern& pattern) const {
@@ -266,7 +265,7 @@ bool test_a_call() {
   EXPECT(expected);
   // With the values that the kernel gets, the rules hold for the planned outputs too.
   Names found{{values[kM].number, values[kN].number, values[kLd].number}, Numbers(kMaxRank)};
-  found.batch.resize(call.read_tuple(kB, found.batch.data()));
+  found.batch.resize(call.read(kB, found.batch.data()));
   EXPECT(holds(rules, arrays, found));
   for (const int i : rules.outputs) EXPECT(arrays[i].dtype != nullptr);
   return true;

@@ -17,7 +17,7 @@ import torchbridge
 from torchbridge._names import USES, complaint, find
 
 RELEASE = tuple(map(int, torch.__version__.split(".")[:2]))
-LISTED = {name for use in USES.values() for name in use.names.split()}
+LISTED = {name for use in USES.values() for name in use.split()}
 
 
 def with_parents(names):
@@ -26,7 +26,7 @@ def with_parents(names):
     }
 
 
-ESSENTIAL = with_parents(USES["the import"].names.split())
+ESSENTIAL = with_parents(USES["the import"].split())
 # The last dtype is the one that the manual makes an exception of.
 DTYPES = {name for name, value in vars(torch).items() if any(value is d for d in TORCH_DTYPES)}
 NEWEST_DTYPE = [
@@ -166,12 +166,12 @@ def test_the_extension_uses_no_other_name():
     source = "".join(path.read_text("utf-8") for path in ROOT.glob("csrc/**/*.?pp"))
     assert not re.search(r'PyImport_\w+\("torch\b', source)
     calls = re.findall(
-        r'\b(?:find|find_method|watch)\(\s*(?:("[^"]*"|k\w+),\s*)?"([\w.]+)"', source
+        r'(?<!name\.)\b(?:find|find_method|watch)\(\s*(?:("[^"]*"|k\w+),\s*)?"([\w.]+)"', source
     )
     assert len(calls) > 20
     assert unlisted(name for _, name in calls) == set()
     for use, name in calls:
-        assert not use.startswith('"') or name in USES[use.strip('"')].names.split()
+        assert not use.startswith('"') or name in USES[use.strip('"')].split()
 
 
 def test_the_manual_has_the_table():

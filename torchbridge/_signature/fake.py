@@ -98,7 +98,7 @@ def _strides(argument: Argument, shape: list[Any], values: Values) -> list[Any]:
         raise ValueError(f"{argument.name}: expected rank {argument.order_rank}, got rank {ndim}")
     strides: list[Any] = [None] * ndim
     span: Any = 1
-    if (pattern := argument.strides) and not argument.packed:
+    if (pattern := argument.strides) and not argument.spec.contiguous:
         rest = None if pattern.rest_name is None else values.get(pattern.rest_name)
         if rest is not None and len(rest) == ndim - len(pattern.items):
             strides[_rest(pattern, ndim)] = rest
@@ -139,7 +139,7 @@ def fake_outputs(rules: Rules, named: dict[str, Any]) -> list[torch.Tensor]:
     idle_strides: Values = {}
     for i, tensor in tensors.items():
         _read(arguments[i], tensor, values, idle_strides)
-    outputs = [i for i, argument in arguments.items() if argument.allocate]
+    outputs = [i for i, argument in arguments.items() if argument.spec.allocate]
     for i in sorted(outputs, key=lambda i: arguments[i].shape is None):
         argument, known = arguments[i], _settle(rules, values, idle_strides)
         if argument.shape:

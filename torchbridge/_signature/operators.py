@@ -12,8 +12,9 @@ import torch
 from .._names import require
 from . import decorator
 from .fake import fake_outputs
-from .rules import Argument, Rules
+from .rules import Rules
 from .signature import Signature
+from .spec import Spec
 
 require("operators")
 is_dynamo_compiling = torch.compiler.is_dynamo_compiling
@@ -26,17 +27,18 @@ def check_name(name: object) -> None:
         raise ValueError(f"an operator's name has the form 'mylib::rmsnorm', got {name!r}")
 
 
-def _annotation(parameter: Parameter, array: Argument | None) -> object:
-    if parameter.kind in (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD):
-        raise ValueError(f"an operator cannot take {parameter}; name each parameter")
-    if array:
-        return torch.Tensor | None if array.optional else torch.Tensor
-    if parameter.annotation is Parameter.empty:
-        raise ValueError(
-            f"an operator needs a type for {parameter.name}; annotate it, as in"
-            f" '{parameter.name}: float'"
-        )
-    return parameter.annotation
+def _in_schema(written: Parameter, spec: Spec | None) -> Parameter:
+    """Torch wants tensors by position, and has no positional-only parameters."""
+    if written.kind in (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD):
+        raise ValueError(f"an operator cannot take {written}; name each parameter")
+    if spec:
+        written = written.replace(annotation=torch.Tensor | None if spec.optional else torch.Tensor)
+    elif written.annotation is Parameter.empty:
+        name = written.name
+        raise ValueError(f"an operator needs a type for {name}; annotate it, as in '{name}: float'")
+    if spec or written.kind is Parameter.POSITIONAL_ONLY:
+        written = written.replace(kind=Parameter.POSITIONAL_OR_KEYWORD)
+    return written.replace(default=Parameter.empty) if spec and spec.allocate else written
 
 
 def _with_its_own_code(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -65,27 +67,17 @@ class _Overload:
 
     def __init__(self, kernel: Callable[..., Any], rules: Rules, allocates: bool) -> None:
         self.kernel, self.rules = kernel, rules
-        arrays = {argument.name: argument for argument in rules.arguments}
-        outputs = [name for name, argument in arrays.items() if argument.allocate]
+        specs = {argument.name: argument.spec for argument in rules.arguments}
+        outputs = [name for name, spec in specs.items() if spec.allocate]
         self.results = outputs if allocates else []
-        self.mutated = [a.name for a in rules.arguments if a.writes and a.name not in self.results]
+        self.mutated = [name for name in specs if specs[name].writes and name not in self.results]
+        self.positional = [p.name for p in rules.parameters if p.by_position]
         self.all = inspect.signature(kernel).parameters
         if "stream" in self.all and self.all["stream"].default is not None:
             raise ValueError("an operator runs on torch's current stream; write stream=None")
         kept = [p for name, p in self.all.items() if name not in (*self.results, "stream")]
-        # Torch wants tensors by position, and those with no default first.
         self.parameters = sorted(
-            (
-                Parameter(
-                    p.name,
-                    Parameter.POSITIONAL_OR_KEYWORD
-                    if p.name in arrays or p.kind is p.POSITIONAL_ONLY
-                    else p.kind,
-                    default=Parameter.empty if p.name in outputs else p.default,
-                    annotation=_annotation(p, arrays.get(p.name)),
-                )
-                for p in kept
-            ),
+            (_in_schema(p, specs.get(p.name)) for p in kept),
             key=lambda p: (p.kind, p.default is not Parameter.empty),
         )
         self.names = [p.name for p in self.parameters if p.kind is not Parameter.KEYWORD_ONLY]
@@ -104,8 +96,7 @@ class _Overload:
         return torch.library.infer_schema(prototype, mutates_args=self.mutated)
 
     def implementation(self) -> Callable[..., Any]:
-        positional = [name for name, p in self.all.items() if p.kind is not p.KEYWORD_ONLY]
-        if self.names == positional[: len(self.names)] and not self.returns_outputs_too:
+        if self.names == self.positional[: len(self.names)] and not self.returns_outputs_too:
             return self.kernel
         leading = [p for p in self.all.values() if p.kind is p.POSITIONAL_ONLY]
 
@@ -168,8 +159,7 @@ def _caller(
     overload: _Overload, allocating: Callable[..., Any], given: Callable[..., Any] | None = None
 ) -> Callable[..., Any]:
     """Picks the operator for a call. It is plain enough for torch.compile to inline."""
-    positional = [name for name, p in overload.all.items() if p.kind is not p.KEYWORD_ONLY]
-    outputs = overload.results
+    positional, outputs = overload.positional, overload.results
     same = [ours == theirs for ours, theirs in zip(positional, overload.names, strict=False)]
     direct = [*same, False].index(False)
 

@@ -31,22 +31,16 @@ class Pattern(NamedTuple):
 
 class Argument(NamedTuple):
     name: str
+    spec: Spec
     dtypes: tuple[_dtypes.DType, ...]
     dtype_like: int | None
     shape_like: int | None
     shape: Pattern | None
     strides: Pattern | None
-    packed: bool
     order: str
     order_rank: int | None
-    align: int
     device_type: str
     device_index: int | None
-    writes: bool
-    optional: bool
-    restrict: bool
-    index_32: bool
-    allocate: bool
 
 
 class Parameter(NamedTuple):
@@ -208,22 +202,16 @@ class _Compiler:
         place = None if spec.device is None else devices.parse_device(spec.device)
         argument = Argument(
             name=name,
+            spec=spec,
             dtypes=tuple(map(_dtypes.parse_dtype, dtypes or ())),
             dtype_like=None if dtype_model == name else self.positions[dtype_model],
             shape_like=None if shape_model == name else self.positions[shape_model],
             shape=self._pattern(self.shapes[name], spec.shape),
             strides=self._pattern(spec.strides, spec.strides),
-            packed=bool(spec.contiguous),
             order=spec.contiguous.removesuffix("_3d") if isinstance(spec.contiguous, str) else "C",
             order_rank=_ORDER_RANKS.get(spec.contiguous),
-            align=spec.align,
             device_type=place.type if place else "",
             device_index=place.index if place else None,
-            writes=spec.writes,
-            optional=spec.optional,
-            restrict=spec.restrict,
-            index_32=spec.index == "int32",
-            allocate=spec.allocate,
         )
         if spec.allocate:
             self._check_output(name, argument)

@@ -5,8 +5,6 @@
 #include "torchbridge.h"
 
 #include "torchbridge/python.hpp"
-#include "torchbridge/span.hpp"
-#include "torchbridge/types.hpp"
 
 namespace torchbridge {
 
@@ -40,11 +38,8 @@ class Array {
   template <class T, int Rank>
   Span<T, Rank> span(const char* name = "array", int32_t device_type = TORCHBRIDGE_CPU) const& {
     using detail::fail;
-    if (constexpr uint32_t dtype = detail::element_dtype<T>(); array_.dtype != dtype) {
-      fail("%s: expected dtype %s, got %s", name, detail::dtype_name(dtype),
-           detail::dtype_name(array_.dtype));
-    }
-    if (array_.ndim != Rank) fail("%s: expected rank %d, got %d", name, Rank, array_.ndim);
+    detail::require_elements<T>(name, array_);
+    const Span<T, Rank> result = detail::span_of<T, Rank>(name, array_);
     if (!detail::is_on(array_.device, device_type)) {
       fail("%s: expected device %s, got %s", name, detail::device_name(device_type),
            detail::device_name(array_.device.type));
@@ -52,15 +47,7 @@ class Array {
     if (array_.readonly && !std::is_const_v<T>) {
       fail("%s: expected writable memory, got a read-only array", name);
     }
-    if (reinterpret_cast<uintptr_t>(array_.data) % alignof(T)) {
-      fail("%s: expected a pointer aligned to %zu bytes, got %p", name, alignof(T), array_.data);
-    }
     if (!std::is_const_v<T> && !writes_) warn_of_silent_write(name);
-    Span<T, Rank> result{static_cast<T*>(array_.data), {}, {}};
-    for (size_t axis = 0; axis != Rank; ++axis) {
-      result.shape[axis] = array_.shape[axis];
-      result.strides[axis] = array_.strides[axis];
-    }
     return result;
   }
 

@@ -2,7 +2,8 @@
 #ifndef TORCHBRIDGE_PYTHON_HPP
 #define TORCHBRIDGE_PYTHON_HPP
 
-#include "../torchbridge.h"
+#include "span.hpp"
+#include "types.hpp"
 
 #include <atomic>
 #include <exception>
@@ -125,6 +126,29 @@ template <class... Values>
   const HoldGil gil;
   PyErr_Format(PyExc_ValueError, format, values...);
   throw PythonError();
+}
+
+// Raises unless the elements can be read as T.
+template <class T>
+void require_elements(const char* name, const torchbridge_array& array) {
+  if (constexpr uint32_t dtype = element_dtype<T>(); array.dtype != dtype) {
+    fail("%s: expected dtype %s, got %s", name, dtype_name(dtype), dtype_name(array.dtype));
+  }
+  if (reinterpret_cast<uintptr_t>(array.data) % alignof(T)) {
+    fail("%s: expected a pointer aligned to %zu bytes, got %p", name, alignof(T), array.data);
+  }
+}
+
+// Raises for another rank.
+template <class T, int Rank>
+Span<T, Rank> span_of(const char* name, const torchbridge_array& array) {
+  if (array.ndim != Rank) fail("%s: expected rank %d, got %d", name, Rank, array.ndim);
+  Span<T, Rank> span{static_cast<T*>(array.data), {}, {}};
+  for (size_t axis = 0; axis != Rank; ++axis) {
+    span.shape[axis] = array.shape[axis];
+    span.strides[axis] = array.strides[axis];
+  }
+  return span;
 }
 
 inline void throw_if_failed(int status) {

@@ -30,8 +30,6 @@
 #define TORCHBRIDGE_SIGNATURE_HPP
 
 #include "python.hpp"
-#include "span.hpp"
-#include "types.hpp"
 
 #include <optional>
 #include <vector>
@@ -132,16 +130,7 @@ class Bound {
     if (!has(index)) return nullptr;
     const torchbridge_array& array = arrays_[index];
     const torchbridge_spec& spec = specs_[index];
-    if constexpr (!std::is_void_v<T>) {
-      if (constexpr uint32_t dtype = detail::element_dtype<T>(); array.dtype != dtype) {
-        detail::fail("%s: expected dtype %s, got %s", spec.name, detail::dtype_name(dtype),
-                     detail::dtype_name(array.dtype));
-      }
-      if (reinterpret_cast<uintptr_t>(array.data) % alignof(T)) {
-        detail::fail("%s: expected a pointer aligned to %zu bytes, got %p", spec.name, alignof(T),
-                     array.data);
-      }
-    }
+    if constexpr (!std::is_void_v<T>) detail::require_elements<T>(spec.name, array);
     constexpr uint32_t writes = TORCHBRIDGE_SPEC_WRITES | TORCHBRIDGE_SPEC_ALLOCATE;
     if (!std::is_const_v<T> && !(spec.flags & writes)) {
       detail::fail("%s: its spec does not write; add writes(), or ask for a const type", spec.name);
@@ -152,17 +141,9 @@ class Bound {
   // All zeros for an absent argument.
   template <class T, int Rank>
   Span<T, Rank> span(size_t index) const {
-    Span<T, Rank> result{data<T>(index), {}, {}};
-    const torchbridge_array& array = arrays_[index];
-    if (array.ndim < 0) return result;
-    if (array.ndim != Rank) {
-      detail::fail("%s: expected rank %d, got %d", specs_[index].name, Rank, array.ndim);
-    }
-    for (size_t axis = 0; axis != Rank; ++axis) {
-      result.shape[axis] = array.shape[axis];
-      result.strides[axis] = array.strides[axis];
-    }
-    return result;
+    data<T>(index);  // For its checks.
+    return has(index) ? detail::span_of<T, Rank>(specs_[index].name, arrays_[index])
+                      : Span<T, Rank>{};
   }
 
   // A dimension's value; 0 where only an absent argument has it.

@@ -3,8 +3,6 @@
 #define TORCHBRIDGE_TENSOR_HPP
 
 #include "python.hpp"
-#include "span.hpp"
-#include "types.hpp"
 
 namespace torchbridge {
 
@@ -212,12 +210,9 @@ class Tensor {
            share_.start(object, static_cast<PyObject*>(array.owner), pending);
   }
 
+  // Its rank has been checked.
   void describe(const torchbridge_array& array) noexcept {
-    span_.data = static_cast<T*>(array.data);
-    for (size_t axis = 0; axis != Rank; ++axis) {
-      span_.shape[axis] = array.shape[axis];
-      span_.strides[axis] = array.strides[axis];
-    }
+    span_ = detail::span_of<T, Rank>("the array", array);
     device_ = array.device;
     stream_ = array.stream;
   }
