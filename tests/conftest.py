@@ -36,6 +36,7 @@ def cuda():
     """An idle CUDA device, real or the stand-in's. There, using a dead handle fails the test."""
     if not torch.cuda.is_available():
         pytest.skip("needs a CUDA device, or the stand-in: scripts/stand_in.py")
+    pytest.importorskip("cuda.bindings")
     misuses = stand_in.ACTIVE and stand_in.misuses()
     torch.cuda.synchronize()
     # Freeing an earlier test's tensor can record an event, on a stream that this one is capturing.

@@ -2,17 +2,18 @@
 
 import contextlib
 import functools
-import inspect
 import re
 import reprlib
-import warnings
+from collections.abc import Sized
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import torch
 
 from . import _native
+from ._warn import warn
 
+LONGEST_NAME = 100  # NumPy would read a longer one as a structure, and take seconds.
 DTypeLike: TypeAlias = torch.dtype | np.dtype[Any] | str | type
 
 
@@ -92,49 +93,56 @@ def sample_tensor(dtype: torch.dtype) -> torch.Tensor:
     return torch.empty(16, dtype=in_torch("uint8"), device="cpu").view(dtype)
 
 
-def _warn_if_ambiguous(name: str, taken: DType) -> None:
-    """NumPy's short names count bytes, and those of kernel authors count bits."""
-    if not (short := re.fullmatch(r"([uifc])(\d+)", name)):
-        return
-    kind = {"u": "uint", "i": "int", "f": "float", "c": "complex"}[short[1]]
-    other = f"{kind}{short[2]}"
-    if other not in _BY_NAME and other not in ("float4", "float8", "complex8"):
-        return
-    frame, level = inspect.currentframe(), 1
-    while frame and frame.f_globals.get("__package__") == __package__:
-        frame, level = frame.f_back, level + 1
-    warnings.warn(
-        f"dtype {name!r} is taken as {taken.name}, as in NumPy, and not as {short[2]}-bit {other};"
-        " write the full name",
-        stacklevel=level,
-    )
+def _by_numpy(dtype: Any) -> DType | None:
+    if dtype is None or isinstance(dtype, torch.Tensor):  # NumPy reads None as float64.
+        return None
+    with contextlib.suppress(TypeError, ValueError, SyntaxError):
+        if not isinstance(dtype, Sized) or len(dtype) <= LONGEST_NAME:
+            return of_numpy(np.dtype(dtype))
+    return None
+
+
+def _other_meaning(name: str) -> str | None:
+    """Of a name that NumPy takes. Its short names count bytes, and kernel authors count bits."""
+    if short := re.fullmatch(r"([uifc])(\d+)", name):
+        other = {"u": "uint", "i": "int", "f": "float", "c": "complex"}[short[1]] + short[2]
+        exists = other in _BY_NAME or other in ("float4", "float8", "complex8")
+        return f"{short[2]}-bit {other}" if exists else None
+    return {"byte": "uint8, as in torch", "uint": "uint32, as in C"}.get(name)
+
+
+def _parse_name(text: str) -> DType | None:
+    name = text.removeprefix("torch.")
+    if name in _BY_NAME:
+        return _BY_NAME[name]
+    if text in ("float", "int"):
+        raise ValueError(
+            f"dtype {text!r} has 32 bits in torch and 64 in NumPy; write '{text}32' or '{text}64'"
+        )
+    alias = vars(torch).get(name)
+    if isinstance(alias, torch.dtype):
+        taken, theirs = _BY_TORCH.get(alias), _by_numpy(text)
+        source, other = "torch", theirs and theirs != taken and f"{theirs.name}, as in NumPy"
+    else:
+        taken, source, other = _by_numpy(text), "NumPy", _other_meaning(text)
+    if taken and other:
+        warn(
+            f"dtype {text!r} is taken as {taken.name}, as in {source}, and not as {other};"
+            " write the full name"
+        )
+    return taken
 
 
 def parse_dtype(dtype: object) -> DType:
     """A user's dtype argument: a torch or NumPy dtype, or a name."""
-    if isinstance(dtype, str):
-        name = dtype.removeprefix("torch.")
-        if name in _BY_NAME:
-            return _BY_NAME[name]
-        if dtype in ("float", "int"):
-            raise ValueError(
-                f"dtype {dtype!r} has 32 bits in torch and 64 in NumPy;"
-                f" write '{dtype}32' or '{dtype}64'"
-            )
-        if isinstance(vars(torch).get(name), torch.dtype):
-            dtype = getattr(torch, name)
-    known = None
     if isinstance(dtype, torch.dtype):
         known = _BY_TORCH.get(dtype)
-    elif dtype is not None and not isinstance(dtype, torch.Tensor):  # NumPy reads None as float64.
-        with contextlib.suppress(TypeError, ValueError, SyntaxError):
-            known = of_numpy(np.dtype(dtype))  # type: ignore[call-overload]
+    else:
+        known = _parse_name(dtype) if isinstance(dtype, str) else _by_numpy(dtype)
     if known is None:
         raise ValueError(
             f"{reprlib.repr(dtype)} is not a supported dtype; pass a torch.dtype, a NumPy dtype or"
             " a name such as 'bfloat16', for a number type that is not quantized and is in native"
             " byte order"
         )
-    if isinstance(dtype, str):
-        _warn_if_ambiguous(dtype, known)
     return known

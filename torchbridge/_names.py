@@ -31,7 +31,8 @@ USES = {
     "declared writes": "autograd.graph.increment_version",
     "to_torch of a tensor": "Tensor.detach",
     "foreign device memory, and ROCm's streams": "Tensor.__dlpack_c_exchange_api__",
-    "complex outputs": "empty_strided",
+    "filling new memory": "are_deterministic_algorithms_enabled",
+    "complex or filled outputs": "empty_strided",
     "pinned or widely aligned outputs": (
         "empty empty_strided Tensor.data_ptr Tensor.untyped_storage UntypedStorage.nbytes"
         " Tensor.as_strided Tensor.detach"

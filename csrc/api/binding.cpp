@@ -81,6 +81,12 @@ void mark_writes(const Dimensions& call) {
   mark_modified(tensors.get());
 }
 
+Ref output_at(const Dimensions& call, size_t i) {
+  const Ref& source = array_at(call, call.rules.outputs[i]).source;
+  if (!source) reject("these arguments were released; bind them again");
+  return source;
+}
+
 // The side effects, which come last so that a broken rule leaves none.
 Place commit(const Checker& call, StreamRequest& request) {
   Place place{call.device(), kNoStream};
@@ -134,16 +140,12 @@ void hand_back(const Dimensions& call) {
 }
 
 Ref outputs_of(const Dimensions& call) {
-  return tuple_of(call.rules.outputs.size(), [&](Py_ssize_t i) {
-    const Ref& source = array_at(call, call.rules.outputs[i]).source;
-    if (!source) reject("these arguments were released; bind them again");
-    return source;
-  });
+  return tuple_of(call.rules.outputs.size(), [&](Py_ssize_t i) { return output_at(call, i); });
 }
 
-Ref result_of(Ref outputs) {
-  const Py_ssize_t count = Py_SIZE(outputs.get());
-  return count > 1 ? outputs : count ? Ref::share(PyTuple_GetItem(outputs.get(), 0)) : none();
+Ref result_of(const Dimensions& call) {
+  const size_t count = call.rules.outputs.size();
+  return count > 1 ? outputs_of(call) : count ? output_at(call, 0) : none();
 }
 
 }  // namespace bridge

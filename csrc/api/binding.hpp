@@ -30,7 +30,7 @@ void hand_back(const Dimensions& call);
 Ref dimension_object(const Dimensions& call, int name);
 
 // None, one alone, or a tuple.
-Ref result_of(Ref outputs);
+Ref result_of(const Dimensions& call);
 Ref outputs_of(const Dimensions& call);
 
 // A BoundArguments. Its arrays and values lie in the same allocation as the object.

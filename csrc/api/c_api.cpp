@@ -4,6 +4,7 @@
 #include "base/gil.hpp"
 #include "contract/checker.hpp"
 #include "core/view_object.hpp"
+#include "cuda/launch.hpp"
 #include "protocols/sources.hpp"
 #include "torch/devices.hpp"
 #include "torch/identity.hpp"
@@ -181,11 +182,11 @@ void enter_device(torchbridge_device device, void** out) {
   const dl::Device place = {device.type, device.id};
   blaming_arguments([&] { check_device(place); });
   if (is_host(place)) return;
-  auto guard = std::make_unique<DeviceGuard>(place);
-  if (guard->changed_device()) *out = guard.release();
+  auto guard = std::make_unique<LaunchGuard>(place);
+  if (guard->has_anything_to_undo()) *out = guard.release();
 }
 
-void leave_device(void* guard) { delete static_cast<DeviceGuard*>(guard); }
+void leave_device(void* guard) { delete static_cast<LaunchGuard*>(guard); }
 
 const char* dtype_name(uint32_t code) {
   const DType* dtype = dtype_of_dlpack(code);

@@ -104,7 +104,7 @@ int bound_dimension(PyObject* bound, const char* name, int64_t* out, int32_t cap
 Ref bound_outputs(PyObject* bound) {
   require_argument(bound, "bound");
   const Locked lock(bound);
-  return result_of(outputs_of(live_bound(bound).call));
+  return result_of(live_bound(bound).call);
 }
 
 void unbind(PyObject* bound) {

@@ -6,7 +6,7 @@
 #include "api/signature.hpp"
 #include "base/scratch.hpp"
 #include "core/view_object.hpp"
-#include "torch/devices.hpp"
+#include "cuda/launch.hpp"
 
 namespace bridge {
 namespace {
@@ -47,10 +47,10 @@ Ref run(const Rules& rules, PyObject** objects, Invoke invoke) {
       if (call.is_known(name)) objects[at] = (*next++ = dimension_object(call, name)).get();
     }
     // Taken first, since the function may release its views.
-    Ref outputs = rules.outputs.empty() ? Ref() : outputs_of(call);
-    const DeviceGuard guard(place.device);
+    Ref outputs = result_of(call);
+    const LaunchGuard guard(place.device);
     result = own(invoke());
-    if (outputs && result.is_none()) result = result_of(std::move(outputs));
+    if (result.is_none()) result = std::move(outputs);
   });
   // As at the end of a `with` block, the streams are handed back even after a failure.
   Ref failure = status ? take_exception() : Ref();

@@ -75,6 +75,11 @@ PyGetSetDef getters[] = {
     {},
 };
 
+Ref data_ptr(PyObject* self) {
+  const DType& type = *live_array(self).dtype;
+  if (type.itemsize == 1 && type.format.empty()) upcalls.refuse_for_triton(row_of(type));
+  return ptr(live_array(self));
+}
 Ref numpy(PyObject* self) { return to_ndarray(host_array(self)); }
 Ref as_tensor(PyObject* self) { return to_torch(self, Py_None, Copy::kUnsaid); }
 
@@ -118,7 +123,7 @@ Ref view_again(PyObject* self, PyObject* const* args, Py_ssize_t nargs, PyObject
 }
 
 PyMethodDef methods[] = {
-    {"data_ptr", locked<of_live<ptr>>, METH_NOARGS,
+    {"data_ptr", locked<data_ptr>, METH_NOARGS,
      "data_ptr($self, /)\n--\n\nptr, as Triton asks for it."},
     {"numpy", locked<numpy>, METH_NOARGS,
      "numpy($self, /)\n--\n\nThe same memory as a NumPy array."},

@@ -1,6 +1,8 @@
 #include "base/gil.hpp"
 
 #include <chrono>
+#include <cstdlib>
+#include <exception>
 #include <thread>
 
 namespace bridge {
@@ -23,9 +25,18 @@ void wait_for_open_scopes() {
   }
 }
 
+// Torch takes the GIL back in a destructor, as in Tensor.is_neg. A thread that CPython ends there
+// cannot be unwound, so C++ terminates, with no exception. That thread is parked instead.
+std::terminate_handler other_handler;
+void park_or_terminate() {
+  if (!std::current_exception()) park_if_left_behind();
+  if (other_handler) other_handler();
+  std::abort();
+}
+
 PyObject* close_the_door(PyObject*, PyObject*) {
   runs_the_exit = true;
-  exit_has_begun = true;
+  if (!exit_has_begun.exchange(true)) other_handler = std::set_terminate(park_or_terminate);
   wait_for_open_scopes();
   return none().release();
 }

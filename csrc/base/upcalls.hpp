@@ -63,7 +63,8 @@ inline struct Upcalls {
   Upcall NAME(DTYPES), NAME(DTYPE_BY_SPELLING), NAME(DTYPE_BY_TYPESTR), NAME(NUMPY_BOOL),
       NAME(numpy_dtype), NAME(parse_dtype), NAME(sample_tensor);
   Module arrays{"torchbridge._runtime.arrays"};
-  Upcall NAME(dtype_of_array), NAME(dtype_of_typestr), NAME(refuse_masked), NAME(says_read_only);
+  Upcall NAME(dtype_of_array), NAME(dtype_of_typestr), NAME(refuse_masked), NAME(says_read_only),
+      NAME(refuse_for_triton);
   Module copies{"torchbridge._runtime.copies"};
   Upcall NAME(copy_bytes), NAME(copy_tensor);
   Module devices{"torchbridge._runtime.devices"};

@@ -23,6 +23,7 @@ using Event = struct EventOpaque*;
   X(cuDevicePrimaryCtxRetain, Context*, int)                                        \
   X(cuCtxGetDevice, int*)                                                           \
   X(cuCtxGetId, Context, ContextId*)                                                \
+  X(cuCtxSetCurrent, Context)                                                       \
   X(cuCtxPushCurrent, Context)                                                      \
   X(cuCtxPopCurrent, Context*)                                                      \
   X(cuStreamCreate, Stream*, unsigned)                                              \
@@ -41,7 +42,8 @@ struct Functions {
   DRIVER_FUNCTIONS(DECLARE)
 };
 
-constexpr int kCaptureImplicit = 906, kRelaxedCapture = 2, kDisableTiming = 2, kNonBlocking = 1;
+constexpr int kNotSupported = 801, kCaptureImplicit = 906;
+constexpr int kRelaxedCapture = 2, kDisableTiming = 2, kNonBlocking = 1;
 
 std::atomic<const Functions*> loaded;  // Never freed.
 
@@ -100,12 +102,32 @@ class Pool {
 auto& events = *new Pool<Event>;
 auto& probes = *new Pool<Stream>;
 
+bool is_current(int device) {
+  int current;
+  return driver().cuCtxGetDevice(&current) == 0 && current == device;
+}
+
+Context primary_context(int device) {
+  static auto& mutex = *new std::mutex;
+  static auto& retained = *new std::map<int, Context>;  // For good.
+  const std::lock_guard lock(mutex);
+  if (const auto known = retained.find(device); known != retained.end()) return known->second;
+  int handle;
+  Context context;
+  CALL(cuDeviceGet, &handle, device);
+  CALL(cuDevicePrimaryCtxRetain, &context, handle);
+  return retained[device] = context;
+}
+
 // An event that can be recorded on `stream`, which may be of another context than the current one.
 class BorrowedEvent : Immovable {
  public:
-  explicit BorrowedEvent(Stream stream) {
+  BorrowedEvent(int device, Stream stream) {
     Context context;
-    CALL(cuStreamGetCtx, stream, &context);
+    const int status = driver().cuStreamGetCtx(stream, &context);
+    // CUDA 12 may refuse a green context's stream, whose events are those of the primary context.
+    if (status == kNotSupported) context = primary_context(device);
+    if (status && status != kNotSupported) fail_in(driver(), "cuStreamGetCtx", status);
     CALL(cuCtxGetId, context, &context_id_);
     if (events.take(context_id_, event_, [](Event) { return true; })) return;
     OnDevice its_own;
@@ -172,20 +194,12 @@ void OnDevice::push(Context context) {
 }
 
 void OnDevice::enter(int device) {
-  int current;
-  if (driver().cuCtxGetDevice(&current) == 0 && current == device) return;
-  static auto& mutex = *new std::mutex;
-  static auto& primary_contexts = *new std::map<int, Context>;  // Retained for good.
-  const std::lock_guard lock(mutex);
-  Context& primary = primary_contexts[device];
-  if (!primary) {
-    int handle;
-    Context retained;
-    CALL(cuDeviceGet, &handle, device);
-    CALL(cuDevicePrimaryCtxRetain, &retained, handle);
-    primary = retained;
-  }
-  push(primary);
+  if (!is_current(device)) push(primary_context(device));
+}
+
+void make_current(int device) {
+  if (is_current(device)) return;
+  CALL(cuCtxSetCurrent, primary_context(device));
 }
 
 bool is_available() {
@@ -212,7 +226,7 @@ void wait(int device, Stream first, Stream second, Rejoin rejoin) {
   const WithoutGil others_may_run;
   const OnDevice context(device);
   guard_capture(first, second, rejoin);
-  const BorrowedEvent event(first);
+  const BorrowedEvent event(device, first);
   CALL(cuEventRecord, event.get(), first);
   CALL(cuStreamWaitEvent, second, event.get(), 0);
 }

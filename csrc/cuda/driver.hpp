@@ -1,5 +1,5 @@
 // The only code that talks to the CUDA driver. cuda.bindings finds it on first need, and nothing
-// links it. Each call works on any thread, and leaves the thread's context as it found it.
+// links it. Each call works on any thread, and all but one leave the thread's context as it was.
 #pragma once
 
 #include "core/array.hpp"
@@ -21,14 +21,18 @@ class OnDevice : Immovable {
   ~OnDevice();
 
   // Makes the default streams mean what they mean to torch on a device: those of the thread's
-  // context if that is on the device, and else those of the primary context. A wait must have
-  // loaded the driver.
+  // context if that is on the device, and else those of the primary context. The driver must be
+  // loaded.
   void enter(int device);
   void push(struct ContextOpaque* context);
+  bool is_pushed() const { return pushed_; }
 
  private:
   bool pushed_ = false;
 };
+
+// The same, for good.
+void make_current(int device);
 
 // Whether the waiting stream will be joined back, as a wait inside a graph capture requires.
 enum class Rejoin : bool { kNo, kYes };

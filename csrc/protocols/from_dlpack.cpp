@@ -40,6 +40,13 @@ void read_tensor(const dl::Tensor& tensor, Array& out) {
   out.set_dtype(require_dlpack_dtype(tensor.dtype));
   layout.device = tensor.device;
   layout.axes.assign(tensor.ndim, tensor.shape, tensor.strides);
+  // CuPy divides a negative stride in bytes as if it were unsigned. No real stride is that large.
+  const int shift = trailing_zeros(layout.itemsize);
+  for (int axis = 0; shift && axis < tensor.ndim; ++axis) {
+    int64_t& stride = layout.axes.strides()[axis];
+    if (stride >> (63 - shift) == 1)
+      stride = static_cast<int64_t>(static_cast<uint64_t>(stride) << shift) >> shift;
+  }
   const auto base = reinterpret_cast<uintptr_t>(tensor.data);
   layout.data = base ? base + tensor.byte_offset : 0;
   if (layout.data < base) reject("the DLPack byte_offset reaches outside the address space");

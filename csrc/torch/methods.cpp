@@ -95,7 +95,8 @@ void init_methods() {
   pytorch.record_stream.find("telling the allocator of a stream", "Tensor.record_stream");
   pytorch.exchange_table.find("foreign device memory, and ROCm's streams",
                               "Tensor.__dlpack_c_exchange_api__");
-  pytorch.empty_strided.find("complex outputs", "empty_strided");
+  pytorch.empty_strided.find("complex or filled outputs", "empty_strided");
+  pytorch.is_deterministic.find("filling new memory", "are_deterministic_algorithms_enabled");
   pytorch.dtype_and_device = pack(kDtype.get(), kDevice.get()).release();
   pytorch.has_torch_function.find("noticing a mode", "overrides.has_torch_function");
   pytorch.increment_version.find("declared writes", "autograd.graph.increment_version");

@@ -67,7 +67,7 @@ struct Torch {
   TorchName is_neg, is_conj, numel, untyped_storage, detach, record_stream, exchange_table;
   TorchName data_ptr;    // UntypedStorage's, which copies copy-on-write storage.
   lenfunc storage_size;  // len() would go round by way of an int.
-  TorchName empty_strided, has_torch_function, increment_version;
+  TorchName empty_strided, is_deterministic, has_torch_function, increment_version;
 };
 inline Torch pytorch;
 

@@ -80,10 +80,13 @@ Layout without_idle_negative_strides(Layout layout, const char* remedy) {
   return layout;
 }
 
-// Null where Python must do it, since only there does torch warn or fail properly.
+// Null where Python must do it, since only there does torch warn, fill or fail properly.
 Ref allocate_by_shim(const Layout& layout, const DType& dtype) {
   if (!has_cheap_handles() || dtype.is_complex) return Ref();
   const dl::Device device = compute_device(layout.device);
+  // On the host the shim passes over the kernel that fills new memory for deterministic programs.
+  const TorchName& fills = pytorch.is_deterministic;
+  if (device == kHost && (!fills || call(fills.get()).get() != Py_False)) return Ref();
   AtenTensorHandle made;
   if (aoti_torch_empty_strided(layout.axes.ndim(), layout.axes.shape(), layout.axes.strides(),
                                torch_code(dtype), torch_code(device), device.id, &made)) {

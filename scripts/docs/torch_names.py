@@ -18,6 +18,7 @@ OTHERWISE = {
     "knowing that no tracer runs": "Without one of the first two, views are slower.",
     "noticing TorchScript": "Either one serves.",
     "noticing make_fx": "A warning names it.",
+    "filling new memory": "The next row serves every output on the CPU.",
     "changing device by the shims": "Python changes it.",
     "CUDA's stream objects": "The next row serves.",
     "telling the allocator of a stream": "The next row serves.",

@@ -1,6 +1,5 @@
 """Signatures through table 1.1 of the C API, against the same declarations in Python."""
 
-import contextlib
 import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -241,7 +240,7 @@ def test_no_reference_is_kept():
     watched = signature, x, out, stream = signature, np.ones(2), torch.ones(2).double(), 1 << 40
     before = [*map(sys.getrefcount, watched)]
     table().bound_outputs(bind(signature, x, out, stream=stream).arguments)
-    with contextlib.suppress(ValueError):
+    with pytest.raises(ValueError, match="out: expected shape"):
         bind(signature, x, out[:1], stream=stream)
     assert [*map(sys.getrefcount, watched)] == before
 

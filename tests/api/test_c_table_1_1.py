@@ -1,6 +1,5 @@
 """The entries of table 1.1 that handle one array. test_c_signature.py has the others."""
 
-import contextlib
 import sys
 import weakref
 
@@ -138,7 +137,7 @@ def test_take_and_commit_keep_no_reference(convert):
     array = convert(torch.ones(3))
     before = sys.getrefcount(array)
     table().commit(take(array, flags=WRITES).pending, WRITES)
-    with contextlib.suppress(ValueError):
+    with pytest.raises(ValueError, match="rank 2"):
         take(array, ndim=2, flags=WRITES)
     assert sys.getrefcount(array) == before
 

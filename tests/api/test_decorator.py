@@ -73,9 +73,11 @@ def test_dimensions_fill_keyword_only_parameters_with_no_default():
         x=Spec(shape=("*B", "M", "N"), strides=(..., "ld", 1)), y=Spec(shape="K", optional=True)
     )
 
-    @signature
-    def kernel(x, y=None, M="positional", *, B, ld, K, N="default", other):
-        return B, ld, K, M, N, other
+    with pytest.warns(UserWarning, match="named after a dimension"):
+
+        @signature
+        def kernel(x, y=None, M="positional", *, B, ld, K, N="default", other):
+            return B, ld, K, M, N, other
 
     x = ones(2, 3, 8)[..., :4]
     assert kernel(x, other=1) == ((2,), 8, None, "positional", "default", 1)

@@ -7,6 +7,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from support import run_quietly
 
 from torchbridge import view
 
@@ -58,3 +59,30 @@ def test_an_offset_stays_within_the_extent(offset, length, stride, direction):
     else:
         with pytest.raises(ValueError, match="outside"):
             view(source).view(**options)
+
+
+def test_triton_never_takes_one_small_dtype_for_another():
+    pytest.importorskip("triton")
+    program = """
+        import torch
+        from triton.backends.compiler import BaseBackend
+        from triton.runtime.jit import native_specialize_impl
+        from torchbridge import view
+        def type_at_a_launch(argument):
+            return native_specialize_impl(BaseBackend, argument, False, True, True)[0]
+        for name in "e4m3fn", "e5m2", "e4m3fnuz", "e5m2fnuz", "e8m0fnu", "e4m3fn":
+            t = torch.zeros(16, dtype=torch.uint8).view(getattr(torch, f"float8_{name}"))
+            assert view(t).data_ptr() == t.data_ptr()
+            try:
+                print(type_at_a_launch(view(t)))
+            except BufferError as error:
+                print(error)
+        print(type_at_a_launch(view(t.view(torch.float8_e5m2fnuz)).to_torch()))
+    """
+    first, other_kind, *refused, again, remedy = run_quietly(program).splitlines()
+    assert (first, other_kind, again) == ("*fp8e4nv", "*fp8e5", "*fp8e4nv")
+    assert [line.partition(", which")[0] for line in refused] == [
+        f"Triton would take this view of float8_{name} for float8_e4m3fn"
+        for name in ("e4m3fnuz", "e5m2fnuz", "e8m0fnu")
+    ]
+    assert remedy == "*fp8e5b16"

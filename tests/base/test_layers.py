@@ -70,3 +70,10 @@ def test_each_upcall_exists_and_is_used():
         assert set(names) <= vars(importlib.import_module(module)).keys()
         listed.update(names)
     assert listed == set(re.findall(r"\bupcalls\.(\w+)", "".join(map(code_of, SOURCES))))
+
+
+def test_nothing_is_borrowed_from_a_container_that_another_thread_could_change():
+    borrows = r"\bPy(?:Dict_(?:GetItem(?!Ref)|SetDefault|Next)|List_GetItem|Weakref_GetObject)\w*"
+    found = {name: re.findall(borrows, code_of(name)) for name in SOURCES}
+    # That one is in dict_item(), which holds the dict's lock until it has a reference.
+    assert {k: v for k, v in found.items() if v} == {"base/python.hpp": ["PyDict_GetItemWithError"]}

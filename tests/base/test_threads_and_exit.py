@@ -1,10 +1,12 @@
+import signal
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from capsules import consume, deleter_call
-from support import run_quietly
+from support import run_python, run_quietly
 
 from torchbridge import from_blob, to_torch, view
 
@@ -70,3 +72,37 @@ def test_exit_while_a_daemon_thread_is_inside(work):
         print("leaving")
     """
     assert run_quietly(program) == "leaving\n"
+
+
+@pytest.mark.parametrize("work", ["tb.view(t)", "tb.view(z, readonly=True)", "output.bind(t)"])
+def test_exit_while_daemon_threads_are_inside_torch(work):
+    """Some of torch's functions let go of the GIL, and take it back in a destructor."""
+    program = f"""
+        import sys, threading, types, torch, torchbridge as tb
+        t, z, started = torch.ones(2), torch.ones(2).cfloat(), threading.Barrier(5)
+        output = tb.Signature(x=tb.Spec(), out=tb.Spec(like="x", allocate=True))
+        def spin():
+            started.wait()
+            while True:
+                {work}
+        held = threading.Lock()
+        held.acquire()
+        Stall = type("Stall", (), dict(__del__=lambda self, wait=held.acquire: wait(timeout=0.2)))
+        sys.modules["stall"] = types.ModuleType("stall")
+        sys.modules["stall"].stall = Stall()
+        for _ in range(4):
+            threading.Thread(target=spin, daemon=True).start()
+        started.wait()
+        held.acquire(timeout=0.1)
+        print("leaving")
+    """
+    assert run_quietly(program) == "leaving\n"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="calls std::terminate by its Linux name")
+def test_a_real_failure_at_exit_still_aborts():
+    program = (
+        "import atexit, ctypes; atexit.register(ctypes.CDLL('libstdc++.so.6')._ZSt9terminatev);"
+        "import torchbridge"
+    )
+    assert run_python("-c", program, check=False).returncode == -signal.SIGABRT

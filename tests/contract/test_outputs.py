@@ -108,3 +108,17 @@ def test_torchs_defaults_do_not_move_an_output():
     x, weight = ones(2, 8).half(), ones(8).half()
     with torch.device("meta"):
         assert rmsnorm.bind(x, weight).outputs[0].device == x.device
+
+
+@pytest.fixture
+def deterministic():
+    torch.use_deterministic_algorithms(True)
+    yield
+    torch.use_deterministic_algorithms(False)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int16, torch.complex64], ids=str)
+@pytest.mark.parametrize("align", [1, 4096])
+def test_a_deterministic_program_gets_what_torch_empty_gives(dtype, align, deterministic):
+    (out,) = Signature(out=Spec(dtype, 500, allocate=True, align=align)).bind().outputs
+    torch.testing.assert_close(out, torch.empty(500, dtype=dtype), equal_nan=True)

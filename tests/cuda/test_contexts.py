@@ -3,8 +3,7 @@
 import pytest
 import stand_in
 import torch
-from cuda.bindings import driver
-from cuda_arrays import Interface, checked, current_context, new_stream, second_context
+from cuda_arrays import Interface, checked, current_context, driver, new_stream, second_context
 from racing import Race, ordered_or_control, side_stream, zeros
 
 from torchbridge import view
@@ -58,3 +57,14 @@ def test_a_new_context_at_a_dead_ones_address_gets_its_own_events():
             assert not side.query()
     addresses, ids = map(set, zip(*contexts, strict=True))
     assert (len(addresses), len(ids)) == (1, 3)
+
+
+def test_a_stream_whose_context_the_driver_will_not_name():
+    """As CUDA 12 answers for a green context's stream."""
+    race, first, second = Race(), side_stream(), side_stream()
+
+    def take():
+        with stand_in.failing("cuStreamGetCtx", driver.CUresult.CUDA_ERROR_NOT_SUPPORTED):
+            view(Interface(race.written, first), stream=second)
+
+    assert race.is_ordered(first, second, take)

@@ -7,8 +7,14 @@ import pytest
 import stand_in
 import torch
 from capsules import Producer, table_of
-from cuda.bindings import driver
-from cuda_arrays import Interface, current_context, new_stream, on_new_thread, second_context
+from cuda_arrays import (
+    Interface,
+    current_context,
+    driver,
+    new_stream,
+    on_new_thread,
+    second_context,
+)
 from racing import Race, makes_wait, ordered_or_control, side_stream, stream_of, zeros
 from stand_in import driver_calls, failing
 

@@ -5,8 +5,7 @@ import pytest
 import stand_in
 import torch
 from capsules import Producer, header_of
-from cuda.bindings import driver
-from cuda_arrays import DLPackArray, Interface, checked, on_new_thread
+from cuda_arrays import DLPackArray, Interface, checked, driver, on_new_thread
 from racing import side_stream, zeros
 from support import run_quietly
 

@@ -5,8 +5,7 @@ import weakref
 import pytest
 import stand_in
 import torch
-from cuda.bindings import driver
-from cuda_arrays import Interface, Stream, checked
+from cuda_arrays import Interface, Stream, checked, driver
 from racing import side_stream, zeros
 
 from torchbridge import view

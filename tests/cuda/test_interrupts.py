@@ -5,8 +5,7 @@ import signal
 import pytest
 import stand_in
 import torch
-from cuda.bindings import driver
-from cuda_arrays import Interface, checked, current_context
+from cuda_arrays import Interface, checked, current_context, driver
 
 from torchbridge import Signature, Spec, view
 

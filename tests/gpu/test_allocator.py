@@ -4,8 +4,7 @@ import contextlib
 
 import pytest
 import torch
-from cuda.bindings import driver
-from cuda_arrays import checked, new_stream
+from cuda_arrays import checked, driver, new_stream
 from racing import COUNT, fill, ordered_or_control, settled, side_stream, stall, zeros
 
 from torchbridge import Signature, Spec, from_blob, to_torch, view

@@ -5,8 +5,7 @@ import contextlib
 import numpy as np
 import pytest
 import torch
-from cuda.bindings import driver
-from cuda_arrays import DLPackArray, Interface, checked, on_new_thread
+from cuda_arrays import DLPackArray, Interface, checked, driver, on_new_thread
 from racing import COUNT, fill, settled, side_stream, write_ones_late, zeros
 
 from torchbridge import Signature, Spec, to_torch, view

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 import torch
 from capsules import header_of
-from cuda.bindings import driver
-from cuda_arrays import Interface
+from cuda_arrays import Interface, driver
 from stand_in import needs_kernels
 from support import GPU_PAGE, TORCH_DTYPES, run_example, run_page, tensor_of
 
@@ -132,4 +131,5 @@ def test_the_manuals_example():
 
 @needs_kernels
 def test_the_example():
+    pytest.importorskip("cuda.core")
     assert "agrees with torch" in run_example("cuda_kernel.py")

@@ -4,8 +4,7 @@ import ctypes
 
 import pytest
 import torch
-from cuda.bindings import driver
-from cuda_arrays import checked, current_context, on_new_thread, second_context
+from cuda_arrays import checked, current_context, driver, on_new_thread, second_context
 from racing import makes_wait, side_stream, stall, stream_of, zeros
 
 Mode = driver.CUstreamCaptureMode
@@ -107,3 +106,15 @@ def test_a_function_is_found_in_the_form_that_a_version_had():
     t, device = zeros(), ctypes.c_int(-1)
     get_device = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)(find(b"cuCtxGetDevice", 12000))
     assert (get_device(ctypes.byref(device)), device.value) == (0, t.device.index)
+
+
+def test_work_needs_a_current_context():
+    address = zeros().data_ptr()
+    for call in (
+        lambda: driver.cuMemAlloc(16),
+        lambda: driver.cuStreamCreate(0),
+        lambda: driver.cuEventCreate(0),
+        lambda: driver.cuMemsetD8Async(address, 0, 16, 0),
+        lambda: driver.cuMemcpyAsync(address, address + 16, 16, 0),
+    ):
+        assert (status(on_new_thread(call)), status(call())) == ("INVALID_CONTEXT", "SUCCESS")

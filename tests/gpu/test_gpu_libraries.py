@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from libraries import cupy_on_gpu, jax_on_gpu, numba_on_gpu
 from racing import (
     COUNT,
     copy_on,
@@ -27,19 +28,19 @@ def late_view(ordered):
 
 
 def by_cupy_interface(v):
-    return pytest.importorskip("cupy").asarray(v).get()
+    return cupy_on_gpu().asarray(v).get()
 
 
 def by_cupy_dlpack(v):
-    return pytest.importorskip("cupy").from_dlpack(v).get()
+    return cupy_on_gpu().from_dlpack(v).get()
 
 
 def by_numba(v):
-    return pytest.importorskip("numba.cuda").as_cuda_array(v).copy_to_host()
+    return numba_on_gpu().as_cuda_array(v).copy_to_host()
 
 
 def by_jax(v):
-    return np.asarray(pytest.importorskip("jax.numpy").from_dlpack(v) + 0)
+    return np.asarray(jax_on_gpu().from_dlpack(v) + 0)
 
 
 def by_core(constructor):
@@ -75,7 +76,7 @@ def test_a_consumer_sees_finished_data(read, ordered):
 @needs_kernels
 def test_strides_reach_cupy_and_numba():
     t = torch.arange(24.0, device="cuda").view(4, 6)[1:, ::2].T
-    cupy, numba = pytest.importorskip("cupy"), pytest.importorskip("numba.cuda")
+    cupy, numba = cupy_on_gpu(), numba_on_gpu()
     for theirs in (cupy.asarray(view(t)), cupy.from_dlpack(view(t)), numba.as_cuda_array(view(t))):
         assert theirs.__cuda_array_interface__["data"][0] == t.data_ptr()
         assert cupy.asarray(theirs).tolist() == t.tolist()
@@ -88,7 +89,7 @@ def external(handle):
 @ordered_or_control
 @needs_kernels
 def test_cupy_as_producer_both_ways(ordered):
-    cupy = pytest.importorskip("cupy")
+    cupy = cupy_on_gpu()
     out, back, consumer = zeros(), zeros(), side_stream()
     with cupy.cuda.Stream(non_blocking=True) as producer:
         array = cupy.zeros(COUNT, "float32")
@@ -110,7 +111,7 @@ def test_cupy_as_producer_both_ways(ordered):
 @ordered_or_control
 @needs_kernels
 def test_numba_as_producer(ordered):
-    numba = pytest.importorskip("numba.cuda")
+    numba = numba_on_gpu()
     out, consumer, producer = zeros(), side_stream(), side_stream()
     stream = numba.external_stream(producer.cuda_stream)
     array = numba.to_device(np.zeros(COUNT, "float32"), stream=stream)
@@ -142,7 +143,7 @@ def test_a_bare_interface_as_producer(version, ordered):
 @pytest.mark.parametrize("stream", [None, -1, "side"])
 @needs_kernels
 def test_jax_as_producer(stream):
-    jnp = pytest.importorskip("jax.numpy")
+    jnp = jax_on_gpu()
     array = jnp.arange(6, dtype=jnp.bfloat16).reshape(2, 3).block_until_ready()
     v = view(array, stream=side_stream() if stream == "side" else stream)
     assert (v.ptr, v.torch_dtype) == (array.unsafe_buffer_pointer(), torch.bfloat16)
@@ -163,7 +164,7 @@ def test_cuda_core_as_producer():
 
 @needs_kernels
 def test_negative_strides_and_managed_memory_from_cupy():
-    cupy = pytest.importorskip("cupy")
+    cupy = cupy_on_gpu()
     backwards = cupy.arange(6.0).reshape(2, 3)[::-1, ::-2]
     assert view(backwards).strides == (-3, -2)
     assert to_torch(backwards, copy=True).tolist() == backwards.tolist()

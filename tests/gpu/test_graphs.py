@@ -1,7 +1,6 @@
 import pytest
 import torch
-from cuda.bindings import driver
-from cuda_arrays import Interface, checked
+from cuda_arrays import Interface, checked, driver
 from racing import fill, settled, side_stream, stall, unordered, write_ones_late, zeros
 
 from torchbridge import view

@@ -8,6 +8,7 @@ pytestmark = needs_kernels
 
 
 def test_a_launch_through_cuda_core_is_captured_with_its_output():
+    pytest.importorskip("cuda.core")
     from cuda_kernel import rmsnorm
 
     x, weight = torch.randn(9, 128, device="cuda")[:, 64:], torch.randn(64, device="cuda")

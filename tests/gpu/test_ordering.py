@@ -5,18 +5,20 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import stand_in
 import torch
 from capsules import table_of
-from cuda.bindings import driver
-from cuda_arrays import Stream, current_context, on_new_thread
+from cuda_arrays import Interface, Stream, checked, current_context, driver, on_new_thread
 from racing import (
     COUNT,
     copy_on,
     fill,
+    makes_wait,
     ordered_or_control,
     settled,
     side_stream,
     stall,
+    stream_of,
     unordered,
     write_ones_late,
     zeros,
@@ -171,3 +173,22 @@ def test_a_device_that_is_not_current(ordered):
     with torch.cuda.device(1):
         copy_on(consumer, t, out)
         assert settled(out) == {int(ordered)}
+
+
+@ordered_or_control
+@stand_in.needs_kernels
+def test_a_green_contexts_stream(ordered):
+    kind = driver.CUdevResourceType.CU_DEV_RESOURCE_TYPE_SM
+    status, resource = driver.cuDeviceGetDevResource(0, kind)
+    if status:
+        pytest.skip(f"this driver has no green contexts: {status.name}")
+    description = checked(driver.cuDevResourceGenerateDesc([resource], 1))
+    green = checked(driver.cuGreenCtxCreate(description, 0, 1))
+    stream = stream_of(int(checked(driver.cuGreenCtxStreamCreate(green, 1, 0))))
+    t, side = zeros(), side_stream()
+    with torch.cuda.stream(stream):
+        zeros()  # Loads the kernels in this context too.
+    assert (
+        makes_wait(stream, side, lambda: view(Interface(t, stream), stream=side if ordered else -1))
+        == ordered
+    )

@@ -81,4 +81,4 @@ def test_every_public_name_is_documented():
     classes = torchbridge.StridedView, torchbridge.BoundArguments, torchbridge.Signature
     for owner in (torchbridge, *classes, torchbridge.Spec()):
         for name in dir(owner):
-            assert name.startswith("_") or f"`{name}" in manual, name
+            assert name.startswith("_") or re.search(rf"`{name}\b", manual), name

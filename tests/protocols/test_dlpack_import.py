@@ -144,3 +144,15 @@ def test_broken_producers():
     ]:
         with pytest.raises(error, match=message):
             view(producer)
+
+
+@pytest.mark.parametrize("legacy", [False, True])
+@pytest.mark.parametrize("bits", [16, 32, 64])
+def test_a_negative_stride_that_was_divided_as_unsigned(bits, legacy):
+    """As CuPy exports a[::-1, ::-2]."""
+    itemsize = bits // 8
+    strides = [(stride * itemsize % 2**64) // itemsize for stride in (-3, -2)]
+    producer = Producer((2, 2), strides, legacy=legacy, code=0, bits=bits, byte_offset=5 * itemsize)
+    expected = np.frombuffer(producer.memory, f"int{bits}", 6).reshape(2, 3)[::-1, ::-2]
+    found = view(producer)
+    assert (found.strides, found.numpy().tolist()) == ((-3, -2), expected.tolist())

@@ -164,6 +164,7 @@ API cuGraphExecDestroy(Graph* executable) {
 
 API cuGraphLaunch(Graph* executable, void* handle) {
   return driver([&] {
+    current_context();
     Stream& stream = stream_at(handle);
     if (stream.end.capture) invalidate(*stream.end.capture, kCaptureUnsupported);
     const WorkRef start = end_of(stream);

@@ -4,6 +4,7 @@
 #include "capture.cpp"
 #include "contexts.cpp"
 #include "memory.cpp"
+#include "modules.cpp"
 #include "streams.cpp"
 #include "symbols.cpp"
 #include "work.cpp"

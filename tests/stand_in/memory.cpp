@@ -121,11 +121,14 @@ API cuMemAllocHost_v2(char** out, size_t size) {
 }
 
 API cuMemFree_v2(char* address) {
-  return driver([&] { free_block(address, Kind::kDevice, Kind::kManaged, kInvalidValue); });
+  return driver([&] {
+    current_context(), free_block(address, Kind::kDevice, Kind::kManaged, kInvalidValue);
+  });
 }
 
 API cuMemFreeHost(char* address) {
-  return driver([&] { free_block(address, Kind::kPinned, Kind::kPinned, kInvalidValue); });
+  return driver(
+      [&] { current_context(), free_block(address, Kind::kPinned, Kind::kPinned, kInvalidValue); });
 }
 
 // As on a device that cannot use the host's address. The host cannot read the device's.
@@ -141,7 +144,9 @@ API cuMemHostRegister_v2(char* host, size_t size, unsigned) {
 }
 
 API cuMemHostUnregister(char* host) {
-  return driver([&] { free_block(host, Kind::kRegistered, Kind::kRegistered, kNotRegistered); });
+  return driver([&] {
+    current_context(), free_block(host, Kind::kRegistered, Kind::kRegistered, kNotRegistered);
+  });
 }
 
 API cuPointerGetAttribute(void* out, int attribute, char* address) {
@@ -165,6 +170,7 @@ API cuMemHostGetDevicePointer_v2(char** out, char* host, unsigned) {
 // Pageable memory is read before the call returns, and the host waits for a write to it.
 API cuMemcpyAsync(char* to, const char* from, size_t size, void* handle) {
   return driver([&] {
+    current_context();
     Stream& stream = stream_at(handle);
     if (size == 0) return;
     char* const known_target = bytes_at(to, size);
@@ -181,6 +187,7 @@ API cuMemcpyAsync(char* to, const char* from, size_t size, void* handle) {
 
 API cuMemsetD8Async(char* to, unsigned char value, size_t size, void* stream) {
   return driver([&] {
+    current_context();
     char* const target = bytes_at(to, size);
     require(target, kInvalidValue);
     submit(stream_at(stream), {[=] { std::memset(target, value, size); }});

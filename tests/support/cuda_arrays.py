@@ -4,10 +4,12 @@ import contextlib
 import ctypes
 import threading
 
+import pytest
 import torch
 from capsules import CurrentStream, ExportOwned, Table, new_capsule, table_of
-from cuda.bindings import driver
 from racing import stream_of
+
+driver = pytest.importorskip("cuda.bindings.driver")
 
 
 def checked(answer):

@@ -86,6 +86,7 @@ NOT_TENSORS = {
     "operator",
     "argument",
     "spec",
+    "argument.spec",
     "self",
     "re",
     "sys",

@@ -1,6 +1,7 @@
 """The rarer questions about an array that is not a tensor."""
 
 import contextlib
+import inspect
 import sys
 from typing import Any
 
@@ -26,6 +27,8 @@ def dtype_of_array(dtype: np.dtype[Any]) -> int:
 
 
 def dtype_of_typestr(typestr: str, descr: Any) -> int:
+    if len(typestr) > _dtypes.LONGEST_NAME:
+        raise ValueError("its typestr is too long to name a number type")
     dtype = np.dtype(typestr)
     if dtype.kind == "V" and any(field[0] for field in descr or ()):
         raise ValueError("its elements are structures; pick one field")
@@ -36,6 +39,22 @@ def refuse_masked(array: object) -> None:
     if isinstance(array, np.ma.MaskedArray):
         raise BufferError(
             "a view cannot carry a masked array's mask; pass its filled() or its data"
+        )
+
+
+_first_for_triton: dict[int, _dtypes.DType] = {}
+
+
+def refuse_for_triton(dtype: _dtypes.DType) -> None:
+    """Triton's C code knows a dtype by its hash alone, and most one-byte dtypes share one."""
+    caller = getattr(inspect.currentframe(), "f_back", None)
+    if "triton" not in sys.modules or (caller and "data_ptr" in caller.f_code.co_names):
+        return
+    first = _first_for_triton.setdefault(hash(_dtypes.numpy_dtype(dtype)), dtype)
+    if first != dtype:
+        raise BufferError(
+            f"Triton would take this view of {dtype.name} for {first.name}, which it saw first;"
+            " pass it the view's to_torch() instead"
         )
 
 

@@ -11,6 +11,7 @@ from types import FunctionType
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 from .. import _native
+from .._warn import warn
 from .rules import Parameter, Rules
 
 if TYPE_CHECKING:
@@ -53,9 +54,15 @@ def declare(signature: "Signature", function: Callable[..., Any]) -> Declared:
         if p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD):
             continue
         role = arrays.get(name, Parameter(name, "stream" if name == "stream" else "other"))
-        is_open = p.kind is p.KEYWORD_ONLY and p.default is _EMPTY
-        if role.kind == "other" and name in dimensions and is_open:
-            role = Parameter(name, "dimension", dimensions[name])
+        if role.kind == "other" and name in dimensions:
+            if p.kind is p.KEYWORD_ONLY and p.default is _EMPTY:
+                role = Parameter(name, "dimension", dimensions[name])
+            else:
+                warn(
+                    f"the parameter {name} is named after a dimension, but is not checked against"
+                    f" it; to get the arrays' value, write '*, {name}' with no default, or else"
+                    " rename it"
+                )
         parameters[name] = role._replace(
             name=sys.intern(name),
             by_position=p.kind is not p.KEYWORD_ONLY,

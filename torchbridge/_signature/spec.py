@@ -12,6 +12,7 @@ import torch
 from .. import _dtypes, _native
 from .._dtypes import DTypeLike as DTypeLike
 from .._runtime import devices
+from .._warn import warn
 from . import expressions
 
 AxisLike: TypeAlias = SupportsIndex | str | EllipsisType | None
@@ -29,7 +30,7 @@ _ORDERS: dict[object, bool | str] = {
 _MOST_DTYPES = 1000
 
 
-def _parse_dtypes(dtype: Any) -> tuple[str, ...] | None:
+def _parse_dtypes(dtype: Any, has_shape: bool) -> tuple[str, ...] | None:
     if dtype is None:
         return None
     is_one = isinstance(dtype, str | type | torch.Tensor) or not isinstance(dtype, Iterable)
@@ -38,7 +39,16 @@ def _parse_dtypes(dtype: Any) -> tuple[str, ...] | None:
         raise ValueError("dtype is an empty list, which nothing matches; pass None to allow any")
     if len(choices) > _MOST_DTYPES:
         raise ValueError(f"dtype has more than {_MOST_DTYPES} items; pass a dtype, or a few")
-    return tuple(dict.fromkeys(_dtypes.parse_dtype(choice).name for choice in choices))
+    hint = "a Spec's first argument is the dtype, so for axes write shape="
+    try:
+        names = tuple(dict.fromkeys(_dtypes.parse_dtype(choice).name for choice in choices))
+    except ValueError as error:
+        raise ValueError(str(error) if has_shape else f"{error}; {hint}") from None
+    # NumPy has a dtype for most letters. People mean only those of floats and bool.
+    letters = {choice for choice in choices if isinstance(choice, str) and len(choice) == 1}
+    if letters - set("efd?") and not has_shape:
+        warn(f"{reprlib.repr(dtype)} is taken as {' or '.join(names)}, as in NumPy; {hint}")
+    return names
 
 
 def is_rest(axis: Axis) -> bool:
@@ -53,6 +63,11 @@ def _parse_axis(axis: object, field: str) -> Axis:
         text = str(axis).strip()
         if text == "...":
             return ...
+        if text.removeprefix("*") in ("_", "None"):
+            warn(
+                f"{text!r} is taken as a name, so the axes that have it must be equal; for any"
+                " number, write None in Python and _ in C, and for any axes write ..."
+            )
         if text.removeprefix("*").isidentifier():
             return text
         expression = expressions.parse_axis(text)
@@ -143,7 +158,7 @@ class Spec:
             raise ValueError(f"like must be the name of another argument, got {reprlib.repr(like)}")
         allocate = _native.parse_flag(allocate, "allocate")
         vars(self).update(
-            dtype=_parse_dtypes(dtype),
+            dtype=_parse_dtypes(dtype, has_shape=not isinstance(shape, str | None)),
             shape=_parse_axes(shape, "shape"),
             contiguous=_parse_order(contiguous),
             align=alignment,
