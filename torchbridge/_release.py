@@ -1,4 +1,4 @@
-"""What this build is. setup.py reads it; scripts/release.py sets TORCH_TARGET for each wheel."""
+"""What this build is. setup.py reads it, and scripts/wheels/retarget.py sets TORCH_TARGET."""
 
 VERSION = "0.2.0"
 OLDEST_TORCH = (2, 11)

@@ -17,16 +17,16 @@ jobs:
       matrix:
         torch: [newest, pre]
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
-      - uses: mamba-org/setup-micromamba@v2
+      - uses: mamba-org/setup-micromamba@v3
       - name: Make room for three torch installations
         run: sudo rm -rf /usr/share/dotnet /usr/local/lib/android /opt/ghc
       - run: python -m pip install 'pip>=25.1' && python -m pip install --group release
-      - run: python scripts/release.py --targets 2.11 --pythons 3.11
-      - run: python scripts/matrix.py dist/*.whl --cells "3.14:$TORCH"
+      - run: python scripts/wheels/release.py --targets 2.11 --pythons 3.11
+      - run: python scripts/wheels/matrix.py dist/torchbridge-*.whl --cells "3.14:$TORCH"
         env:
           TORCH: ${{ matrix.torch }}
           # Set this repository variable to torch's nightly index; without it, `pre` finds only

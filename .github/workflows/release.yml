@@ -13,11 +13,11 @@ jobs:
     runs-on: ubuntu-latest
     timeout-minutes: 30
     steps:
-      - uses: actions/checkout@v4
-      - uses: astral-sh/setup-uv@v6
+      - uses: actions/checkout@v6
+      - uses: astral-sh/setup-uv@v7
       - run: uv build --sdist
       - run: uv build --wheel scripts/headers --out-dir dist
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: dist-source
           path: dist
@@ -33,17 +33,18 @@ jobs:
     env:
       DISTUTILS_USE_SDK: 1
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.13"
-      - uses: astral-sh/setup-uv@v6
-      # The tests compile extensions of their own. On other systems this step does nothing.
-      - uses: ilammy/msvc-dev-cmd@v1
-      - run: python scripts/retarget.py . ${{ matrix.target }}
+      - uses: astral-sh/setup-uv@v7
+      # The tests compile extensions of their own.
+      - if: runner.os == 'Windows'
+        uses: egor-tensin/vs-shell@v2
+      - run: python scripts/wheels/retarget.py . ${{ matrix.target }}
       - name: Build, audit and test each wheel
         run: uvx "cibuildwheel~=4.4" --output-dir dist
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: dist-${{ matrix.system }}-${{ matrix.target }}
           path: dist
@@ -64,17 +65,17 @@ jobs:
           - matrix.py dist/*+torch2.14-cp311-abi3-manylinux*x86_64.whl
           - matrix.py dist/*+torch2.16-cp311-abi3-manylinux*x86_64.whl
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
-      - uses: mamba-org/setup-micromamba@v2
+      - uses: mamba-org/setup-micromamba@v3
       - name: Make room for every torch release
         run: sudo rm -rf /usr/share/dotnet /usr/local/lib/android /opt/ghc
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v8
         with:
           pattern: dist-*
           merge-multiple: true
           path: dist
       - run: python -m pip install 'pip>=25.1' && python -m pip install --group release
-      - run: python scripts/${{ matrix.command }}
+      - run: python scripts/wheels/${{ matrix.command }}

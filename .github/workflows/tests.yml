@@ -13,13 +13,13 @@ jobs:
     runs-on: ubuntu-latest
     timeout-minutes: 90
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
         with:
-          fetch-depth: 0 # scripts/compatibility.py reads release 0.1.0 from the history.
-      - uses: actions/setup-python@v5
+          fetch-depth: 0 # scripts/checks/compatibility.py reads the releases from the history.
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
-      - uses: mamba-org/setup-micromamba@v2
+      - uses: mamba-org/setup-micromamba@v3
       - name: Make room for three torch installations
         run: sudo rm -rf /usr/share/dotnet /usr/local/lib/android /opt/ghc
       - run: .ci/run
@@ -27,5 +27,5 @@ jobs:
   workflows:
     runs-on: ubuntu-latest
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
       - run: go run github.com/rhysd/actionlint/cmd/actionlint@latest

@@ -1,6 +1,6 @@
 // The stable shims that are newer than the oldest build target, as X(name, result, parameters).
-// A build links those within its target and looks up the rest at import. scripts/audit.py checks
-// these names and types against torch's headers.
+// A build links those within its target and looks up the rest at import. scripts/wheels/audit.py
+// checks these names and types against torch's headers.
 #pragma once
 
 #include <torch/csrc/stable/c/shim.h>

@@ -14,4 +14,4 @@ CC=clang CXX=clang++ LDFLAGS="-stdlib=libc++ -fuse-ld=lld" \
 objdump -p torchbridge/_native*.so | grep 'NEEDED.*libc++'
 # glibc ends a daemon thread with GCC's unwinder, which crashes in frames that use LLVM's.
 CC=clang CXX=clang++ CXXFLAGS=-stdlib=libc++ python -m pytest -q \
-  --deselect tests/base/test_threads_and_exit.py::test_exit_while_a_daemon_thread_is_inside "$@"
+  --deselect tests/base/test_threads_and_exit.py::test_exit_while "$@"

@@ -1,7 +1,7 @@
 """Fuzzes the code that reads foreign descriptions. Arguments go to libFuzzer.
 
 The pointers are made up, so memory is read only where a description stays inside a real block.
-`scripts/sanitize.sh fuzz` adds coverage of the C++ code, and the sanitizers.
+`scripts/checks/sanitize.sh fuzz` adds coverage of the C++ code, and the sanitizers.
 """
 
 import contextlib

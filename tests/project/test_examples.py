@@ -24,7 +24,7 @@ def test_an_example_runs(name, output):
 
 
 def test_the_c_extension_needs_nothing_of_torch(tmp_path):
-    # scripts/matrix.py builds it once, and names that one binary for every torch release.
+    # scripts/wheels/matrix.py builds it once, and names that one binary for every torch release.
     if prebuilt := os.environ.get("PREBUILT_ROW_SUMS"):
         module = import_library(Path(prebuilt))
     else:

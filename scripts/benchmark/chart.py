@@ -1,4 +1,4 @@
-"""Writes the figures in docs/benchmark.md, and its chart, from scripts/benchmark.py's JSON files.
+"""Writes the figures in docs/benchmark.md, and its chart, from run.py's JSON files.
 
 Pass one file for each torch release.
 """
@@ -10,7 +10,7 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 
-DOCS = Path(__file__).resolve().parent.parent / "docs"
+DOCS = Path(__file__).resolve().parents[2] / "docs"
 CHARTED = {
     "`view(t)`; cuda.core": "view(t), against cuda.core",
     "`view(t)`; tvm-ffi's `from_dlpack`": "view(t), against tvm-ffi",

@@ -104,7 +104,7 @@ def audit_wheel(wheel: Path) -> None:
         metadata = next(folder.glob("*.dist-info/METADATA")).read_text(encoding="utf-8")
         torches = re.findall(r"^Requires-Dist: torch\b(.*)", metadata, re.MULTILINE)
         require(torches == [">={}.{}".format(*target)], f"it requires torch{torches}")
-        for file in (ROOT / "torchbridge").rglob("*"):
+        for file in (*(ROOT / "torchbridge").rglob("*"), ROOT / "_torchbridge.py"):
             if file.is_file() and file.suffix not in (".pyc", ".so", ".pyd"):
                 shipped = file.relative_to(ROOT)
                 require((folder / shipped).is_file(), f"{shipped} is missing")

@@ -4,7 +4,7 @@
 #   sanitize.sh fuzz [libFuzzer arguments]    fuzzes for ten minutes; needs clang and atheris
 #   sanitize.sh run SCRIPT [arguments]        runs any script
 set -euo pipefail
-cd "$(dirname "$0")/.."
+cd "$(dirname "$0")/../.."
 job=${1:-tests}
 shift || true
 work=$(mktemp -d)

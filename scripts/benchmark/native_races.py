@@ -1,4 +1,4 @@
-"""The benchmark's races between C and C++ functions, which it builds from scripts/peers."""
+"""The benchmark's races between C and C++ functions, which it builds from peers/."""
 
 import os
 import sys
@@ -7,13 +7,14 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from races import PEERS, Race
+from timing import Race
 
 import torchbridge
 
-sys.path.insert(0, str(PEERS.parents[1] / "examples"))
+sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "examples"))
 from toolchain import compile_shared, import_library
 
+PEERS = Path(__file__).resolve().parent / "peers"
 NATIVE = [
     Race("a checked C call; `nb::ndarray`", "checked(t, u, w)", "ndarrays(t, u, w)", (8, 10, 20)),
     Race("a checked C call; tvm-ffi", "checked(t, u, w)", "tvm_call(t, u, w)", (None, None, 1)),

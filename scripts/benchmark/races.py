@@ -1,33 +1,18 @@
 """What the benchmark times: each race, and the objects that its statements use."""
 
-from pathlib import Path
-from typing import Any, NamedTuple
+import functools
+from typing import Any
 
 import numpy as np
 import torch
 from cuda.core.utils import StridedMemoryView, args_viewable_as_strided_memory
+from timing import Race, always
 
 import torchbridge
 from torchbridge import Signature, Spec
 
-PEERS = Path(__file__).resolve().parent / "peers"
 READ = "v.ptr; v.shape; v.strides; v.dtype"
 SHAPE = (4, 5, 6)
-
-Floor = float | None
-
-
-class Race(NamedTuple):
-    label: str
-    ours: str
-    peer: str
-    # The least ratio wanted on torch 2.11 to 2.13, on 2.14 and 2.15, and from 2.16 on.
-    floors: tuple[Floor, Floor, Floor] = (None, None, None)
-
-
-def always(floor: float) -> tuple[float, float, float]:
-    return floor, floor, floor
-
 
 VIEWS = [
     Race("`view(t)`; cuda.core", "view(t)", "core(t, -1)", (1.5, 1.8, 2.5)),
@@ -207,6 +192,7 @@ class Subclass(torch.Tensor):
     pass
 
 
+@functools.cache
 def cpu_names() -> dict[str, Any]:
     import tvm_ffi
 

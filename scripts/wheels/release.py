@@ -64,7 +64,7 @@ def main() -> None:
                 repair = ["auditwheel", "repair", "--strip", "--exclude", "libtorch_cpu.so"]
                 subprocess.run([*repair, "--wheel-dir", work / "wheels", plain], check=True)
         wheels = sorted(work.glob("wheels/*.whl"))
-        subprocess.run([sys.executable, ROOT / "scripts/audit.py", *wheels], check=True)
+        subprocess.run([sys.executable, ROOT / "scripts/wheels/audit.py", *wheels], check=True)
         options.out.mkdir(parents=True, exist_ok=True)
         for built in (sdist, headers, *wheels):
             print(shutil.copy(built, options.out))

@@ -7,7 +7,7 @@ import runpy
 import subprocess
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parent.parent
+ROOT = Path(__file__).resolve().parents[2]
 RELEASE = runpy.run_path(str(ROOT / "torchbridge/_release.py"))
 OLDEST_TORCH: tuple[int, int] = RELEASE["OLDEST_TORCH"]
 

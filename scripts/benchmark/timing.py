@@ -1,0 +1,68 @@
+"""Races between two statements, printed as Markdown tables.
+
+Each figure is the median of many short rounds. The two sides of a race run back to back in each
+round, and their ratio is taken there, so that a slow spell of the machine cancels out.
+"""
+
+import operator
+import timeit
+from statistics import median
+from typing import Any, NamedTuple
+
+import torch
+
+ROUND_SECONDS = 0.002
+RELEASE = tuple(map(int, torch.__version__.split(".")[:2]))
+ERA = (RELEASE >= (2, 14)) + (RELEASE >= (2, 16))
+
+Floor = float | None
+
+
+class Race(NamedTuple):
+    label: str
+    ours: str
+    peer: str
+    # The least ratio wanted on torch 2.11 to 2.13, on 2.14 and 2.15, and from 2.16 on.
+    floors: tuple[Floor, Floor, Floor] = (None, None, None)
+
+
+def always(floor: float) -> tuple[float, float, float]:
+    return floor, floor, floor
+
+
+class Bench:
+    def __init__(self, rounds: int) -> None:
+        self.rounds = rounds
+        self.results: dict[str, dict[str, list[float]]] = {}
+        self.names: dict[str, Any] = {}
+
+    def time(self, statements: list[str]) -> list[list[float]]:
+        """Each statement's nanoseconds in each round, the loop's own few included."""
+        timers = [timeit.Timer(text, globals=self.names) for text in statements]
+        calls = [max(1, int(ROUND_SECONDS * 50 / min(timer.repeat(3, 50)))) for timer in timers]
+        times: list[list[float]] = [[] for _ in timers]
+        for _ in range(self.rounds):
+            for timer, count, found in zip(timers, calls, times, strict=True):
+                found.append(timer.timeit(count) / count * 1e9)
+        return times
+
+    def race(self, title: str, entries: list[Race]) -> None:
+        times = self.time([text for race in entries for text in (race.ours, race.peer)])
+        print(f"\n| {title}; peer | ours, ns | peer, ns | times faster | floor |")
+        print("|---|--|--|--|--|")
+        for race, ours, peer in zip(entries, times[::2], times[1::2], strict=True):
+            ratio, target = median(map(operator.truediv, peer, ours)), race.floors[ERA]
+            self.results.setdefault(title.partition(",")[0], {})[race.label] = [
+                median(ours),
+                median(peer),
+                ratio,
+            ]
+            verdict = f"{target:.2g} {'met' if ratio >= target else 'MISSED'}" if target else ""
+            costs = f"{median(ours):.0f} | {median(peer):.0f}"
+            print(f"| {race.label} | {costs} | {ratio:.2f} | {verdict} |")
+
+    def sweep(self, title: str, statement: str, cases: dict[Any, object]) -> None:
+        self.names |= {f"case_{key}": case for key, case in cases.items()}
+        times = self.time([statement.format(f"case_{key}") for key in cases])
+        print(f"\n| {title} | {' | '.join(map(str, cases))} |\n|---|{'--|' * len(cases)}")
+        print(f"| ns | {' | '.join(f'{median(costs):.0f}' for costs in times)} |")
