@@ -1,7 +1,5 @@
 #include "api/binding.hpp"
 
-#include <algorithm>
-
 #include "base/arguments.hpp"
 #include "base/upcalls.hpp"
 #include "contract/checker.hpp"
@@ -38,11 +36,15 @@ BRIDGE_FLAT void describe_argument(const Spec& spec, PyObject* object, StreamReq
 BRIDGE_COLD void check_passed_dimension(const Dimensions& call, const Parameter& parameter,
                                         PyObject* object) {
   const int name = parameter.index;
-  const bool is_tuple = call.rules.dimensions[name].is_tuple;
-  if (!call.is_known(name) || (call.values[name].provisional && !is_tuple)) return;
+  if (!call.is_known(name) || call.values[name].provisional) return;
   int64_t passed[kMaxRank], bound[kMaxRank];
   const int count = parse_axes(object, parameter.name.c_str(), passed);
-  if (std::equal(passed, passed + count, bound, bound + call.read(name, bound))) return;
+  const auto is_idle_item = [&](int k) {
+    return call.rules.dimensions[name].is_tuple && !call.item_of_tuple(name, k);
+  };
+  bool same = count == call.read(name, bound);
+  for (int k = 0; same && k < count; ++k) same = passed[k] == bound[k] || is_idle_item(k);
+  if (same) return;
   fail(PyExc_ValueError, "%s, but the call passes %s=%.200R; leave it out",
        call.explain(name).c_str(), parameter.name.c_str(), object);
 }

@@ -110,19 +110,16 @@ BRIDGE_NOINLINE void Checker::match_rest(int i, const Pattern& pattern, bool of_
   const int count = layout.axes.ndim() - pattern.fixed_rank(), first = pattern.rest_at;
   Value& value = values[pattern.rest_name];
   if (value.from < 0) {
-    value = {count, i, static_cast<uint8_t>(first), of_strides, of_strides};
+    value = {count, i, static_cast<uint8_t>(first), of_strides, false};
     return;
   }
   int64_t known[kMaxRank];
   const int64_t* found = (of_strides ? layout.axes.strides() : layout.axes.shape()) + first;
-  const auto matches = [&] {
-    bool same = read(pattern.rest_name, known) == count;
-    for (int k = 0; same && k < count; ++k) {
-      same = found[k] == known[k] || (of_strides && is_idle(layout, first + k));
-    }
-    return same;
-  };
-  if (matches() || (std::exchange(value.provisional, false) && matches())) return;
+  bool same = read(pattern.rest_name, known) == count;
+  for (int k = 0; same && k < count; ++k) {
+    same = found[k] == known[k] || (of_strides && is_idle(layout, first + k));
+  }
+  if (same) return;
   fail_for(rules.specs[i].name.c_str(),
            (of_strides ? "the strides of the axes from " : "the axes from ") + to_string(first) +
                " are " + explain(pattern.rest_name) + ", got " + tuple_text(found, count));

@@ -35,15 +35,30 @@ const char* apply(Operator what, int64_t& a, int64_t b) {
 
 }  // namespace
 
+std::optional<int64_t> Dimensions::item_of_tuple(int64_t name, int item) const {
+  const Value& value = values[name];
+  for (int i = value.from; i < rules.count(); ++i) {
+    if (!arrays[i]->dtype || (arrays[i]->is_new && i != value.from)) continue;
+    const Layout& layout = arrays[i]->layout;
+    const auto has_it = [&](const Pattern& pattern) {
+      return pattern.rest_name == name && layout.axes.ndim() - pattern.fixed_rank() == value.number;
+    };
+    const Pattern &shape = rules.specs[i].shape, &strides = rules.specs[i].strides;
+    if (has_it(shape)) return layout.axes.shape()[shape.rest_at + item];
+    const int axis = strides.rest_at + item;
+    if (has_it(strides) && !is_idle(layout, axis)) return layout.axes.strides()[axis];
+  }
+  return std::nullopt;
+}
+
 int Dimensions::read(int64_t name, int64_t* out) const {
   const Value& value = values[name];
   if (!is_known(name)) return 0;
   if (!rules.dimensions[name].is_tuple) return *out = value.number, 1;
-  const Layout& layout = arrays[value.from]->layout;
-  for (int i = 0, axis = value.first_axis; i < value.number; ++i, ++axis) {
-    out[i] = !value.of_strides                            ? layout.axes.shape()[axis]
-             : value.provisional && is_idle(layout, axis) ? layout.axes.packed_stride(axis)
-                                                          : layout.axes.strides()[axis];
+  const Axes& axes = arrays[value.from]->layout.axes;
+  for (int item = 0, axis = value.first_axis; item < value.number; ++item, ++axis) {
+    out[item] = !value.of_strides ? axes.shape()[axis]
+                                  : item_of_tuple(name, item).value_or(axes.packed_stride(axis));
   }
   return static_cast<int>(value.number);
 }

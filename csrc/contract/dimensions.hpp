@@ -12,9 +12,7 @@ struct Value {
   int32_t from = kAny;  // The argument that gave it; kAny while none has.
   uint8_t first_axis;   // A tuple lies in that argument's shape or strides, from this axis.
   bool of_strides;
-  // An idle axis gave it, so any other may replace it. A tuple has packed strides on its idle axes
-  // for as long as this is set.
-  bool provisional;
+  bool provisional;  // An idle axis gave it, so any other may replace it.
 };
 
 // Whether the array is never stepped along `axis`, so that its stride there means nothing.
@@ -29,6 +27,9 @@ struct Dimensions {
   Value* values;
 
   bool is_known(int64_t name) const { return values[name].from >= 0; }
+
+  // From the first argument in which that axis is not idle, if there is one.
+  std::optional<int64_t> item_of_tuple(int64_t name, int item) const;
 
   // Writes a name's numbers into `out`, which has room for kMaxRank. Returns their count, which is
   // 0 where the name is unknown.

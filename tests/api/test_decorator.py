@@ -238,6 +238,41 @@ def test_compiled_code_calls_methods_and_modules_as_eager_code_does(wrap):
     assert torch.compile(layer, backend="eager")(y).tolist() == [2, 2]
 
 
+@pytest.mark.parametrize("rest", ["", ", **more"])
+def test_the_compiler_leaves_the_checks_alone_and_compiles_what_is_around_them(rest):
+    body = eval(f"lambda x{rest}: x.ptr")
+    kernel, graphs = Signature(x=Spec(writes=True))(body), []
+    frozen = np.ones(2)
+    frozen.flags.writeable = False
+    arrays = [*(ones([2] * rank) for rank in range(10)), frozen]
+    array_at = torch.compiler.disable(lambda i: arrays[i])
+
+    def each():
+        for i in range(len(arrays)):
+            kernel(array_at(i))
+
+    def around(x):
+        y = x * 2
+        kernel(y)
+        return y + 1
+
+    torch.compiler.reset()
+    with (
+        torch._dynamo.config.patch(error_on_recompile=True),
+        pytest.raises(ValueError, match="read-only"),
+    ):
+        torch.compile(each, backend="eager")()
+    torch.compile(around, backend=lambda graph, _: graphs.append(graph) or graph)(ones(2))
+    assert len(graphs) == 2
+
+
+@pytest.mark.parametrize(
+    "other", ["*stream", "**stream", "declared=1", "__function=1", "_" * 9 + "=1"]
+)
+def test_a_parameter_may_have_any_name(other):
+    assert Signature(x=Spec())(eval(f"lambda x, {other}: x.size"))(ones(3)) == 3
+
+
 def test_a_view_may_outlive_the_call():
     kept = Signature(x=Spec())(lambda x: x)(torch.arange(3))
     assert kept.numpy().tolist() == [0, 1, 2]

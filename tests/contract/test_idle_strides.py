@@ -1,10 +1,13 @@
 """A batch of one or none passes wherever a batch of two does."""
 
+import random
+
 import pytest
 from torch import ones
 from torch._subclasses import FakeTensorMode
 
 from torchbridge import Signature, Spec
+from torchbridge._signature.fake import fake_outputs
 
 ROWS = Spec(shape=(None, "D"), strides=("ld", 1))
 BATCHES = pytest.mark.parametrize("n", [0, 1, 2])
@@ -61,3 +64,56 @@ def test_a_trace_gives_the_same_output(n):
     assert pad(ones(4, 16)[:n, :12]).shape == (3, 16)
     with FakeTensorMode():
         assert pad(ones(4, 16)[:n, :12]).shape == (3, 16)
+
+
+def test_a_tuple_takes_each_stride_from_an_axis_that_is_not_idle():
+    spec, wide = Spec(strides="*S"), ones(2, 100)
+    bind = Signature(a=spec, b=spec, c=spec).bind
+    assert bind(wide[:1, :4], ones(2, 8)[:, :4], wide[:1, :4]).dims["S"] == (8, 1)
+    with pytest.raises(ValueError, match=r"c: .* S = \(4, 1\).* got \(100, 1\)"):
+        bind(wide[:1, :4], ones(2, 4), wide[:, :4])
+
+
+@BATCHES
+def test_a_caller_may_pass_the_arrays_own_strides(n):
+    x = ones(4, 16)[:n, :12]
+    assert Signature(x=Spec(strides="*S"))(lambda x, *, S: len(S))(x, S=x.stride()) == 2
+    assert Signature(x=ROWS)(lambda x, *, ld: ld)(x, ld=x.stride(0)) in (12, 16)
+
+
+STRIDES = [("s", 1), ("t", 1), ("s", "t"), ("2*s", 1), ("s+t", 1), ("s", None), ("*R",), ("*R", 1)]
+
+
+def is_described_by(tensor, pattern, dims):
+    wanted = []
+    for item in pattern:
+        wanted += dims["R"] if item == "*R" else [eval(str(item), {}, dims)]
+    found = zip(tensor.shape, tensor.stride(), wanted, strict=True)
+    return not tensor.numel() or all(n == 1 or want in (None, got) for n, got, want in found)
+
+
+def test_the_kernel_gets_true_strides_and_a_trace_agrees_on_random_declarations():
+    choose, memory, passed = random.Random(0).choice, ones(100), 0
+    for _ in range(1500):
+        patterns = [choose(STRIDES) for _ in range(choose([2, 3, 4]))]
+        specs = [Spec(shape=(None, "D"), strides=pattern) for pattern in patterns[:-1]]
+        out = Spec("float32", (choose([1, 3]), "D"), strides=patterns[-1], allocate=True)
+        conditions = choose([(), (), ["s % 8 == 0"], ["s == t"], ["s + t >= 12"]])
+        try:
+            signature = Signature(*conditions, **dict(zip("abc", specs, strict=False)), out=out)
+        except ValueError:  # It uses a name that no argument gives.
+            continue
+        for _ in range(6):
+            shapes = [(choose([0, 1, 1, 2]), 4) for _ in specs]
+            arrays = [memory.as_strided(shape, (choose([4, 8, 16]), 1)) for shape in shapes]
+            try:
+                bound = signature.bind(*arrays)
+            except ValueError:
+                continue
+            (real,) = bound.outputs
+            for tensor, pattern in zip([*arrays, real], patterns, strict=True):
+                assert is_described_by(tensor, pattern, bound.dims)
+            (fake,) = fake_outputs(signature._rules, dict(zip("abc", arrays, strict=False)))
+            assert is_described_by(real, fake.stride(), {})
+            passed += 1
+    assert passed > 1000

@@ -92,7 +92,9 @@ def _generate(
     Each gets a code object of its own, since Dynamo limits the recompilations of each.
     """
     lines = [f"def make({', '.join(closure)}):", f" def checked{heading}:"]
-    lines += [*(f"  {line}" for line in body), " return checked"]
+    # Dynamo gives up on a frame whose graph breaks in a `try`, and leaves its arguments alone. It
+    # would otherwise compile this one for each kind of tensor, and make NumPy arrays writable.
+    lines += ["  try:", *(f"   {line}" for line in body), "  finally: pass", " return checked"]
     filename = f"<torchbridge: {getattr(function, '__qualname__', type(function).__name__)}>"
     made: dict[str, Callable[..., FunctionType]] = {}
     exec(compile("\n".join(lines), filename, "exec"), getattr(function, "__globals__", {}), made)
@@ -111,13 +113,14 @@ def _with_its_parameters(
     positional = [p.name for p in parameters if p.by_position]
     # An output can be left out wherever it stands, so what follows it needs a default too.
     first = next((i for i, name in enumerate(positional) if name in defaults), len(positional))
+    own = "_" * (max(map(len, names), default=0) + 1)  # Longer than any parameter's name.
     body = [
-        f"if {name} is _tb_empty: _tb_declared.missing({name!r})"
+        f"if {name} is {own}empty: {own}declared.missing({name!r})"
         for name in positional[first:]
         if name not in defaults
     ]
-    body.append(f"return _tb_declared.call(_tb_function, {', '.join(names)})")
-    closure = {"_tb_declared": declared, "_tb_function": function, "_tb_empty": _EMPTY}
+    body.append(f"return {own}declared.call({own}function, {', '.join(names)})")
+    closure = {f"{own}declared": declared, f"{own}function": function, f"{own}empty": _EMPTY}
     checked = _generate(function, str(heading), body, closure)
     checked.__defaults__ = tuple(defaults.get(name, _EMPTY) for name in positional[first:]) or None
     checked.__kwdefaults__ = {k: v for k, v in defaults.items() if k not in positional} or None
@@ -127,11 +130,12 @@ def _with_its_parameters(
 def decorate(declared: Declared, function: Callable[..., Any]) -> Callable[..., Any]:
     written = inspect.signature(function)
     kinds = {p.name: p.kind for p in declared.rules.parameters}
-    defaults: dict[str, object] = {
-        name: None
-        for name, kind in kinds.items()
-        if kind in ("output", "dimension") or name not in written.parameters
-    }
+    defaults: dict[str, object] = {n: None for n in kinds if kinds[n] in ("output", "dimension")}
+    stream = written.parameters.get("stream")
+    if "stream" in kinds and (
+        not stream or stream.kind in (stream.VAR_POSITIONAL, stream.VAR_KEYWORD)
+    ):
+        defaults["stream"] = None
     defaults |= {
         name: p.default for name, p in written.parameters.items() if p.default is not _EMPTY
     }
@@ -141,6 +145,7 @@ def decorate(declared: Declared, function: Callable[..., Any]) -> Callable[..., 
         body = ["return declared.forward(function, defaults, args, kwargs)"]
         closure = {"declared": declared, "function": function, "defaults": defaults}
         checked = _generate(function, "(*args, **kwargs)", body, closure)
+    checked.__name__ = checked.__qualname__ = type(function).__name__  # If it has no name.
     functools.update_wrapper(checked, function)
     if "dimension" in kinds.values():
         passed = [p for name, p in written.parameters.items() if kinds.get(name) != "dimension"]

@@ -4,89 +4,19 @@ The real call checks every rule, so this checks only what it needs. It lays out 
 csrc/contract/outputs.cpp does.
 """
 
-from collections.abc import Iterator, Sequence
-from itertools import islice, product
+import contextlib
 from typing import Any
 
 import torch
 
-from .._names import find, require
+from .._names import require
 from .expressions import Step
 from .rules import Argument, Pattern, Rules
-
-Values = dict[int, Any]
-
-
-def _spread(argument: Argument, pattern: Pattern, ndim: int) -> Iterator[tuple[int, Step]]:
-    """Each single item, with its axis."""
-    extra = ndim - len(pattern.items)
-    if extra < 0 or (extra and pattern.rest_at is None):
-        raise ValueError(f"{argument.name}: rank {ndim} does not fit {pattern.text}")
-    for k, item in enumerate(pattern.items):
-        yield (k if pattern.rest_at is None or k < pattern.rest_at else k + extra), item
-
-
-def _rest(pattern: Pattern, ndim: int) -> slice:
-    start = pattern.rest_at or 0
-    return slice(start, start + ndim - len(pattern.items))
-
-
-def _is(condition: Any) -> bool:
-    """False where it depends on data, which no trace can know."""
-    return bool(find("fx.experimental.symbolic_shapes.guard_or_false")(condition))
-
-
-def _packed_stride(shape: Sequence[Any], axis: int) -> Any:
-    stride = 1
-    for size in shape[axis + 1 :]:
-        stride *= torch.sym_max(size, 1)
-    return stride
-
-
-def _read(argument: Argument, tensor: torch.Tensor, values: Values, idle_strides: Values) -> None:
-    """Takes the value of each name that this is the first argument to give."""
-    shape, ndim = tensor.shape, len(tensor.shape)
-    if pattern := argument.shape:
-        for axis, item in _spread(argument, pattern, ndim):
-            if item.kind == "name":
-                values.setdefault(item.value, shape[axis])
-        if pattern.rest_name is not None:
-            values.setdefault(pattern.rest_name, shape[_rest(pattern, ndim)])
-    if pattern := argument.strides:
-        idle = [_is(size <= 1) or _is(tensor.numel() == 0) for size in shape]
-        strides = [_packed_stride(shape, a) if idle[a] else tensor.stride(a) for a in range(ndim)]
-        for axis, item in _spread(argument, pattern, ndim):
-            if item.kind == "name" and idle[axis]:
-                idle_strides.setdefault(item.value, [strides[axis]]).append(tensor.stride(axis))
-            elif item.kind == "name":
-                values.setdefault(item.value, strides[axis])
-        if pattern.rest_name is not None:
-            values.setdefault(pattern.rest_name, strides[_rest(pattern, ndim)])
-
-
-def _settle(rules: Rules, values: Values, idle_strides: Values) -> Values:
-    """A name that only idle axes give takes the first of its strides that fits the conditions."""
-    choices = {name: strides for name, strides in idle_strides.items() if name not in values}
-    mixes = [
-        values | dict(zip(choices, mix, strict=True))
-        for mix in islice(product(*choices.values()), 64)
-    ]
-    conditions = [
-        c for c in rules.conditions if choices.keys() & c.names and mixes[0].keys() >= set(c.names)
-    ]
-    return next((mix for mix in mixes if all(_is(c.evaluate(mix)) for c in conditions)), mixes[0])
-
-
-def _value(pattern: Pattern, item: Step, values: Values) -> Any:
-    """None where it is free, or depends on a name that has no value."""
-    if item.kind == "expression":
-        expression = pattern.expressions[item.value]
-        return expression.evaluate(values) if values.keys() >= set(expression.names) else None
-    return {"number": item.value, "name": values.get(item.value)}.get(item.kind)
+from .symbolic import MOST_CHOICES, Names, Values, idle_axes, is_true, rest_of, spread, value_of
 
 
 def _shape(pattern: Pattern, values: Values) -> list[Any]:
-    shape = [_value(pattern, item, values) for item in pattern.items]
+    shape = [value_of(pattern, item, values) for item in pattern.items]
     if pattern.rest_name is not None:
         shape[pattern.rest_at : pattern.rest_at] = values[pattern.rest_name]
     return shape
@@ -101,9 +31,9 @@ def _strides(argument: Argument, shape: list[Any], values: Values) -> list[Any]:
     if (pattern := argument.strides) and not argument.spec.contiguous:
         rest = None if pattern.rest_name is None else values.get(pattern.rest_name)
         if rest is not None and len(rest) == ndim - len(pattern.items):
-            strides[_rest(pattern, ndim)] = rest
-        for axis, item in _spread(argument, pattern, ndim):
-            strides[axis] = _value(pattern, item, values)
+            strides[rest_of(pattern, ndim)] = rest
+        for axis, item in spread(argument, pattern, ndim):
+            strides[axis] = value_of(pattern, item, values)
             if item == Step("number", 1):
                 span = torch.sym_max(span, shape[axis])
     backwards = range(ndim - 1, -1, -1)
@@ -131,29 +61,72 @@ def _device(rules: Rules, argument: Argument, tensors: dict[int, torch.Tensor]) 
     return shared if fits else torch.device(argument.device_type)
 
 
-def fake_outputs(rules: Rules, named: dict[str, Any]) -> list[torch.Tensor]:
-    require("tracing an operator")
-    arguments = dict(enumerate(rules.arguments))
-    tensors = {i: named[a.name] for i, a in arguments.items() if named.get(a.name) is not None}
-    values: Values = {}
-    idle_strides: Values = {}
-    for i, tensor in tensors.items():
-        _read(arguments[i], tensor, values, idle_strides)
-    outputs = [i for i, argument in arguments.items() if argument.spec.allocate]
-    for i in sorted(outputs, key=lambda i: arguments[i].shape is None):
-        argument, known = arguments[i], _settle(rules, values, idle_strides)
+def _breaks_a_rule(argument: Argument, tensor: torch.Tensor, values: Values) -> bool:
+    """Of those rules that the choice of an idle stride can decide."""
+    shape, strides, idle = tensor.shape, tensor.stride(), idle_axes(tensor)
+    for pattern, found in (argument.shape, shape), (argument.strides, strides):
+        for axis, item in spread(argument, pattern, len(shape)) if pattern else ():
+            wanted = value_of(pattern, item, values) if pattern else None
+            if (
+                wanted is not None
+                and (found is shape or not idle[axis])
+                and is_true(wanted != found[axis])
+            ):
+                return True
+    # An output overlaps itself where the axes with shorter strides reach as far as one step.
+    taken = [(strides[a], a) for a in range(len(shape)) if argument.spec.allocate and not idle[a]]
+    return any(
+        is_true(step <= sum(s * (shape[b] - 1) for s, b in taken if b != a and is_true(s <= step)))
+        for step, a in taken
+    )
+
+
+def _with_outputs(
+    rules: Rules, given: dict[int, torch.Tensor], names: Names
+) -> dict[int, torch.Tensor]:
+    tensors = dict(given)
+    outputs = [i for i, argument in enumerate(rules.arguments) if argument.spec.allocate]
+    for i in sorted(outputs, key=lambda i: rules.arguments[i].shape is None):
+        argument = rules.arguments[i]
         if argument.shape:
-            shape = _shape(argument.shape, known)
+            shape = _shape(argument.shape, names.values)
         else:
             shape = list(tensors[argument.shape_like or 0].shape)
         dtype = (
             argument.dtypes[0].torch if argument.dtypes else tensors[argument.dtype_like or 0].dtype
         )
-        tensors[i] = torch.empty_strided(
-            shape,
-            _strides(argument, shape, known),
-            dtype=dtype,
-            device=_device(rules, argument, tensors),
+        strides = _strides(argument, shape, names.values)
+        device = _device(rules, argument, tensors)
+        tensors[i] = torch.empty_strided(shape, strides, dtype=dtype, device=device)
+        names.read(argument, tensors[i], is_new=True)
+    return tensors
+
+
+def fake_outputs(rules: Rules, named: dict[str, Any]) -> list[torch.Tensor]:
+    require("tracing an operator")
+    arguments = dict(enumerate(rules.arguments))
+    given = {i: named[a.name] for i, a in arguments.items() if named.get(a.name) is not None}
+
+    def read(own_strides: int) -> Names:
+        names = Names(own_strides)
+        for i, tensor in given.items():
+            names.read(arguments[i], tensor, is_new=False)
+        return names
+
+    def holds(names: Names, tensors: dict[int, torch.Tensor]) -> bool:
+        known = [c for c in rules.conditions if names.values.keys() >= set(c.names)]
+        return all(is_true(c.evaluate(names.values)) for c in known) and not any(
+            _breaks_a_rule(arguments[i], tensor, names.values) for i, tensor in tensors.items()
         )
-        _read(argument, tensors[i], values, idle_strides)
-    return [tensors[i] for i in outputs]
+
+    # As the real call does, take the first choice of idle strides that passes.
+    chosen = read(0)
+    for own_strides in range(
+        2 ** min(chosen.idle_count, MOST_CHOICES) if chosen.provisional else 0
+    ):
+        with contextlib.suppress(ZeroDivisionError, RuntimeError):  # Or a size is negative.
+            if holds(names := read(own_strides), _with_outputs(rules, given, names)):
+                chosen = read(own_strides)
+                break
+    tensors = _with_outputs(rules, given, chosen)
+    return [tensors[i] for i, argument in arguments.items() if argument.spec.allocate]
