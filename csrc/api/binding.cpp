@@ -54,11 +54,7 @@ BRIDGE_NOINLINE void allocate_outputs(const Dimensions& call, StreamRequest& req
     Array& array = array_at(call, i);
     if (!array.is_new) continue;
     const Spec& spec = call.rules.specs[i];
-    const int status = status_of([&] {
-      array.source = allocate_tensor(array.layout, *array.dtype, spec.align);
-      describe_tensor(array.source.get(), {false, true, false}, array);
-    });
-    if (status) fail_for_argument(spec);
+    if (status_of([&] { allocate_tensor(array, spec.align, true); })) fail_for_argument(spec);
     // Its block may still be in use on the stream that allocated it, which is the producer.
     if (!is_host(array.layout.device)) request.choose_for_tensor(array);
     array.streams.for_allocator = nullptr;

@@ -10,6 +10,7 @@
 #include "torch/identity.hpp"
 #include "torch/notices.hpp"
 #include "torch/to_tensor.hpp"
+#include "torch/tracers.hpp"
 
 namespace bridge {
 namespace {
@@ -137,7 +138,9 @@ void stream_of(torchbridge_device device, void** out) {
 }
 
 Ref allocate(uint32_t dtype, torchbridge_device device, int32_t ndim, const int64_t* shape) {
-  return allocate_tensor(require_dtype(dtype), {device.type, device.id}, ndim, shape);
+  Array array;
+  plan_tensor(require_dtype(dtype), {device.type, device.id}, ndim, shape, array);
+  return allocate_tensor(array);
 }
 
 Ref wrap(void* data, uint32_t dtype, torchbridge_device device, int32_t ndim, const int64_t* shape,
@@ -170,10 +173,13 @@ Ref allocate_array(uint32_t dtype, torchbridge_device device, int32_t ndim, cons
                    torchbridge_array* out) {
   require_argument(out, "out");
   out->owner = nullptr;
-  Ref tensor = allocate(dtype, device, ndim, shape);
-  // A mode may have answered with a subclass, which needs every check.
-  borrow(tensor.get(), is_stock_tensor(tensor.get()) ? TORCHBRIDGE_UNCHECKED : 0, out);
-  return tensor;
+  Array array;
+  plan_tensor(require_dtype(dtype), {device.type, device.id}, ndim, shape, array);
+  allocate_tensor(array, 1, false);
+  if (!is_host(array.layout.device)) StreamRequest().choose_for_tensor(array);
+  warn_if_traced();
+  write_snapshot(array, *out);
+  return array.source;
 }
 
 void enter_device(torchbridge_device device, void** out) {

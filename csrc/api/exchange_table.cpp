@@ -40,10 +40,10 @@ int allocate(dl::Tensor* prototype, dl::Versioned** out, void* context, dl::Erro
     return -1;
   }
   const int status = status_of([&] {
-    const Ref tensor = allocate_tensor(require_dlpack_dtype(prototype->dtype), prototype->device,
-                                       prototype->ndim, prototype->shape);
     Array array;
-    describe_tensor(tensor.get(), Access(), array);
+    plan_tensor(require_dlpack_dtype(prototype->dtype), prototype->device, prototype->ndim,
+                prototype->shape, array);
+    allocate_tensor(array, 1, true);
     *out = export_versioned(array);
   });
   if (status) report_pending(context, set_error);

@@ -17,6 +17,7 @@ struct Type {
   Known devices[kMostDevices];
   void name(int32_t in_torch, int32_t in_dlpack) { torch = in_torch, dlpack = in_dlpack; }
 } types[4];
+constexpr Type& gpus = types[1];
 
 PyObject* parsed;  // From a device argument to its type and id. Entries are never removed.
 
@@ -26,6 +27,10 @@ Known* known(dl::Device device) {
     if (type.dlpack == device.type && device.id < kMostDevices) return &type.devices[device.id];
   }
   return nullptr;
+}
+
+bool is_started_gpu(dl::Device device) {
+  return device.type == gpu_type && device.id < kMostDevices && gpus.devices[device.id].usable;
 }
 
 // The device shims serve only torch's one "current accelerator", which a backend may replace.
@@ -107,8 +112,7 @@ bool is_usable(dl::Device device) {
 }
 
 void note_tensor_on(dl::Device device) {
-  Known* entry = device.type == gpu_type ? known(device) : nullptr;
-  if (entry && !entry->usable) entry->usable = true;
+  if (device.type == gpu_type && !is_started_gpu(device)) gpus.devices[device.id].usable = true;
 }
 
 void require_usable(dl::Device device) {
@@ -121,7 +125,7 @@ void require_usable(dl::Device device) {
 
 Stream current_stream(dl::Device device) {
   device = compute_device(device);
-  if (!is_usable(device)) return normalized(device, 0);
+  if (!is_started_gpu(device) && !is_usable(device)) return normalized(device, 0);
   if (device.type != gpu_type) {
     return as_address(upcalls.native_handle(Py_None, torch_device(device)).get());
   }
@@ -148,7 +152,7 @@ void DeviceGuard::leave() {
 void init_devices() {
   if (truth(upcalls.is_rocm())) gpu_type = dl::kRocm;
   types[0].name(aoti_torch_device_type_cpu(), dl::kCpu);
-  types[1].name(aoti_torch_device_type_cuda(), gpu_type);
+  gpus.name(aoti_torch_device_type_cuda(), gpu_type);
   types[2].name(aoti_torch_device_type_xpu(), dl::kOneApi);
   types[3].name(aoti_torch_device_type_privateuse1(), dl::kExtension);
   parsed = own(PyDict_New()).release();

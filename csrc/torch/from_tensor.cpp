@@ -113,7 +113,9 @@ void read_memory(Tensor& tensor, AtenTensorHandle handle, Access access, Array& 
   const uintptr_t base = read_base(access.readonly);
 
   if (!access.hold) return;
-  if (!access.readonly && tensor.is_stock() && pytorch.untyped_storage && tensor.is_direct()) {
+  // A new tensor has no storage object yet, and making one costs more than an alias.
+  if (!access.readonly && !access.handle && tensor.is_stock() && pytorch.untyped_storage &&
+      tensor.is_direct()) {
     if (Ref storage = pytorch.untyped_storage.or_null(tensor)) {
       return out.anchor.watch(kStorage, std::move(storage), nullptr, base, needed);
     }
@@ -128,8 +130,8 @@ void read_memory(Tensor& tensor, AtenTensorHandle handle, Access access, Array& 
 
 void describe_by_handle(Tensor& tensor, Access access, Array& out) {
   if (!shims_fail_quietly() && !before_2_14::is_safe_for_shims(tensor, access)) refuse(tensor);
-  const Handle owned = handle_of(tensor);
-  const AtenTensorHandle handle = owned.get();
+  const Handle owned = access.handle ? nullptr : handle_of(tensor);
+  const AtenTensorHandle handle = owned ? owned.get() : access.handle;
   // The bit checks may let other threads run, so neither comes between the sizes and the pointer.
   if (access.checked && has_negative_bit(tensor, handle))
     refuse_lazy_bit("negative", "resolve_neg");

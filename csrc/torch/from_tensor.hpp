@@ -11,6 +11,7 @@ struct Access {
   // These two matter for torch tensors only.
   bool hold = true;  // The tensor alone keeps no memory: `t.data = other` frees what it had.
   bool checked = true;
+  AtenTensorHandle handle = nullptr;  // Borrowed, for a tensor that was just allocated.
 };
 
 // Fills all of a new `out` but its source and streams.

@@ -5,6 +5,7 @@
 #include "base/upcalls.hpp"
 #include "torch/devices.hpp"
 #include "torch/dtypes.hpp"
+#include "torch/from_tensor.hpp"
 
 namespace bridge {
 namespace {
@@ -81,19 +82,37 @@ Layout without_idle_negative_strides(Layout layout, const char* remedy) {
 }
 
 // Null where Python must do it, since only there does torch warn, fill or fail properly.
-Ref allocate_by_shim(const Layout& layout, const DType& dtype) {
-  if (!has_cheap_handles() || dtype.is_complex) return Ref();
+Handle allocate_by_shim(const Layout& layout, const DType& dtype) {
+  if (!has_cheap_handles() || dtype.is_complex) return nullptr;
   const dl::Device device = compute_device(layout.device);
   // On the host the shim passes over the kernel that fills new memory for deterministic programs.
   const TorchName& fills = pytorch.is_deterministic;
-  if (device == kHost && (!fills || call(fills.get()).get() != Py_False)) return Ref();
+  if (device == kHost && (!fills || call(fills.get()).get() != Py_False)) return nullptr;
   AtenTensorHandle made;
   if (aoti_torch_empty_strided(layout.axes.ndim(), layout.axes.shape(), layout.axes.strides(),
                                torch_code(dtype), torch_code(device), device.id, &made)) {
     if (PyErr_Occurred()) throw PythonError{};
-    return Ref();
+    return nullptr;
   }
-  return object_of_handle(Handle(made).get());
+  return Handle(made);
+}
+
+// Also gives its handle, if one was made on the way.
+Ref new_tensor(const Layout& layout, const DType& dtype, uintptr_t align, Handle& handle) {
+  blaming_arguments([&] { require_torch_dtype(dtype); });
+  require_usable(layout.device);
+  const bool pinned = is_host(layout.device) && layout.device.type != dl::kCpu;
+  const bool ordinary = !pinned && align <= kAllocatorAlignment;
+  if (ordinary && (handle = allocate_by_shim(layout, dtype))) return object_of_handle(handle.get());
+  const Ref shape = int_tuple(layout.axes.shape(), layout.axes.ndim());
+  const Ref strides = int_tuple(layout.axes.strides(), layout.axes.ndim());
+  const Ref device = torch_device(layout.device);
+  if (!ordinary) {
+    return upcalls.empty(shape, strides, torch_dtype(dtype), device, boolean(pinned),
+                         address(align));
+  }
+  PyObject* stack[] = {shape.get(), strides.get(), torch_dtype(dtype), device.get()};
+  return own(vectorcall(pytorch.empty_strided.get(), stack, 2, pytorch.dtype_and_device));
 }
 
 }  // namespace
@@ -114,7 +133,8 @@ Ref share_with_torch(const Layout& layout, const DType& dtype, Loan loan, const 
   }
   require_usable(layout.device);
   if (!empty) return tensor_over(reinterpret_cast<void*>(layout.data), layout, dtype, loan);
-  Ref tensor = allocate_tensor(layout, dtype);
+  Handle unused;
+  Ref tensor = new_tensor(layout, dtype, 1, unused);
   loan.release(loan.context);
   return tensor;
 }
@@ -126,33 +146,28 @@ Ref wrap_memory(const Layout& layout, const DType& dtype, Loan loan) {
       [&] { return share_with_torch(layout, dtype, loan, "copy the data first"); });
 }
 
-Ref allocate_tensor(const Layout& layout, const DType& dtype, uintptr_t align) {
-  blaming_arguments([&] { require_torch_dtype(dtype); });
-  require_usable(layout.device);
-  const bool pinned = is_host(layout.device) && layout.device.type != dl::kCpu;
-  const bool ordinary = !pinned && align <= kAllocatorAlignment;
-  if (Ref tensor = ordinary ? allocate_by_shim(layout, dtype) : Ref()) return tensor;
-  const Ref shape = int_tuple(layout.axes.shape(), layout.axes.ndim());
-  const Ref strides = int_tuple(layout.axes.strides(), layout.axes.ndim());
-  const Ref device = torch_device(layout.device);
-  if (!ordinary) {
-    return upcalls.empty(shape, strides, torch_dtype(dtype), device, boolean(pinned),
-                         address(align));
-  }
-  PyObject* stack[] = {shape.get(), strides.get(), torch_dtype(dtype), device.get()};
-  return own(vectorcall(pytorch.empty_strided.get(), stack, 2, pytorch.dtype_and_device));
+void allocate_tensor(Array& array, uintptr_t align, bool hold) {
+  Handle handle;
+  array.source = new_tensor(array.layout, *array.dtype, align, handle);
+  // A mode may have answered with a subclass, which needs every check.
+  describe_tensor(array.source.get(),
+                  {false, hold, !is_stock_tensor(array.source.get()), handle.get()}, array);
 }
 
-Ref allocate_tensor(const DType& dtype, dl::Device device, int64_t ndim, const int64_t* shape) {
-  Layout layout;
-  layout.device = device;
-  layout.itemsize = dtype.itemsize;
+void plan_tensor(const DType& dtype, dl::Device device, int64_t ndim, const int64_t* shape,
+                 Array& out) {
+  out.set_dtype(dtype);
+  out.layout.device = device;
   blaming_arguments([&] {
     check_device(device);
-    layout.axes.assign(ndim, shape, nullptr);
-    layout.measure();
+    out.layout.axes.assign(ndim, shape, nullptr);
+    out.layout.measure();
   });
-  return allocate_tensor(layout, dtype);
+}
+
+Ref allocate_tensor(const Array& planned) {
+  Handle unused;
+  return new_tensor(planned.layout, *planned.dtype, 1, unused);
 }
 
 }  // namespace bridge

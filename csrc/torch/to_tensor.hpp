@@ -18,11 +18,13 @@ Ref share_with_torch(const Layout& layout, const DType& dtype, Loan loan, const 
 // The same for a caller's own description, where a fault is a ValueError.
 Ref wrap_memory(const Layout& layout, const DType& dtype, Loan loan);
 
-// An uninitialised tensor from torch's allocator, for a layout that has passed measure() and has no
-// negative stride.
-Ref allocate_tensor(const Layout& layout, const DType& dtype, uintptr_t align = 1);
+// Describes a tensor in C order that is yet to be allocated, from a caller's own description.
+void plan_tensor(const DType& dtype, dl::Device device, int64_t ndim, const int64_t* shape,
+                 Array& out);
 
-// The same in C order, for a caller's own description.
-Ref allocate_tensor(const DType& dtype, dl::Device device, int64_t ndim, const int64_t* shape);
+// An uninitialised tensor from torch's allocator, for a layout that has passed measure() and has no
+// negative stride. The second form also fills all of the array but its streams.
+Ref allocate_tensor(const Array& planned);
+void allocate_tensor(Array& planned, uintptr_t align, bool hold);
 
 }  // namespace bridge

@@ -57,7 +57,7 @@ def _uncompiled(kernel: Callable[..., Any]) -> Callable[..., Any]:
     def run(*args: Any, **kwargs: Any) -> Any:
         if is_dynamo_compiling():
             return torch.compiler.disable(kernel)(*args, **kwargs)
-        return kernel(*args, **kwargs)
+        return kernel(*args, **kwargs) if kwargs else kernel(*args)
 
     return run
 
