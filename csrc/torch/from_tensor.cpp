@@ -135,7 +135,13 @@ void describe_by_handle(Tensor& tensor, Access access, Array& out) {
   // The bit checks may let other threads run, so neither comes between the sizes and the pointer.
   if (access.checked && has_negative_bit(tensor, handle))
     refuse_lazy_bit("negative", "resolve_neg");
-  read_metadata(tensor, handle, out);
+  int64_t* sizes;
+  // No mode sees the shim allocate on the host, so there a new tensor is just as it was planned.
+  if (access.handle && out.layout.device == kHost && !aoti_torch_get_sizes(handle, &sizes)) {
+    out.tensor_identity = sizes;
+  } else {
+    read_metadata(tensor, handle, out);
+  }
   if (access.checked || access.hold) {
     read_memory(tensor, handle, access, out);
   } else if (!read_pointer(handle, access.readonly, out.layout.data)) {

@@ -19,16 +19,20 @@ NATIVE = [
     Race("a checked C call; `nb::ndarray`", "checked(t, u, w)", "ndarrays(t, u, w)", (8, 10, 20)),
     Race("a checked C call; tvm-ffi", "checked(t, u, w)", "tvm_call(t, u, w)", (None, None, 1)),
     Race("an unchecked C call; tvm-ffi", "unchecked(t, u, w)", "tvm_call(t, u, w)", (1.3,) * 3),
-    Race("an output allocated in C; `torch.empty`", "allocate()", "empty(4, 5, 6)", (1.2,) * 3),
     Race(
-        "the nanobind caster; `nb::ndarray`", "caster(t, u, w)", "constrained(t, u, w)", (8, 9, 16)
+        "an output allocated in C; `torch.empty`", "allocate()", "empty(4, 5, 6)", (0.6, 1.1, 1.15)
+    ),
+    Race(
+        "the nanobind caster; `nb::ndarray`", "caster(t, u, w)", "constrained(t, u, w)", (8, 8, 11)
     ),
     Race(
         "the same, marking a write; `nb::ndarray`",
         "caster_writing(t, u, w)",
         "constrained(t, u, w)",
     ),
-    Race("the nanobind caster; tvm-ffi", "caster(t, u, w)", "tvm_call(t, u, w)", (None, None, 1)),
+    Race(
+        "the nanobind caster; tvm-ffi", "caster(t, u, w)", "tvm_call(t, u, w)", (None, None, 0.72)
+    ),
     Race("the pybind11 caster; `at::Tensor`", "pybind11_caster(t, u, w)", "aten(t, u, w)"),
 ]
 

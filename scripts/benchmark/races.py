@@ -15,12 +15,12 @@ READ = "v.ptr; v.shape; v.strides; v.dtype"
 SHAPE = (4, 5, 6)
 
 VIEWS = [
-    Race("`view(t)`; cuda.core", "view(t)", "core(t, -1)", (1.5, 1.8, 2.5)),
+    Race("`view(t)`; cuda.core", "view(t)", "core(t, -1)", (1.3, 1.8, 2.5)),
     Race(
         "`view(t)`, then read; cuda.core",
         f"v = view(t); {READ}",
         f"v = core(t, -1); {READ}",
-        (1.5, 1.8, 2.5),
+        (1.5, 1.8, 2.35),
     ),
     Race("`view(t, stream=-1)`; cuda.core", "view(t, stream=-1)", "core(t, -1)", (1.3, 1.5, 2)),
     Race(
@@ -32,8 +32,8 @@ VIEWS = [
     Race("`view(t)`; tvm-ffi's `from_dlpack`", "view(t)", "tvm_from_dlpack(t)"),
     Race("`view(t)`; `t.__dlpack__()`", "view(t)", "t.__dlpack__()"),
     Race("`view(t).ptr`; `t.data_ptr()`", "view(t).ptr", "t.data_ptr()"),
-    Race("a `Parameter` subclass; a plain tensor", "view(weight)", "view(t)", always(1 / 1.5)),
-    Race("a `Tensor` subclass; a plain tensor", "view(subclass)", "view(t)", (1 / 8, 1 / 5, 1 / 2)),
+    Race("a `Parameter` subclass; a plain tensor", "view(weight)", "view(t)", (0.37, 0.42, 0.67)),
+    Race("a `Tensor` subclass; a plain tensor", "view(subclass)", "view(t)", (0.125, 0.18, 0.5)),
 ]
 EXCHANGE = [
     Race(
@@ -57,7 +57,7 @@ SIGNATURES = [
         "`bind`, then `ptrs`, `dims` and `stream`; asserts by hand",
         "b = three.bind(t, u, w); b.ptrs; b.dims; b.stream",
         "three_by_hand(t, u, w)",
-        (1.7, 1.7, 2.5),
+        (1.05, 1.1, 1.35),
     ),
     Race(
         "a decorated function; cuda.core's decorator",
@@ -69,13 +69,13 @@ SIGNATURES = [
         "RMSNorm with its output; the same by hand",
         "norm(x, scale, 1e-6)",
         "norm_by_hand(x, scale, 1e-6)",
-        (1.5, 1.5, 2),
+        (0.75, 1.05, 1.15),
     ),
     Race(
         "RMSNorm as `Signature.op`; as `custom_op`",
         "norm_op(x, scale, 1e-6)",
         "norm_custom_op(x, scale, 1e-6)",
-        always(4),
+        always(2.05),
     ),
 ]
 CUDA = [

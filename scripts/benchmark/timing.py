@@ -57,7 +57,7 @@ class Bench:
                 median(peer),
                 ratio,
             ]
-            verdict = f"{target:.2g} {'met' if ratio >= target else 'MISSED'}" if target else ""
+            verdict = f"{target:.3g} {'met' if ratio >= target else 'MISSED'}" if target else ""
             costs = f"{median(ours):.0f} | {median(peer):.0f}"
             print(f"| {race.label} | {costs} | {ratio:.2f} | {verdict} |")
 

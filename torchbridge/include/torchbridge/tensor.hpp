@@ -210,9 +210,12 @@ class Tensor {
            share_.start(object, static_cast<PyObject*>(array.owner), pending);
   }
 
-  // Its rank has been checked.
   void describe(const torchbridge_array& array) noexcept {
-    span_ = detail::span_of<T, Rank>("the array", array);
+    span_.data = static_cast<T*>(array.data);
+    for (size_t axis = 0; axis != Rank; ++axis) {
+      span_.shape[axis] = array.shape[axis];
+      span_.strides[axis] = array.strides[axis];
+    }
     device_ = array.device;
     stream_ = array.stream;
   }
