@@ -112,7 +112,7 @@ def check_late_shims(torch_headers: str) -> None:
     for reason, right, wrong in [
         ("2_16 differs", "bool*", "int*"),
         ("2_16 differs", "torch_is_neg", "torch_is_negative"),
-        ("CUDA_SHIMS differs", "(int32_t, void**)", "(int64_t, void**)"),
+        ("CUDA_SHIMS differs", "stream, AOTITorchError, (int32_t", "stream, int32_t, (int64_t"),
         ("nothing checks", "#pragma once", "#define TORCHBRIDGE_XPU_SHIMS(X)"),
     ]:
         header = SHIMS.read_text().replace(right, wrong)
