@@ -63,6 +63,18 @@ cdef extern from "torchbridge.h":
         TORCHBRIDGE_SPEC_RESTRICT
         TORCHBRIDGE_SPEC_ALLOCATE
         TORCHBRIDGE_SPEC_INDEX32
+        TORCHBRIDGE_SPEC_COPY
+        TORCHBRIDGE_SPEC_SCRATCH
+        TORCHBRIDGE_SPEC_FILL
+
+    enum:
+        TORCHBRIDGE_PARAMETER_ARRAY
+        TORCHBRIDGE_PARAMETER_LIST
+        TORCHBRIDGE_PARAMETER_INT
+        TORCHBRIDGE_PARAMETER_BOOL
+        TORCHBRIDGE_PARAMETER_FLOAT
+        TORCHBRIDGE_PARAMETER_TUPLE
+        TORCHBRIDGE_PARAMETER_DTYPE
 
     ctypedef struct torchbridge_device:
         int32_t type
@@ -97,6 +109,13 @@ cdef extern from "torchbridge.h":
         const char* device
         uint32_t align
         uint32_t flags
+
+    ctypedef struct torchbridge_parameter:
+        torchbridge_spec spec
+        int64_t kind
+        const char* wanted
+        int64_t fill_integer
+        double fill_real
 
     ctypedef struct torchbridge_place:
         torchbridge_device device
@@ -145,6 +164,15 @@ cdef extern from "torchbridge.h":
             object bound, const char* name, int64_t* out, int32_t capacity) except -1
         object (*bound_outputs)(object bound)
         int (*unbind)(object bound) except -1
+
+        # These need torchbridge_import_minor(2).
+        object (*declare_parameters)(
+            const torchbridge_parameter* parameters, int32_t parameter_count,
+            const char* const* conditions, int32_t condition_count)
+        int (*bound_items)(
+            object bound, int32_t position, int32_t first, torchbridge_array* out,
+            int32_t capacity) except -1
+        int (*set_dimension)(object bound, const char* name, int64_t count) except -1
 
     const torchbridge_api* torchbridge_import() except NULL
     const torchbridge_api* torchbridge_import_minor(unsigned minor) except NULL

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 import re
 import reprlib
 from collections.abc import Sized
@@ -11,6 +12,7 @@ import numpy as np
 import torch
 
 from . import _native
+from ._names import require
 from ._warn import warn
 
 LONGEST_NAME = 100  # NumPy would read a longer one as a structure, and take seconds.
@@ -86,6 +88,23 @@ def of_numpy(dtype: np.dtype[Any]) -> DType | None:
 
 def in_torch(name: str) -> Any:
     return _BY_NAME[name].torch
+
+
+def can_hold(dtype: DType, number: float) -> bool:
+    """Whether torch can fill it with this number, or with the nearest that a float has."""
+    name = dtype.name
+    if dtype.torch is None or (name == "float8_e8m0fnu" and number <= 0):
+        return False
+    if whole := re.fullmatch(r"(u?)int(8|16|32|64)|bool", name):
+        bits = int(whole[2] or 1)
+        low = -(2 ** (bits - 1)) if whole[1] == "" else 0
+        return low <= number < low + 2**bits and number == int(number)
+    if not re.match(r"b?float(8_|16|32|64)|complex(64|128)", name):
+        return number == 0 and math.copysign(1, number) > 0
+    if isinstance(number, float) and not math.isfinite(number):
+        return math.isnan(number) or "fn" not in name
+    require("fills")
+    return abs(number) <= torch.finfo(dtype.torch).max
 
 
 def sample_tensor(dtype: torch.dtype) -> torch.Tensor:

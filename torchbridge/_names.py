@@ -29,16 +29,17 @@ USES = {
     "noticing TorchScript": "Tensor.numel jit.is_tracing",
     "noticing make_fx": "fx.experimental.proxy_tensor.get_proxy_mode",
     "declared writes": "autograd.graph.increment_version",
-    "to_torch of a tensor": "Tensor.detach",
+    "a tensor's plain alias": "Tensor.detach",
     "foreign device memory, and ROCm's streams": "Tensor.__dlpack_c_exchange_api__",
     "filling new memory": "are_deterministic_algorithms_enabled",
     "complex or filled outputs": "empty_strided",
-    "pinned or widely aligned outputs": (
+    "pinned, widely aligned or side-stream memory": (
         "empty empty_strided Tensor.data_ptr Tensor.untyped_storage UntypedStorage.nbytes"
         " Tensor.as_strided Tensor.detach"
     ),
     "is_device_accessible": "Tensor.is_pinned",
-    "copies": "empty Tensor.view Tensor.shape Tensor.flip Tensor.copy_",
+    "copies": "empty Tensor.view Tensor.shape Tensor.dtype Tensor.flip Tensor.copy_",
+    "fills": "Tensor.fill_ Tensor.zero_ Tensor.view Tensor.dtype Tensor.tolist full finfo",
     "copies on another stream": "cuda.stream Tensor.device Tensor.record_stream",
     "starting CUDA": "cuda.device_count cuda.init",
     "changing device by the shims": "accelerator.current_accelerator",
@@ -59,12 +60,14 @@ USES = {
     "operators": (
         "library.Library library.Library.define library.Library.impl library.infer_schema"
         " library.register_fake ops Tag.pt2_compliant_tag Tag.needs_exact_strides compiler.disable"
-        " compiler.is_dynamo_compiling"
+        " compiler.is_dynamo_compiling compiler.is_compiling"
     ),
     "tracing an operator": (
-        "empty_strided sym_max fx.experimental.symbolic_shapes.guard_or_false Tensor.shape"
-        " Tensor.stride Tensor.numel Tensor.dtype Tensor.device"
+        "empty_strided sym_max sym_min sym_not fx.experimental.symbolic_shapes.guard_or_false"
+        " fx.experimental.symbolic_shapes.statically_known_true Tensor.shape Tensor.stride"
+        " Tensor.dtype Tensor.device"
     ),
+    "tracing a size that depends on data": "library.get_ctx",
     "torch before 2.16": (
         "Tensor.is_neg Tensor.is_conj Tensor.is_nested Tensor.storage_offset Tensor.dtype"
         " Tensor.__torch_function__ nn.Parameter.__torch_function__ UntypedStorage.filename"

@@ -68,13 +68,13 @@ class ViewBase:
     def _pin(self) -> None: ...
 
 class BoundArguments:
-    ptrs: Final[tuple[int, ...]]
+    ptrs: Final[tuple[Any, ...]]
     dims: Final[dict[str, Any]]
     device: Final[torch.device]
     outputs: Final[tuple[Any, ...]]
     stream: Final[int | None]
     key: Final[Hashable]
-    views: Final[tuple[StridedView | None, ...]]
+    views: Final[tuple[StridedView | Any | None, ...]]
     def release(self) -> None: ...
     def __enter__(self) -> Self: ...
     def __exit__(self, *exception: object) -> None: ...

@@ -1,46 +1,32 @@
 #include "api/binding.hpp"
 
+#include "api/scalars.hpp"
 #include "base/arguments.hpp"
-#include "base/upcalls.hpp"
-#include "contract/checker.hpp"
 #include "protocols/sources.hpp"
 #include "torch/devices.hpp"
 #include "torch/identity.hpp"
 #include "torch/notices.hpp"
-#include "torch/to_tensor.hpp"
 
 namespace bridge {
 namespace {
 
-// Puts the argument's name before the message of a refusal.
-[[noreturn]] BRIDGE_COLD void fail_for_argument(const Spec& spec) {
-  for (PyObject* type : {PyExc_TypeError, PyExc_BufferError}) {
-    if (PyErr_Occurred() == type) fail_from_pending(type, spec.name.c_str());
-  }
-  throw PythonError{};
-}
-
-BRIDGE_FLAT void describe_argument(const Spec& spec, PyObject* object, StreamRequest& request,
-                                   Array& array) {
-  const int status = status_of([&] {
-    describe(object, Access(), request, array);
-    if (!spec.writes || array.tensor() == object) return;
-    check_markable(array);
-    settle_readonly(array);
-  });
-  if (status) fail_for_argument(spec);
-}
+const Name kDlpack("__dlpack__"), kHostInterface("__array_interface__");
 
 // A caller may repeat what the arrays say, but not overrule it. Any value fits a stride that is
 // never taken.
 BRIDGE_COLD void check_passed_dimension(const Dimensions& call, const Parameter& parameter,
                                         PyObject* object) {
   const int name = parameter.index;
-  if (!call.is_known(name) || call.values[name].provisional) return;
+  if (call.rules.dimensions[name].scope) {
+    fail(PyExc_ValueError, "the lists give %s; leave it out", parameter.name.c_str());
+  }
+  const Value::Source source = call.values[name].source;
+  if (source <= Value::kIdleAxis) return;
   int64_t passed[kMaxRank], bound[kMaxRank];
   const int count = parse_axes(object, parameter.name.c_str(), passed);
   const auto is_idle_item = [&](int k) {
-    return call.rules.dimensions[name].is_tuple && !call.item_of_tuple(name, k);
+    return call.rules.dimensions[name].is_tuple() && call.values[name].of_strides &&
+           !call.item_of_tuple(name, k);
   };
   bool same = count == call.read(name, bound);
   for (int k = 0; same && k < count; ++k) same = passed[k] == bound[k] || is_idle_item(k);
@@ -49,75 +35,137 @@ BRIDGE_COLD void check_passed_dimension(const Dimensions& call, const Parameter&
        call.explain(name).c_str(), parameter.name.c_str(), object);
 }
 
-BRIDGE_NOINLINE void allocate_outputs(const Dimensions& call, StreamRequest& request) {
-  for (const int i : call.rules.outputs) {
-    Array& array = array_at(call, i);
-    if (!array.is_new) continue;
-    const Spec& spec = call.rules.specs[i];
-    if (status_of([&] { allocate_tensor(array, spec.align, true); })) fail_for_argument(spec);
-    // Its block may still be in use on the stream that allocated it, which is the producer.
-    if (!is_host(array.layout.device)) request.choose_for_tensor(array);
-    array.streams.for_allocator = nullptr;
-  }
-}
-
-void mark_writes(const Dimensions& call) {
-  const auto written = [&](int i) {
-    return call.arrays[i]->is_new ? nullptr : array_at(call, i).tensor();
+// As a tuple. An array is iterable too, but its rows are not what the caller meant.
+Ref items_of(PyObject* object, const char* name) {
+  const auto check_length = [&](Py_ssize_t length) {
+    if (length <= Lists::kLongest) return;
+    fail(PyExc_ValueError, "%s has more than %d items, which is the limit; pass it in parts", name,
+         static_cast<int>(Lists::kLongest));
   };
-  Py_ssize_t count = 0;
-  PyObject* only = nullptr;
-  for (const int i : call.rules.written) {
-    if (PyObject* tensor = written(i)) only = tensor, ++count;
+  if (PyList_Check(object) || PyTuple_Check(object)) {
+    check_length(Py_SIZE(object));
+    return own(PySequence_Tuple(object));
   }
-  if (count < 2) return count ? mark_modified(only) : void();
-  auto next = call.rules.written.begin();
-  const Ref tensors = tuple_of(count, [&](Py_ssize_t) {
-    while (!written(*next)) ++next;
-    return Ref::share(written(*next++));
-  });
-  mark_modified(tensors.get());
+  const bool is_other = PyUnicode_Check(object) || PyAnySet_Check(object) || PyDict_Check(object) ||
+                        PyObject_CheckBuffer(object) || optional_attribute(object, kDlpack) ||
+                        optional_attribute(object, kHostInterface);
+  const Ref iterator = is_other ? Ref() : Ref::steal(PyObject_GetIter(object));
+  if (!iterator) {
+    clear_ordinary_error();
+    fail(PyExc_TypeError, "%s: expected a list of arrays, got an object of type %U", name,
+         type_name(object).get());
+  }
+  const Ref items = own(PyList_New(0));
+  while (const Ref item = Ref::steal(PyIter_Next(iterator.get()))) {
+    check(PyList_Append(items.get(), item.get()));
+    check_length(Py_SIZE(items.get()));
+  }
+  if (PyErr_Occurred()) throw PythonError{};
+  return own(PyList_AsTuple(items.get()));
 }
 
-Ref output_at(const Dimensions& call, size_t i) {
-  const Ref& source = array_at(call, call.rules.outputs[i]).source;
-  if (!source) reject("these arguments were released; bind them again");
-  return source;
-}
-
-// The side effects, which come last so that a broken rule leaves none.
-Place commit(const Checker& call, StreamRequest& request) {
-  Place place{call.device(), kNoStream};
-  if (call.device_leader() >= 0) place.stream = array_at(call, call.device_leader()).streams.ready;
-  for (int i = 0, count = call.rules.count(); i < count; ++i) {
-    request.wait(array_at(call, i));
-    if (place.stream == kNoStream) place.stream = array_at(call, i).streams.ready;
-  }
-  if (!call.rules.written.empty()) mark_writes(call);
-  return place;
+bool is_left_out(const Spec& spec, PyObject* object) {
+  if ((!object || object == Py_None) && (spec.optional || spec.allocate)) return true;
+  if (!object) fail(PyExc_TypeError, "bind() is missing the argument '%s'", spec.name.c_str());
+  return false;
 }
 
 }  // namespace
 
-Place bind_arguments(const Dimensions& call, PyObject* const* objects, PyObject* stream) {
-  const Rules& rules = call.rules;
-  Checker checker(rules, call.arrays, call.values);
-  StreamRequest request(stream, Rejoin::kYes);
-  for (int i = 0, count = rules.count(); i < count; ++i) {
-    const Spec& spec = rules.specs[i];
-    PyObject* object = objects[spec.position];
-    if ((!object || object == Py_None) && (spec.optional || spec.allocate)) continue;
-    if (!object) fail(PyExc_TypeError, "bind() is missing the argument '%s'", spec.name.c_str());
-    describe_argument(spec, object, request, array_at(call, i));
-    checker.check_argument(i);
+void OwnedLists::make_items(int i, int64_t count) {
+  std::unique_ptr<Array[]> block(new Array[count]);
+  Array* first = blocks_.emplace_back(std::move(block)).get();
+  of_spec[i].items.reserve(count);
+  for (int64_t k = 0; k < count; ++k) of_spec[i].items.push_back(first + k);
+}
+
+void fail_for_argument(Label label) {
+  for (PyObject* type : {PyExc_TypeError, PyExc_BufferError}) {
+    if (PyErr_Occurred() == type) fail_from_pending(type, label.text().c_str());
   }
-  check_and_plan(checker, current_device);
-  request.check_kind();
-  for (const int at : rules.filled) {
+  throw PythonError{};
+}
+
+BRIDGE_FLAT void Binding::describe_argument(const Spec& spec, Label label, PyObject* object,
+                                            Array& array) {
+  const int status = status_of([&] {
+    describe(object, Access(), request_, array);
+    if (!spec.writes || array.tensor() == object) return;
+    check_markable(array);
+    settle_readonly(array);
+  });
+  if (status) fail_for_argument(label);
+}
+
+BRIDGE_NOINLINE void Binding::describe_lists(PyObject* const* objects) {
+  auto& lists = static_cast<OwnedLists&>(*call_.lists);
+  for (const Scope& scope : call_.rules.tied) {
+    for (const int i : scope.members) {
+      const Spec& spec = call_.rules.specs[i];
+      if (is_left_out(spec, objects[spec.position])) continue;
+      const Ref items = items_of(objects[spec.position], spec.name.c_str());
+      lists.make_items(i, Py_SIZE(items.get()));
+      lists.of_spec[i].present = true;
+      for_each_array(call_, i, [&](Array& array, Label label) {
+        PyObject* object = PyTuple_GetItem(items.get(), label.item);
+        if (!is_left_out(spec, object)) describe_argument(spec, label, object, array);
+      });
+    }
+    const int64_t length = length_of(call_, scope);
+    for (const int i : scope.outputs) {
+      if (!call_.has_array(i) && length > 0) lists.make_items(i, length);
+    }
+  }
+}
+
+Binding::Binding(const Dimensions& call, int64_t* tuples, PyObject* const* objects,
+                 PyObject* stream)
+    : call_(call), checker_(call, current_device), request_(stream, Rejoin::kYes) {
+  const Rules& rules = call.rules;
+  if (!rules.scalars.empty()) read_scalars(call, tuples, objects);
+  for (const int i : rules.single.members) {
+    const Spec& spec = rules.specs[i];
+    if (is_left_out(spec, objects[spec.position])) continue;
+    describe_argument(spec, spec.name.c_str(), objects[spec.position], array_at(call, i));
+    checker_.check_argument(i);
+  }
+  if (call.lists) describe_lists(objects);
+  checker_.check_and_plan();
+  request_.check_kind();
+  for (const int at : rules.received) {
     if (objects[at] != Py_None) check_passed_dimension(call, rules.parameters[at], objects[at]);
   }
-  if (!rules.outputs.empty()) allocate_outputs(call, request);
-  return commit(checker, request);
+  if (!rules.allocated.empty()) allocate_outputs();
+  if (!checker_.replacements.empty()) allocate_copies();
+}
+
+void Binding::mark_writes() const {
+  PyObject* first = nullptr;
+  Ref all;  // A list, once there is a second.
+  for (const int i : call_.rules.written) {
+    for_each_array(call_, i, [&](const Array& array, Label) {
+      PyObject* tensor = array.is_new ? nullptr : array.tensor();
+      if (!tensor) return;
+      if (!first) return void(first = tensor);
+      if (!all) check(PyList_Append((all = own(PyList_New(0))).get(), first));
+      check(PyList_Append(all.get(), tensor));
+    });
+  }
+  if (first) mark_modified(all ? all.get() : first);
+}
+
+Place Binding::commit() {
+  Place place{checker_.device(), kNoStream};
+  if (const Description* leader = checker_.device_leader()) {
+    place.stream = static_cast<const Array*>(leader)->streams.ready;
+  }
+  for_each_array(call_, [&](const Array& array) {
+    request_.wait(array);
+    if (place.stream == kNoStream) place.stream = array.streams.ready;
+  });
+  if (!call_.rules.written.empty()) mark_writes();
+  if (!originals_.empty() || !call_.rules.filled.empty()) copy_and_fill();
+  return place;
 }
 
 void settle_readonly(Array& array) {
@@ -126,24 +174,9 @@ void settle_readonly(Array& array) {
   }
 }
 
-Ref dimension_object(const Dimensions& call, int name) {
-  if (!call.rules.dimensions[name].is_tuple) return integer(call.values[name].number);
-  int64_t items[kMaxRank];
-  return int_tuple(items, call.read(name, items));
-}
-
 void hand_back(const Dimensions& call) {
   StreamRequest request;
-  for (int i = 0; i < call.rules.count(); ++i) request.hand_back(array_at(call, i));
-}
-
-Ref outputs_of(const Dimensions& call) {
-  return tuple_of(call.rules.outputs.size(), [&](Py_ssize_t i) { return output_at(call, i); });
-}
-
-Ref result_of(const Dimensions& call) {
-  const size_t count = call.rules.outputs.size();
-  return count > 1 ? outputs_of(call) : count ? output_at(call, 0) : none();
+  for_each_array(call, [&](const Array& array) { request.hand_back(array); });
 }
 
 }  // namespace bridge

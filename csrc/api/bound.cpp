@@ -4,7 +4,7 @@
 #include <type_traits>
 
 #include "api/binding.hpp"
-#include "api/signature.hpp"
+#include "api/scalars.hpp"
 #include "base/arguments.hpp"
 #include "core/view_object.hpp"
 #include "torch/devices.hpp"
@@ -26,18 +26,20 @@ int traverse(PyObject* self, visitproc visit, void* arg) {
   const Bound& bound = bound_of(self);
   Py_VISIT(Py_TYPE(self));
   Py_VISIT(bound.signature.get());
-  for (int i = 0; i < bound.call.rules.count(); ++i) {
-    if (const int stop = array_at(bound.call, i).traverse(visit, arg)) return stop;
-  }
-  return 0;
+  int stop = 0;
+  for_each_array(bound.call,
+                 [&](const Array& array) { stop = stop ? stop : array.traverse(visit, arg); });
+  return stop;
 }
 
 int clear(PyObject* self) {
   Bound& bound = bound_of(self);
   bound.live = false;
-  for (int i = 0; i < bound.call.rules.count(); ++i) array_at(bound.call, i).clear();
+  for_each_array(bound.call, [](Array& array) { array.clear(); });
   return 0;
 }
+
+BRIDGE_NOINLINE void free_lists(Bound& bound) { delete static_cast<OwnedLists*>(bound.call.lists); }
 
 BRIDGE_FLAT void dealloc(PyObject* self) {
   PyObject_GC_UnTrack(self);
@@ -45,6 +47,7 @@ BRIDGE_FLAT void dealloc(PyObject* self) {
   Bound& bound = bound_of(self);
   // All that clear() leaves.
   for (int i = 0; i < bound.call.rules.count(); ++i) bound.call.arrays[i]->layout.~Layout();
+  if (bound.call.lists) free_lists(bound);
   bound.signature.~Ref();
   if (!kHasGil || Py_SIZE(self) > kLargestSpare || (spare && Py_SIZE(spare) >= Py_SIZE(self))) {
     return free_instance(self);
@@ -77,19 +80,33 @@ Ref of_live(PyObject* self) {
 template <Ref (*read)(const Bound&)>
 constexpr ::getter getter = locked<of_live<read>>;
 
-Ref ptrs(const Bound& bound) {
-  return tuple_of(bound.call.rules.count(), [&](Py_ssize_t i) {
-    const Array& array = array_at(live(bound).call, i);
-    return array.anchor.checked_address(array.layout.data);
+// A tuple with make(array) for each argument, and a tuple of those for a list.
+template <class Make>
+BRIDGE_NOINLINE Ref tuple_of_items(const Bound& bound, int i, Make make) {
+  const List& list = bound.call.lists->of_spec[i];
+  return tuple_of(list.present ? list.items.size() : 0, [&](Py_ssize_t k) {
+    return live(bound), make(static_cast<const Array&>(*list.items[k]));
   });
+}
+template <class Make>
+Ref tuple_of_arguments(const Bound& bound, Make make) {
+  return tuple_of(bound.call.rules.count(), [&](Py_ssize_t i) {
+    if (bound.call.lists && bound.call.rules.specs[i].scope) return tuple_of_items(bound, i, make);
+    return make(array_at(live(bound).call, i));
+  });
+}
+
+Ref ptrs(const Bound& bound) {
+  return tuple_of_arguments(
+      bound, [](const Array& array) { return array.anchor.checked_address(array.layout.data); });
 }
 
 Ref dims(const Bound& bound) {
   const std::vector<Ref>& names = declaration_of(bound.signature.get()).dimension_names;
   Ref sizes = own(PyDict_New());
   for (int i = 0; i < static_cast<int>(names.size()); ++i) {
-    if (!bound.call.is_known(i) || names[i].is_none()) continue;
-    check(PyDict_SetItem(sizes.get(), names[i].get(), dimension_object(bound.call, i).get()));
+    const Ref value = names[i].is_none() ? Ref() : dimension_object(bound.call, i);
+    if (value) check(PyDict_SetItem(sizes.get(), names[i].get(), value.get()));
   }
   return sizes;
 }
@@ -106,12 +123,33 @@ Ref key(const Bound& bound) {
     int64_t device_id;
   };
   static_assert(std::has_unique_object_representations_v<Class> && kMaxRank <= 64);
-  const int count = bound.call.rules.count();
-  Ref bytes = own(PyBytes_FromStringAndSize(nullptr, count * sizeof(Class)));
+  const Dimensions& call = bound.call;
+  const Rules& rules = call.rules;
+  size_t count = rules.count();
+  for (int i = 0; call.lists && i < rules.count(); ++i)
+    count += call.lists->of_spec[i].items.size();
+  const size_t numbers = rules.scalars.size() + (call.lists ? rules.count() : 0);
+  Ref bytes =
+      own(PyBytes_FromStringAndSize(nullptr, count * sizeof(Class) + numbers * sizeof(int32_t)));
   char* next = PyBytes_AsString(bytes.get());
-  for (int i = 0; i < count; ++i) {
+  const auto append = [&](const auto& value) {
+    next = std::copy_n(reinterpret_cast<const char*>(&value), sizeof value, next);
+  };
+  for (const int at : rules.scalars) {
+    const Value& value = call.values[rules.parameters[at].index];
+    const Dimension::Type type = rules.dimensions[rules.parameters[at].index].type;
+    append(static_cast<int32_t>(value.source != Value::kCaller ? kAny
+                                : type == Dimension::kDType    ? value.dtype->index
+                                : type == Dimension::kBool     ? value.number
+                                                               : 0));
+  }
+  for (int i = 0; call.lists && i < rules.count(); ++i) {
+    const List& list = call.lists->of_spec[i];
+    append(list.present ? static_cast<int32_t>(list.items.size()) : kAny);
+  }
+  for_each_array(call, [&](const Array& array) {
     Class kind{};
-    if (const Array& array = array_at(bound.call, i); array.source) {
+    if (array.source) {
       const Layout& layout = array.layout;
       const dl::Device device = compute_device(layout.device);
       kind.present = true;
@@ -127,21 +165,20 @@ Ref key(const Bound& bound) {
         kind.zero_strides |= uint64_t{layout.axes.strides()[axis] == 0} << axis;
       }
     }
-    next = std::copy_n(reinterpret_cast<const char*>(&kind), sizeof kind, next);
-  }
+    append(kind);
+  });
   return bytes;
 }
 
 Ref views(const Bound& bound) {
-  return tuple_of(bound.call.rules.count(), [&](Py_ssize_t i) {
-    const Array& array = array_at(live(bound).call, i);
-    return array.source ? view_of(array) : none();
-  });
+  return tuple_of_arguments(
+      bound, [](const Array& array) { return array.source ? view_of(array) : none(); });
 }
 
 PyGetSetDef getters[] = {
     {"ptrs", getter<ptrs>, nullptr, "Each argument's address; 0 for an absent one.", nullptr},
-    {"dims", getter<dims>, nullptr, "The value of each name in the shapes and strides.", nullptr},
+    {"dims", getter<dims>, nullptr,
+     "The value of each scalar, and of each name in the shapes and strides.", nullptr},
     {"stream", getter<stream>, nullptr, "Handle of the stream to launch on.", nullptr},
     {"device", getter<device>, nullptr, "The arguments' torch.device.", nullptr},
     {"outputs", getter<outputs>, nullptr, "The `allocate` arguments, passed or new.", nullptr},
@@ -190,7 +227,8 @@ Bound& checked_bound(PyObject* object) {
 Ref new_bound(PyObject* signature, PyObject* const* objects, PyObject* stream) {
   const Rules& rules = declaration_of(signature);
   const size_t count = rules.count(), names = rules.dimensions.size();
-  PyObject* self = allocate(count * (sizeof(Array) + sizeof(Description*)) + names * sizeof(Value));
+  PyObject* self = allocate(count * (sizeof(Array) + sizeof(Description*)) + names * sizeof(Value) +
+                            rules.tuples * sizeof(int64_t[kMaxRank]));
   Bound& bound = bound_of(self);
   auto* arrays = reinterpret_cast<Array*>(&bound + 1);
   auto** pointers = reinterpret_cast<Description**>(arrays + count);
@@ -201,7 +239,9 @@ Ref new_bound(PyObject* signature, PyObject* const* objects, PyObject* stream) {
   new (&bound.call) Dimensions{rules, pointers, values};
   bound.live = false;
   Ref result = Ref::steal(self);
-  bound.place = bind_arguments(bound.call, objects, stream);
+  if (rules.has_lists()) bound.call.lists = new OwnedLists(rules);
+  auto* tuples = reinterpret_cast<int64_t*>(values + names);
+  bound.place = Binding(bound.call, tuples, objects, stream).commit();
   bound.live = true;
   PyObject_GC_Track(self);
   return result;

@@ -222,7 +222,9 @@ constexpr torchbridge_api kApi = {
     // 1.1
     edge<take>, edge<commit>, drop_object, edge<allocate_array>, edge<enter_device>, leave_device,
     dtype_name, edge<as_dltensor>, edge<declare_in_c>, edge<bind_in_c>, bound_dimension,
-    edge<bound_outputs>, edge<unbind>};
+    edge<bound_outputs>, edge<unbind>,
+    // 1.2
+    edge<declare_parameters>, bound_items, edge<set_dimension>};
 
 }  // namespace
 

@@ -26,5 +26,10 @@ Ref bind_in_c(PyObject* signature, PyObject* const* objects, int32_t count, PyOb
 int bound_dimension(PyObject* bound, const char* name, int64_t* out, int32_t capacity);
 Ref bound_outputs(PyObject* bound);
 void unbind(PyObject* bound);
+Ref declare_parameters(const torchbridge_parameter* parameters, int32_t parameter_count,
+                       const char* const* conditions, int32_t condition_count);
+int bound_items(PyObject* bound, int32_t position, int32_t first, torchbridge_array* out,
+                int32_t capacity);
+void set_dimension(PyObject* bound, const char* name, int64_t count);
 
 }  // namespace bridge

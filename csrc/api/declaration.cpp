@@ -18,18 +18,31 @@ int index_in(const Record& record, const char* field) {
   return record[field].is_none() ? kAny : static_cast<int>(record.number(field));
 }
 
-Expression read_expression(const Record& record) {
-  constexpr const char* kOperators[] = {"number", "name", "+", "-",  "*", "//", "%",
-                                        "==",     "!=",   "<", "<=", ">", ">="};
-  Expression expression{record.text("text"), {}};
-  int operands = 0;
-  record.for_each("steps", [&](const Record& step) {
-    const auto what = enum_named<Expression::Operator>(step.text("kind"), kOperators);
-    operands += what <= Expression::Operator::kName ? 1 : -1;
-    if (operands > Expression::kMostOperands) fail(PyExc_ValueError, "the expression is too deep");
-    expression.steps.push_back({what, step.number("value")});
+std::vector<int> indices_in(const Record& record, const char* field) {
+  std::vector<int> all;
+  record.for_each(field, [&](const Record& one) {
+    all.push_back(static_cast<int>(as_int64(one.object().get())));
   });
-  return expression;
+  return all;
+}
+
+// The parser has limited its depth.
+Node read_node(const Record& record) {
+  constexpr const char* kKinds[] = {
+      // clang-format off
+      "number", "name", "prod", "has scalar", "has array",
+      "and", "or", "if",
+      "+", "-", "*", "min", "max", "//", "%", "cdiv",
+      "==", "!=", "<", "<=", ">", ">="
+      // clang-format on
+  };
+  Node node{enum_named<Node::Kind>(record.text("kind"), kKinds), record.number("value"), {}};
+  record.for_each("operands", [&](const Record& one) { node.operands.push_back(read_node(one)); });
+  return node;
+}
+
+Expression read_expression(const Record& record) {
+  return {record.text("text"), read_node(Record(record["root"])), index_in(record, "scope")};
 }
 
 Pattern read_pattern(Ref object) {
@@ -58,15 +71,18 @@ Spec read_spec(const Record& record) {
     const Ref position = row["position"];
     const DType& dtype = dtype_at(position);
     spec.only_dtype = spec.dtypes.none() ? &dtype : nullptr;
-    spec.dtypes_text += (spec.dtypes.none() ? "" : " or ") + dtype.name;
     spec.dtypes.set(dtype.index);
   });
   if (spec.dtypes.none()) spec.dtypes.set();
-  spec.dtype_like = index_in(record, "dtype_like");
-  spec.shape_like = index_in(record, "shape_like");
+  spec.dtypes_text = record.text("dtypes_text");
+  spec.scope = index_in(record, "scope");
+  spec.dtype_like = indices_in(record, "dtype_like");
+  spec.shape_like = indices_in(record, "shape_like");
+  spec.order_like = indices_in(record, "order_like");
+  spec.depth = index_in(record, "depth");
   spec.shape = read_pattern(record["shape"]);
   spec.strides = read_pattern(record["strides"]);
-  spec.packed = written.flag("contiguous");
+  spec.packed = written.flag("contiguous") && spec.order_like.empty();
   spec.order = enum_named<Order>(record.text("order"), kOrders);
   spec.order_rank = index_in(record, "order_rank");
   spec.align = written.number("align");
@@ -74,15 +90,24 @@ Spec read_spec(const Record& record) {
   spec.device = {type.empty() ? kAny : device_type_named(type), index_in(record, "device_index")};
   spec.writes = written.flag("writes");
   spec.optional = written.flag("optional");
-  spec.exclusive = written.flag("restrict");
+  spec.exclusive = record.flag("exclusive");
   spec.index_32 = written.flag("index");
+  spec.copy = written.flag("copy");
+  spec.fills = !written["fill"].is_none();
+  spec.strides_matter = record.flag("strides_matter");
+  spec.choice = index_in(record, "choice");
+  if (Ref wanted = record["wanted"]; !wanted.is_none())
+    spec.wanted = read_expression(Record(wanted));
+  spec.count = index_in(record, "counted_by");
   return spec;
 }
 
 }  // namespace
 
-Declaration::Declaration(const Record& record) {
-  constexpr const char* kKinds[] = {"array", "output", "dimension", "stream", "other"};
+Declaration::Declaration(const Record& record) : gives_tensors(record.flag("gives_tensors")) {
+  constexpr const char* kKinds[] = {"array",     "output", "scratch", "scalar",
+                                    "dimension", "stream", "other"};
+  constexpr const char* kTypes[] = {"int", "tuple", "bool", "float", "dtype"};
   record.for_each("parameters", [&](const Record& one) {
     parameters.push_back({enum_named<Parameter::Kind>(one.text("kind"), kKinds), one.text("name"),
                           index_in(one, "item")});
@@ -93,9 +118,13 @@ Declaration::Declaration(const Record& record) {
   if (const Py_ssize_t count = names.size() - positional) {
     keywords = tuple_of(count, [&](Py_ssize_t i) { return names[positional + i]; });
   }
-  record.for_each("arguments", [&](const Record& one) { specs.push_back(read_spec(one)); });
+  record.for_each("arguments", [&](const Record& one) {
+    specs.push_back(read_spec(one));
+    fills.push_back(Record(one["spec"])["fill"]);
+  });
   record.for_each("dimensions", [&](const Record& one) {
-    dimensions.push_back({one.text("text"), one.flag("is_tuple")});
+    dimensions.push_back({one.text("text"), enum_named<Dimension::Type>(one.text("type"), kTypes),
+                          index_in(one, "scope"), one.flag("optional")});
     dimension_names.push_back(one["name"]);
   });
   record.for_each("conditions",

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/arguments.hpp"
+#include "core/array.hpp"
 
 namespace bridge {
 
@@ -9,6 +10,8 @@ Ref view_function(PyObject*, PyObject* const* args, Py_ssize_t nargs, PyObject* 
 Ref to_torch_function(PyObject*, PyObject* const* args, Py_ssize_t nargs, PyObject* kwnames);
 Ref from_blob_function(PyObject*, PyObject* const* args, Py_ssize_t nargs, PyObject* kwnames);
 Ref to_torch(PyObject* object, PyObject* stream, Copy copy);
+// A tensor that shares and owns an array's memory. It orders no stream.
+Ref tensor_on(const Array& array, const char* remedy);
 
 // The base class that carries StridedView's members, and its DLPack C exchange table.
 PyTypeObject* make_view_base();

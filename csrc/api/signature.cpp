@@ -27,7 +27,7 @@ void dealloc(PyObject* self) {
   Py_DECREF(type);
 }
 
-// The position of the array with this name, or -1.
+// The position of the parameter with this name, or -1.
 Py_ssize_t position_of(const std::vector<Ref>& names, PyObject* keyword) {
   for (const bool by_text : {false, true}) {
     for (size_t i = 0; i < names.size(); ++i) {
@@ -38,17 +38,27 @@ Py_ssize_t position_of(const std::vector<Ref>& names, PyObject* keyword) {
 }
 
 Ref bind(PyObject* self, PyObject* const* args, Py_ssize_t nargs, PyObject* kwnames) {
-  const std::vector<Ref>& names = declaration_of(self).names;
+  const Declaration& declared = declaration_of(self);
+  const std::vector<Ref>& names = declared.names;
   const Py_ssize_t count = names.size();
-  if (nargs == count && !kwnames) return new_bound(self, args, Py_None);
-  if (nargs > count)
-    fail(PyExc_TypeError, "bind() takes at most %zd arrays, got %zd", count, nargs);
+  if (nargs == count && !kwnames && !declared.has_scratch()) return new_bound(self, args, Py_None);
+  const auto is_passed = [&](Py_ssize_t at) {
+    return declared.parameters[at].kind != Parameter::kScratch;
+  };
   Scratch<PyObject*> objects(count);
-  std::fill(std::copy_n(args, nargs, objects.data()), objects.data() + count, nullptr);
+  Py_ssize_t room = 0;
+  for (Py_ssize_t at = 0; at < count; ++at) {
+    objects[at] = is_passed(at) && room++ < nargs ? args[room - 1] : nullptr;
+  }
+  if (nargs > room) {
+    fail(PyExc_TypeError, "bind() takes at most %zd %s, got %zd", room,
+         declared.scalars.empty() ? "arrays" : "arguments", nargs);
+  }
   PyObject* stream = Py_None;
   for (Py_ssize_t i = 0, named = kwnames ? Py_SIZE(kwnames) : 0; i < named; ++i) {
     PyObject* name = PyTuple_GetItem(kwnames, i);
-    if (const Py_ssize_t at = name == kStream ? -1 : position_of(names, name); at >= 0) {
+    if (const Py_ssize_t at = name == kStream ? -1 : position_of(names, name);
+        at >= 0 && is_passed(at)) {
       if (objects[at]) fail(PyExc_TypeError, "bind() got multiple values for %R", name);
       objects[at] = args[nargs + i];
     } else if (same_name(name, kStream)) {

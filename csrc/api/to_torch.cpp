@@ -37,7 +37,20 @@ void end_blob_loan(void* context) {
   drop(std::move(loan));
 }
 
+void require_writable_for_torch(const Array& array, const char* remedy) {
+  if (!array.readonly) return;
+  reject("the array is read-only, and a torch tensor is always writable; %s", remedy);
+}
+
 }  // namespace
+
+Ref tensor_on(const Array& array, const char* remedy) {
+  require_writable_for_torch(array, remedy);
+  Ref holder = array.anchor.holder();
+  Ref tensor = share_with_torch(array.layout, *array.dtype, {drop_anywhere, holder.get()}, remedy);
+  holder.release();
+  return tensor;
+}
 
 Ref to_torch(PyObject* object, PyObject* stream, Copy copy) {
   Access access;
@@ -50,17 +63,12 @@ Ref to_torch(PyObject* object, PyObject* stream, Copy copy) {
   if (copy == Copy::kAlways) return copy_as_tensor(array);
   const char* remedy =
       PyCapsule_CheckExact(object) ? "export a new capsule, and pass copy=True" : "pass copy=True";
-  if (array.readonly) {
-    reject("the array is read-only, and a torch tensor is always writable; %s", remedy);
-  }
+  require_writable_for_torch(array, remedy);
   request.wait(array);
   if (is_stock_tensor(object)) {
     if (Ref alias = detached(object, array)) return alias;
   }
-  Ref holder = array.anchor.holder();
-  Ref tensor = share_with_torch(array.layout, *array.dtype, {drop_anywhere, holder.get()}, remedy);
-  holder.release();
-  return tensor;
+  return tensor_on(array, remedy);
 }
 
 Ref to_torch_function(PyObject*, PyObject* const* args, Py_ssize_t nargs, PyObject* kwnames) {

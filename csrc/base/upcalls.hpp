@@ -64,9 +64,9 @@ inline struct Upcalls {
       NAME(numpy_dtype), NAME(parse_dtype), NAME(sample_tensor);
   Module arrays{"torchbridge._runtime.arrays"};
   Upcall NAME(dtype_of_array), NAME(dtype_of_typestr), NAME(refuse_masked), NAME(says_read_only),
-      NAME(refuse_for_triton);
+      NAME(refuse_for_triton), NAME(first_rows);
   Module copies{"torchbridge._runtime.copies"};
-  Upcall NAME(copy_bytes), NAME(copy_tensor);
+  Upcall NAME(copy_bytes), NAME(copy_tensor), NAME(copy_into), NAME(fill);
   Module devices{"torchbridge._runtime.devices"};
   Upcall NAME(parse_device), NAME(is_rocm), NAME(start_device), NAME(cuda_is_the_accelerator),
       NAME(current_index), NAME(exchange_device), NAME(empty);

@@ -18,27 +18,27 @@ std::string layout_text(const Description& array) {
   return "strides " + tuple_text(axes.strides(), axes.ndim()) + " for shape " + shape_text(array);
 }
 
-std::string from(const Spec& spec) { return " (from " + spec.name + ")"; }
+std::string from(Label label) { return " (from " + label.text() + ")"; }
 
-[[noreturn]] BRIDGE_COLD void fail_pattern_rank(const Spec& spec, const Pattern& pattern,
-                                                const Description& array) {
-  fail_rank(spec.name.c_str(),
+[[noreturn]] BRIDGE_COLD void fail_pattern_rank(Label label, const Pattern& pattern,
+                                                bool of_strides, const Description& array) {
+  fail_rank(label,
             to_string(pattern.fixed_rank()) + (pattern.rest_at < 0 ? "" : " or more") +
-                (&pattern == &spec.shape ? ", shape " : ", strides ") + pattern.text,
+                (of_strides ? ", strides " : ", shape ") + pattern.text,
             array);
 }
 
-[[noreturn]] BRIDGE_COLD void fail_axis(const Spec& spec, const Description& array, int axis,
-                                        bool of_strides, const std::string& expected) {
-  const Axes& axes = array.layout.axes;
+[[noreturn]] BRIDGE_COLD void fail_axis(const Dimensions& call, int i, int axis, bool of_strides,
+                                        const std::string& expected) {
+  const Axes& axes = call.arrays[i]->layout.axes;
   const std::string rule = "axis " + to_string(axis) + " is " + expected + ", got ";
-  fail_for(spec.name.c_str(), of_strides
-                                  ? "the stride of " + rule + to_string(axes.strides()[axis]) +
-                                        "; pass a copy with strides " + spec.strides.text
-                                  : rule + to_string(axes.shape()[axis]));
+  fail_for(call.label(i), of_strides
+                              ? "the stride of " + rule + to_string(axes.strides()[axis]) +
+                                    "; pass a copy with strides " + call.rules.specs[i].strides.text
+                              : rule + to_string(axes.shape()[axis]));
 }
 
-BRIDGE_COLD void fail_order(const Spec& spec, const Description& array) {
+BRIDGE_COLD void fail_order(Label label, const Spec& spec, const Description& array) {
   const char* format = spec.order_rank == 4 ? "channels_last" : "channels_last_3d";
   std::string order = "C-contiguous", remedy = "call contiguous() first";
   if (!array.is_tensor) remedy = "pass a copy in that order";
@@ -49,68 +49,72 @@ BRIDGE_COLD void fail_order(const Spec& spec, const Description& array) {
     order = format;
     if (array.is_tensor) remedy = "call contiguous(memory_format=torch." + order + ") first";
     if (array.layout.axes.ndim() != spec.order_rank) {
-      fail_rank(spec.name.c_str(), to_string(spec.order_rank) + ", for " + order, array);
+      fail_rank(label, to_string(spec.order_rank) + ", for " + order, array);
     }
   }
-  fail_for(spec.name.c_str(),
-           "expected " + order + " memory, got " + layout_text(array) + "; " + remedy);
+  fail_for(label, "expected " + order + " memory, got " + layout_text(array) + "; " + remedy);
 }
 
-BRIDGE_COLD void fail_device(const char* name, dl::Device expected, const Spec* model,
+BRIDGE_COLD void fail_device(Label label, dl::Device expected, Label model,
                              const Description& array) {
-  fail_for(name, "expected device " + device_name(expected) + (model ? from(*model) : "") +
-                     ", got " + device_name(array.layout.device));
+  fail_for(label, "expected device " + device_name(expected) + (model.name ? from(model) : "") +
+                      ", got " + device_name(array.layout.device));
 }
 
 }  // namespace
 
-void fail_for(const char* name, const std::string& message) {
-  throw Violation(name ? name + (": " + message) : message);
+void fail_for(Label label, const std::string& message) {
+  throw Violation(label.name ? label.text() + ": " + message : message);
 }
 
-void fail_dtype(const char* name, const std::string& expected, const Description& array) {
-  fail_for(name, "expected dtype " + expected + ", got " + array.dtype->name);
+void fail_dtype(Label label, const std::string& expected, const Description& array) {
+  fail_for(label, "expected dtype " + expected + ", got " + array.dtype->name);
 }
 
-void fail_rank(const char* name, const std::string& expected, const Description& array) {
-  fail_for(name, "expected rank " + expected + ", got rank " + to_string(array.layout.axes.ndim()) +
-                     ", shape " + shape_text(array));
+void fail_rank(Label label, const std::string& expected, const Description& array) {
+  fail_for(label, "expected rank " + expected + ", got rank " +
+                      to_string(array.layout.axes.ndim()) + ", shape " + shape_text(array));
 }
 
-void require_device(const char* name, dl::Device expected, const Description& array) {
+void fail_overlap(Label exclusive, Label other) {
+  fail_for(exclusive, "expected memory that does not overlap " + other.text() +
+                          ", as restrict demands; pass a separate array");
+}
+
+void require_device(Label label, dl::Device expected, const Description& array) {
   if (expected.type == kAny) return;
   const dl::Device device = compute_device(array.layout.device);
   if (device.type != expected.type || (expected.id != kAny && device.id != expected.id)) {
-    fail_device(name, expected, nullptr, array);
+    fail_device(label, expected, nullptr, array);
   }
 }
 
-void require_alignment(const char* name, uintptr_t align, const Description& array) {
+void require_alignment(Label label, uintptr_t align, const Description& array) {
   if (array.layout.data & (align - 1) && array.layout.size() > 0) {
-    fail_for(name, "expected a pointer aligned to " + to_string(align) + " bytes, got alignment " +
-                       to_string(array.layout.alignment()) +
-                       (array.is_tensor && align <= kAllocatorAlignment
-                            ? "; pass a clone()"
-                            : "; pass a copy at such an address"));
+    fail_for(label, "expected a pointer aligned to " + to_string(align) + " bytes, got alignment " +
+                        to_string(array.layout.alignment()) +
+                        (array.is_tensor && align <= kAllocatorAlignment
+                             ? "; pass a clone()"
+                             : "; pass a copy at such an address"));
   }
 }
 
-void require_writable(const char* name, const Description& array) {
+void require_writable(Label label, const Description& array) {
   if (array.readonly) {
-    fail_for(name, "expected writable memory, got a read-only array; pass a writable copy");
+    fail_for(label, "expected writable memory, got a read-only array; pass a writable copy");
   }
   if (may_overlap_itself(array.layout)) {
-    fail_for(name, "expected writable memory that does not overlap itself, got " +
-                       layout_text(array) + "; pass a contiguous array");
+    fail_for(label, "expected writable memory that does not overlap itself, got " +
+                        layout_text(array) + "; pass a contiguous array");
   }
 }
 
 BRIDGE_NOINLINE void Checker::match_rest(int i, const Pattern& pattern, bool of_strides) {
   const Layout& layout = arrays[i]->layout;
   const int count = layout.axes.ndim() - pattern.fixed_rank(), first = pattern.rest_at;
-  Value& value = values[pattern.rest_name];
-  if (value.from < 0) {
-    value = {count, i, static_cast<uint8_t>(first), of_strides, false};
+  if (!is_known(pattern.rest_name)) {
+    values[pattern.rest_name] = {count,      {arrays[i]}, i, static_cast<uint8_t>(first),
+                                 of_strides, Value::kAxis};
     return;
   }
   int64_t known[kMaxRank];
@@ -120,19 +124,18 @@ BRIDGE_NOINLINE void Checker::match_rest(int i, const Pattern& pattern, bool of_
     same = found[k] == known[k] || (of_strides && is_idle(layout, first + k));
   }
   if (same) return;
-  fail_for(rules.specs[i].name.c_str(),
-           (of_strides ? "the strides of the axes from " : "the axes from ") + to_string(first) +
-               " are " + explain(pattern.rest_name) + ", got " + tuple_text(found, count));
+  fail_for(label(i), (of_strides ? "the strides of the axes from " : "the axes from ") +
+                         to_string(first) + " are " + explain(pattern.rest_name) + ", got " +
+                         tuple_text(found, count));
 }
 
 template <bool OfStrides>
 void Checker::match(int i, const Pattern& pattern) {
-  const Spec& spec = rules.specs[i];
   const Description& array = *arrays[i];
   const Axes& axes = array.layout.axes;
   const int ndim = axes.ndim();
   const int64_t* found = OfStrides ? axes.strides() : axes.shape();
-  if (!pattern.admits(ndim)) fail_pattern_rank(spec, pattern, array);
+  if (!pattern.admits(ndim)) fail_pattern_rank(label(i), pattern, OfStrides, array);
   for (int k = 0, count = pattern.fixed_rank(); k < count; ++k) {
     const Item item = pattern.items[k];
     const int axis = pattern.axis_of(k, ndim);
@@ -140,46 +143,63 @@ void Checker::match(int i, const Pattern& pattern) {
     if (item.kind == Item::kName) {
       Value& value = values[item.value];
       if (idle()) {
-        const bool own = !array.is_new && (own_strides_ >> std::min(idle_++, kMostChoices - 1) & 1);
-        if (value.from >= 0 && !(value.provisional && own)) continue;
-        value = {own ? found[axis] : axes.packed_stride(axis), i, 0, true, true};
-      } else if (value.from < 0 || value.provisional) {
-        value = {found[axis], i, 0, OfStrides, false};
+        const bool own = !array.is_new &&
+                         (choices_.own_strides >> std::min(choices_.idle++, kMostChoices - 1) & 1);
+        if (value.source > (own ? Value::kIdleAxis : Value::kNone)) continue;
+        value = {
+            own ? found[axis] : axes.packed_stride(axis), {&array}, i, 0, true, Value::kIdleAxis};
+      } else if (value.source <= Value::kIdleAxis) {
+        value = {found[axis], {&array}, i, 0, OfStrides, Value::kAxis};
       } else if (value.number != found[axis]) {
-        fail_axis(spec, array, axis, OfStrides, explain(item.value));
+        fail_axis(*this, i, axis, OfStrides, explain(item.value));
       }
     } else if (item.kind == Item::kNumber && item.value != found[axis] && !idle()) {
-      fail_axis(spec, array, axis, OfStrides, to_string(item.value));
+      fail_axis(*this, i, axis, OfStrides, to_string(item.value));
     }
   }
   if (pattern.rest_name >= 0) match_rest(i, pattern, OfStrides);
 }
 
-BRIDGE_FLAT void Checker::check_argument(int i) {
+void Checker::check_dtype_and_shape(int i) {
+  const Spec& spec = rules.specs[i];
+  const Description& array = *arrays[i];
+  if (!spec.dtypes[array.dtype->index]) fail_dtype(label(i), spec.dtypes_text, array);
+  if (spec.shape.given) match<false>(i, spec.shape);
+  if (spec.device.type != kAny) require_device(label(i), spec.device, array);
+}
+
+void Checker::check_layout(int i) {
   const Spec& spec = rules.specs[i];
   const Description& array = *arrays[i];
   const Layout& layout = array.layout;
-  const char* name = spec.name.c_str();
-  if (!spec.dtypes[array.dtype->index]) fail_dtype(name, spec.dtypes_text, array);
-  if (spec.shape.given) match<false>(i, spec.shape);
-  require_device(name, spec.device, array);
   if (spec.packed && ((spec.order_rank != kAny && spec.order_rank != layout.axes.ndim()) ||
                       !layout.is_packed(spec.order))) {
-    fail_order(spec, array);
+    fail_order(label(i), spec, array);
   }
   if (spec.strides.given) match<true>(i, spec.strides);
-  require_alignment(name, spec.align, array);
+  if (layout.data & (spec.align - 1)) require_alignment(label(i), spec.align, array);
   if (spec.index_32 && !layout.fits_32_bit_index()) {
-    fail_for(name, "expected a size and element offsets that fit in int32, got " +
-                       layout_text(array) + "; pass it in smaller parts");
+    fail_for(label(i), "expected a size and element offsets that fit in int32, got " +
+                           layout_text(array) + "; pass it in smaller parts");
   }
-  if (spec.writes) require_writable(name, array);
-  if (!spec.shares_device()) return;
-  if (leader_ < 0) leader_ = i;
-  const dl::Device shared = compute_device(arrays[leader_]->layout.device);
-  if (compute_device(layout.device) != shared) {
-    fail_device(name, shared, &rules.specs[leader_], array);
+  if (spec.writes) require_writable(label(i), array);
+}
+
+void Checker::check_shared_device(int i) {
+  if (!rules.specs[i].shares_device()) return;
+  const Description& array = *arrays[i];
+  if (!leader_) {
+    leader_ = &array;
+    leader_label_ = label(i);
+  } else if (compute_device(array.layout.device) != compute_device(leader_->layout.device)) {
+    fail_device(label(i), compute_device(leader_->layout.device), leader_label_, array);
   }
+}
+
+BRIDGE_FLAT void Checker::check_argument(int i) {
+  check_dtype_and_shape(i);
+  if (!rules.specs[i].copy) check_layout(i);  // A copy adapts to what the others demand.
+  check_shared_device(i);
 }
 
 void Checker::check_expressions(int i, const Pattern& pattern, bool of_strides) const {
@@ -192,70 +212,80 @@ void Checker::check_expressions(int i, const Pattern& pattern, bool of_strides) 
     const Expression& expression = pattern.expressions[pattern.items[k].value];
     const std::optional<int64_t> expected = evaluate(expression);
     if (expected && *expected != (of_strides ? layout.axes.strides() : layout.axes.shape())[axis]) {
-      fail_axis(rules.specs[i], *arrays[i], axis, of_strides,
+      fail_axis(*this, i, axis, of_strides,
                 expression.text + " = " + to_string(*expected) + " with " + explain(expression));
     }
   }
+}
+
+int Checker::first_present(const std::vector<int>& models) const {
+  for (const int model : models) {
+    if (arrays[model]->dtype) return model;
+  }
+  return kAny;
+}
+
+std::pair<const DType*, int> Checker::model_dtype(const Spec& spec) const {
+  for (const int model : spec.dtype_like) {
+    if (model >= 0 && arrays[model]->dtype) return {arrays[model]->dtype, model};
+    if (model < 0 && is_known(~model)) return {values[~model].dtype, model};
+  }
+  return {nullptr, 0};
+}
+
+std::string Checker::dtype_text(const DType& dtype, int model) const {
+  return dtype.name + from(model < 0 ? rules.dimensions[~model].text.c_str() : label(model));
 }
 
 void Checker::check_related(int i) const {
   const Spec& spec = rules.specs[i];
   const Description& array = *arrays[i];
   if (!array.dtype) return;
-  if (spec.dtype_like >= 0) {
-    const DType* expected = arrays[spec.dtype_like]->dtype;
-    if (expected && expected != array.dtype) {
-      fail_dtype(spec.name.c_str(), expected->name + from(rules.specs[spec.dtype_like]), array);
-    }
+  if (const auto [dtype, model] = model_dtype(spec); dtype && dtype != array.dtype) {
+    fail_dtype(label(i), dtype_text(*dtype, model), array);
   }
-  if (spec.shape_like >= 0 && arrays[spec.shape_like]->dtype) {
-    const Description& model = *arrays[spec.shape_like];
-    const Axes &ours = array.layout.axes, &theirs = model.layout.axes;
+  if (const int model = first_present(spec.shape_like); model >= 0) {
+    const Axes &ours = array.layout.axes, &theirs = arrays[model]->layout.axes;
     if (!std::equal(ours.shape(), ours.strides(), theirs.shape(), theirs.strides())) {
-      fail_for(spec.name.c_str(), "expected shape " + shape_text(model) +
-                                      from(rules.specs[spec.shape_like]) + ", got " +
-                                      shape_text(array));
+      fail_for(label(i), "expected shape " + shape_text(*arrays[model]) + from(label(model)) +
+                             ", got " + shape_text(array));
     }
   }
   check_expressions(i, spec.shape, false);
   check_expressions(i, spec.strides, true);
+  if (const int model = first_present(spec.order_like); model >= 0 && !is_packed_like_model(i)) {
+    fail_for(label(i), "expected memory that is packed in the order of " + label(model).text() +
+                           ", which has " + layout_text(*arrays[model]) + ", got " +
+                           layout_text(array) + "; make it with torch.empty_like");
+  }
 }
 
-void Checker::check_condition(const Expression& condition) const {
-  if (evaluate(condition).value_or(1)) return;
-  fail_for(nullptr, condition.text + " does not hold: " + explain(condition));
+void Checker::check_relations() const {
+  for (const int i : scope_->related) check_related(i);
+  for (const int k : scope_->conditions) {
+    const Expression& condition = rules.conditions[k];
+    if (evaluate(condition).value_or(1)) continue;
+    fail_for(nullptr, condition.text + " does not hold: " + explain(condition));
+  }
 }
 
+// Only memory that exists can break it.
 void Checker::check_exclusive(int i) const {
-  for (int other = 0; arrays[i]->dtype && other < rules.count(); ++other) {
-    if (other == i || !arrays[other]->dtype) continue;
-    if (may_overlap(arrays[i]->layout, arrays[other]->layout)) {
-      fail_for(rules.specs[i].name.c_str(), "expected memory that does not overlap " +
-                                                rules.specs[other].name +
-                                                ", as restrict demands; pass a separate array");
+  const auto exists = [&](int k) { return arrays[k]->dtype && !arrays[k]->is_new; };
+  for (int other = 0; exists(i) && other < rules.count(); ++other) {
+    if (other != i && exists(other) && may_overlap(arrays[i]->layout, arrays[other]->layout)) {
+      fail_overlap(label(i), label(other));
     }
   }
 }
 
-bool Checker::start_again() {
-  if (++own_strides_ >> std::min(idle_, kMostChoices)) return false;
-  idle_ = 0;
-  leader_ = kAny;
-  std::fill_n(values, rules.dimensions.size(), Value{});
-  for (int i = 0; i < rules.count(); ++i) {
-    if (std::exchange(arrays[i]->is_new, false)) arrays[i]->dtype = nullptr;
-    if (arrays[i]->dtype) check_argument(i);
-  }
-  return true;
-}
-
 dl::Device Checker::device() const {
-  if (leader_ >= 0) return compute_device(arrays[leader_]->layout.device);
+  if (leader_) return compute_device(leader_->layout.device);
   for (int i = 0; i < rules.count(); ++i) {
     const Description& array = *arrays[i];
     if (array.dtype && !is_host(array.layout.device)) return compute_device(array.layout.device);
   }
-  return kHost;
+  return device_of_lists_;
 }
 
 }  // namespace bridge

@@ -5,68 +5,106 @@
 
 namespace bridge {
 
-// One array by itself. The message starts with `name`, unless that is null.
-[[noreturn]] BRIDGE_COLD void fail_for(const char* name, const std::string& message);
-[[noreturn]] BRIDGE_COLD void fail_dtype(const char* name, const std::string& expected,
+// One array by itself. The message starts with the label, unless its name is null.
+[[noreturn]] BRIDGE_COLD void fail_for(Label label, const std::string& message);
+[[noreturn]] BRIDGE_COLD void fail_dtype(Label label, const std::string& expected,
                                          const Description& array);
-[[noreturn]] BRIDGE_COLD void fail_rank(const char* name, const std::string& expected,
+[[noreturn]] BRIDGE_COLD void fail_rank(Label label, const std::string& expected,
                                         const Description& array);
+[[noreturn]] BRIDGE_COLD void fail_overlap(Label exclusive, Label other);
 // Either field of `expected` may be kAny.
-void require_device(const char* name, dl::Device expected, const Description& array);
-void require_alignment(const char* name, uintptr_t align, const Description& array);
-void require_writable(const char* name, const Description& array);
+void require_device(Label label, dl::Device expected, const Description& array);
+void require_alignment(Label label, uintptr_t align, const Description& array);
+void require_writable(Label label, const Description& array);
 
-// The arguments of one call, against a signature's rules.
-class Checker : public Dimensions {
- public:
-  Checker(const Rules& rules, Description* const* arrays, Value* values)
-      : Dimensions{rules, arrays, values} {}
-
-  // All that needs no later argument. Gives values to the names that this one is first to have.
-  void check_argument(int i);
-
-  // What holds between arguments, once each has been checked. A rule that involves an absent one is
-  // passed over.
-  void check_relations() const {
-    for (const int i : rules.related) check_related(i);
-    for (const Expression& condition : rules.conditions) check_condition(condition);
-  }
-  // The same, and then `restrict`, which only memory that exists can break.
-  void check_together() const {
-    check_relations();
-    for (const int i : rules.exclusive) check_exclusive(i);
-  }
-
-  // A name that only idle axes give has the packed stride at first. This forgets the plans, and
-  // takes the next mix of that and those axes' own strides. False once every mix has been tried.
-  BRIDGE_COLD bool start_again();
-
-  // The device that the arguments share; failing that, the first one that is not the host.
-  dl::Device device() const;
-  // The argument whose device the others share, or kAny.
-  int device_leader() const { return leader_; }
-
- private:
-  template <bool OfStrides>
-  void match(int i, const Pattern& pattern);
-  void match_rest(int i, const Pattern& pattern, bool of_strides);
-  void check_related(int i) const;
-  void check_expressions(int i, const Pattern& pattern, bool of_strides) const;
-  void check_condition(const Expression& condition) const;
-  void check_exclusive(int i) const;
-
-  static constexpr int kMostChoices = 6;  // Any further idle axes follow the last of these.
-
-  int leader_ = kAny;
-  int idle_ = 0;              // The idle axes seen so far whose strides have a name.
-  unsigned own_strides_ = 0;  // A bit for each of those.
-};
+// The length that some tied lists share, of those that are present; kAny if none is.
+int64_t length_of(const Dimensions& call, const Scope& scope);
 
 using CurrentDevice = dl::Device (*)(int32_t type);
 
-// The rest of a call's checks, once each argument has passed check_argument(). Then each output
-// that was left out is described, as new and with no memory, and has passed every rule too.
-// torchbridge/_signature/fake.py lays out symbolic sizes in the same way.
-void check_and_plan(Checker& call, CurrentDevice current);
+// An input whose description has become that of its copy, which is yet to be made.
+struct Replacement {
+  Description* array;
+  Layout original;
+  int spec;
+  int64_t item;
+};
+
+// The arguments of one call, against a signature's rules. The scalars must have their values.
+// torchbridge/_signature/symbolic.py does the same for symbolic sizes.
+class Checker : public Dimensions {
+ public:
+  Checker(const Dimensions& call, CurrentDevice current) : Dimensions(call), current_(current) {}
+
+  // All that needs no later argument, for each that is present and is no list. Gives values to the
+  // names that this one is first to have.
+  void check_argument(int i);
+
+  // All the rest. Then each output that is wanted and was left out, and each copy, is described as
+  // new and with no memory, and has passed every rule too.
+  void check_and_plan() {
+    if (rules.copies_to_separate) find_overlaps(false);
+    rules.has_lists() ? settle_with_lists() : settle();
+  }
+
+  // The device that the arguments share; failing that, the first one that is not the host.
+  dl::Device device() const;
+  // The argument whose device the others share, or null.
+  const Description* device_leader() const { return leader_; }
+
+  std::vector<Replacement> replacements;
+
+ private:
+  // In checker.cpp.
+  void check_dtype_and_shape(int i);
+  void check_layout(int i);
+  void check_shared_device(int i);
+  template <bool OfStrides>
+  void match(int i, const Pattern& pattern);
+  void match_rest(int i, const Pattern& pattern, bool of_strides);
+  // What holds between arguments. A rule that involves an absent one is passed over.
+  void check_relations() const;
+  void check_related(int i) const;
+  void check_expressions(int i, const Pattern& pattern, bool of_strides) const;
+  void check_exclusive(int i) const;
+  // The first of these arguments that is present, or kAny.
+  int first_present(const std::vector<int>& models) const;
+  // The dtype that a spec takes from those that it is like, or null, and which of them has it.
+  std::pair<const DType*, int> model_dtype(const Spec& spec) const;
+  BRIDGE_COLD std::string dtype_text(const DType& dtype, int model) const;
+
+  // In plans.cpp.
+  void settle();
+  BRIDGE_COLD bool choose_again(size_t kept_replacements);
+  void plan_copies();
+  bool has_its_layout(int i) const;
+  bool is_wanted(int i) const;
+  void plan_outputs();
+  void plan_output(int i);
+  void plan_shape(int i);
+  void plan_strides(int i);
+  void pack_like_model(int i, Axes& axes) const;
+  bool is_packed_like_model(int i) const;
+
+  // In lists.cpp.
+  void settle_with_lists();
+  template <class Check>
+  void for_each_item(const Scope& scope, Check check);
+  void find_overlaps(bool is_final);
+
+  static constexpr int kMostChoices = 6;  // Of each kind. Any further ones follow the last.
+
+  CurrentDevice current_;
+  const Scope* scope_ = &rules.single;
+  const Description* leader_ = nullptr;
+  Label leader_label_{nullptr};
+  dl::Device device_of_lists_ = kHost;
+  // A call passes if any mix of these choices does.
+  struct Choices {
+    int idle = 0, most_idle = 0;  // The idle axes seen so far whose strides have a name.
+    unsigned own_strides = 0;  // A bit for each, to give its name its own stride, not the packed.
+    unsigned copies = 0;       // A bit for each Spec::choice, to copy though its own rules hold.
+  } choices_;
+};
 
 }  // namespace bridge

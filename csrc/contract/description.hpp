@@ -34,7 +34,8 @@ struct Description {
   const DType* dtype = nullptr;  // Null for an absent argument.
   bool readonly = false;
   bool is_tensor = false;
-  bool is_new = false;  // An output that this call allocates, which autograd has not seen yet.
+  bool is_new = false;    // This call allocates it, so autograd has not seen it yet.
+  bool overlaps = false;  // It breaks `restrict`, which a copy would mend.
   Layout layout;
 
   void set_dtype(const DType& type) {

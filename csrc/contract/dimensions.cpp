@@ -5,32 +5,105 @@
 namespace bridge {
 namespace {
 
-using Operator = Expression::Operator;
-
-constexpr const char* kOverflow = "overflows int64";
+constexpr char kOverflow[] = "overflows int64", kUnknown[] = "is unknown";
 
 // Division and remainder round down, as Python's do.
-const char* divide(int64_t& a, int64_t b, bool remainder) {
+const char* divide(Node::Kind kind, int64_t& a, int64_t b) {
   if (b == 0) return "divides by zero";
   if (b == -1) {
-    if (remainder) a = 0;
+    if (kind == Node::kMod) a = 0;
     return subtract_overflows(0, a, a) ? kOverflow : nullptr;
   }
   const int64_t rest = a % b;
   const bool rounded_up = rest != 0 && (rest < 0) != (b < 0);
-  a = remainder ? rest + (rounded_up ? b : 0) : a / b - rounded_up;
+  a = kind == Node::kMod ? rest + (rounded_up ? b : 0)
+                         : a / b - rounded_up + (kind == Node::kCeilDiv && rest != 0);
   return nullptr;
 }
 
 // Leaves the result in `a`. Returns what went wrong, or null.
-const char* apply(Operator what, int64_t& a, int64_t b) {
-  if (what == Operator::kAdd) return add_overflows(a, b, a) ? kOverflow : nullptr;
-  if (what == Operator::kSub) return subtract_overflows(a, b, a) ? kOverflow : nullptr;
-  if (what == Operator::kMul) return multiply_overflows(a, b, a) ? kOverflow : nullptr;
-  if (what < Operator::kEq) return divide(a, b, what == Operator::kMod);
-  const bool comparisons[] = {a == b, a != b, (a < b), a <= b, (a > b), a >= b};
-  a = comparisons[static_cast<int>(what) - static_cast<int>(Operator::kEq)];
-  return nullptr;
+const char* apply(Node::Kind kind, int64_t& a, int64_t b) {
+  if (kind >= Node::kEq) {
+    const bool comparisons[] = {a == b, a != b, (a < b), a <= b, (a > b), a >= b};
+    return a = comparisons[kind - Node::kEq], nullptr;
+  }
+  if (kind >= Node::kDiv) return divide(kind, a, b);
+  if (kind == Node::kAdd) return add_overflows(a, b, a) ? kOverflow : nullptr;
+  if (kind == Node::kSub) return subtract_overflows(a, b, a) ? kOverflow : nullptr;
+  if (kind == Node::kMul) return multiply_overflows(a, b, a) ? kOverflow : nullptr;
+  return a = kind == Node::kMin ? std::min(a, b) : std::max(a, b), nullptr;
+}
+
+struct Outcome {
+  int64_t number;
+  const char* fault = nullptr;
+};
+
+BRIDGE_NOINLINE Outcome arithmetic(const Dimensions& known, const Node& node);
+BRIDGE_NOINLINE Outcome rarer(const Dimensions& known, const Node& node);
+
+BRIDGE_INLINE Outcome work_out(const Dimensions& known, const Node& node) {
+  if (node.kind >= Node::kAdd) return arithmetic(known, node);
+  if (node.kind == Node::kNumber) return {node.value};
+  if (node.kind != Node::kName) return rarer(known, node);
+  return known.is_known(node.value) ? Outcome{known.values[node.value].number}
+                                    : Outcome{0, kUnknown};
+}
+
+// A fault counts only once every name has proved to be known.
+Outcome arithmetic(const Dimensions& known, const Node& node) {
+  Outcome left = work_out(known, node.operands[0]);
+  for (auto next = node.operands.begin() + 1; next != node.operands.end(); ++next) {
+    const Outcome right = work_out(known, *next);
+    if (right.fault == kUnknown) return right;
+    if (left.fault) continue;
+    left.fault = right.fault ? right.fault : apply(node.kind, left.number, right.number);
+  }
+  return left;
+}
+
+Outcome product(const Dimensions& known, int64_t name) {
+  Outcome result{1, known.is_known(name) ? nullptr : kUnknown};
+  int64_t items[kMaxRank];
+  for (int k = 0, count = known.read(name, items); k < count && !result.fault; ++k) {
+    result.fault = apply(Node::kMul, result.number, items[k]);
+  }
+  return result;
+}
+
+Outcome rarer(const Dimensions& known, const Node& node) {
+  if (node.kind == Node::kProduct) return product(known, node.value);
+  if (node.kind == Node::kHasScalar) return {known.values[node.value].source == Value::kCaller};
+  if (node.kind == Node::kHasArray) return {known.has_array(static_cast<int>(node.value))};
+  if (node.kind == Node::kIf) {
+    const Outcome test = work_out(known, node.operands[0]);
+    return test.fault ? test : work_out(known, node.operands[test.number ? 1 : 2]);
+  }
+  // As for separate conditions, one that is unknown does not excuse the others of an `and`.
+  Outcome last{0}, unknown{0};
+  for (const Node& operand : node.operands) {
+    last = work_out(known, operand);
+    if (last.fault == kUnknown && node.kind == Node::kAnd) {
+      unknown = last;
+    } else if (last.fault || (last.number != 0) == (node.kind == Node::kOr)) {
+      return last;
+    }
+  }
+  return unknown.fault ? unknown : last;
+}
+
+void list_sources(const Dimensions& known, const Node& node, std::vector<std::string>& all) {
+  for (const Node& operand : node.operands) list_sources(known, operand, all);
+  if (node.kind == Node::kNumber || node.kind > Node::kHasArray) return;
+  std::string text;
+  if (node.kind == Node::kHasArray || node.kind == Node::kHasScalar) {
+    text = node.kind == Node::kHasArray ? known.rules.specs[node.value].name
+                                        : known.rules.dimensions[node.value].text;
+    text += rarer(known, node).number ? " is given" : " is None";
+  } else {
+    text = known.explain(node.value);
+  }
+  if (!std::count(all.begin(), all.end(), text)) all.push_back(text);
 }
 
 }  // namespace
@@ -38,15 +111,15 @@ const char* apply(Operator what, int64_t& a, int64_t b) {
 std::optional<int64_t> Dimensions::item_of_tuple(int64_t name, int item) const {
   const Value& value = values[name];
   for (int i = value.from; i < rules.count(); ++i) {
-    if (!arrays[i]->dtype || (arrays[i]->is_new && i != value.from)) continue;
+    const Spec& spec = rules.specs[i];
+    if (!arrays[i]->dtype || ((arrays[i]->is_new || spec.copy) && i != value.from)) continue;
     const Layout& layout = arrays[i]->layout;
     const auto has_it = [&](const Pattern& pattern) {
       return pattern.rest_name == name && layout.axes.ndim() - pattern.fixed_rank() == value.number;
     };
-    const Pattern &shape = rules.specs[i].shape, &strides = rules.specs[i].strides;
-    if (has_it(shape)) return layout.axes.shape()[shape.rest_at + item];
-    const int axis = strides.rest_at + item;
-    if (has_it(strides) && !is_idle(layout, axis)) return layout.axes.strides()[axis];
+    if (has_it(spec.shape)) return layout.axes.shape()[spec.shape.rest_at + item];
+    const int axis = spec.strides.rest_at + item;
+    if (has_it(spec.strides) && !is_idle(layout, axis)) return layout.axes.strides()[axis];
   }
   return std::nullopt;
 }
@@ -54,52 +127,50 @@ std::optional<int64_t> Dimensions::item_of_tuple(int64_t name, int item) const {
 int Dimensions::read(int64_t name, int64_t* out) const {
   const Value& value = values[name];
   if (!is_known(name)) return 0;
-  if (!rules.dimensions[name].is_tuple) return *out = value.number, 1;
-  const Axes& axes = arrays[value.from]->layout.axes;
-  for (int item = 0, axis = value.first_axis; item < value.number; ++item, ++axis) {
-    out[item] = !value.of_strides ? axes.shape()[axis]
-                                  : item_of_tuple(name, item).value_or(axes.packed_stride(axis));
+  if (!rules.dimensions[name].is_tuple()) return *out = value.number, 1;
+  for (int k = 0; k < value.number; ++k) {
+    if (value.source == Value::kCaller) {
+      out[k] = value.items[k];
+      continue;
+    }
+    const Axes& axes = value.array->layout.axes;
+    const int axis = value.first_axis + k;
+    out[k] = !value.of_strides ? axes.shape()[axis]
+                               : item_of_tuple(name, k).value_or(axes.packed_stride(axis));
   }
   return static_cast<int>(value.number);
 }
 
 std::optional<int64_t> Dimensions::evaluate(const Expression& expression) const {
-  int64_t stack[Expression::kMostOperands];
-  int depth = 0;
-  stack[0] = 0;
-  const char* fault = nullptr;  // It counts only once every name has proved to be known.
-  for (const Expression::Step& step : expression.steps) {
-    if (step.what == Operator::kNumber) {
-      stack[depth++] = step.operand;
-    } else if (step.what == Operator::kName) {
-      if (!is_known(step.operand)) return std::nullopt;
-      stack[depth++] = values[step.operand].number;
-    } else {
-      --depth;
-      if (!fault) fault = apply(step.what, stack[depth - 1], stack[depth]);
-    }
-  }
-  if (fault) throw Violation(expression.text + " " + fault + ": " + explain(expression));
-  return stack[0];
+  const Outcome result = work_out(*this, expression.root);
+  if (!result.fault) return result.number;
+  if (result.fault == kUnknown) return std::nullopt;
+  throw Violation(expression.text + " " + result.fault + ": " + explain(expression));
 }
 
 std::string Dimensions::explain(int64_t name) const {
   const Dimension& dimension = rules.dimensions[name];
+  const Value& value = values[name];
+  if (!is_known(name)) return dimension.text + " is None";
   int64_t items[kMaxRank];
-  const std::string value = dimension.is_tuple ? tuple_text(items, read(name, items))
-                                               : std::to_string(values[name].number);
-  return dimension.text + " = " + value + " (from " + rules.specs[values[name].from].name + ")";
+  std::string text = std::to_string(value.number), source = "the caller";
+  if (dimension.type == Dimension::kTuple) text = tuple_text(items, read(name, items));
+  if (dimension.type == Dimension::kBool) text = value.number ? "True" : "False";
+  if (value.source == Value::kList) {
+    const std::vector<Description*>& all = lists->of_spec[value.from].items;
+    const auto at = std::find(all.begin(), all.end(), value.array);
+    source = Label(label(value.from).name, at - all.begin()).text();
+  } else if (value.source != Value::kCaller) {
+    source = label(value.from).text();
+  }
+  return dimension.text + " = " + text + " (from " + source + ")";
 }
 
 std::string Dimensions::explain(const Expression& expression) const {
-  std::vector<int64_t> seen;
+  std::vector<std::string> all;
+  list_sources(*this, expression.root, all);
   std::string text;
-  for (const Expression::Step& step : expression.steps) {
-    if (step.what != Operator::kName || std::count(seen.begin(), seen.end(), step.operand))
-      continue;
-    text += (seen.empty() ? "" : ", ") + explain(step.operand);
-    seen.push_back(step.operand);
-  }
+  for (const std::string& one : all) text += (text.empty() ? "" : ", ") + one;
   return text;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <bitset>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -11,32 +12,25 @@ namespace bridge {
 
 inline constexpr int kAny = -1;
 
-// Integer arithmetic or a comparison, in postfix order.
-struct Expression {
+struct Node {
   // api/declaration.cpp has the spellings, in this order.
-  enum class Operator : uint8_t {
-    kNumber,
-    kName,
-    kAdd,
-    kSub,
-    kMul,
-    kDiv,
-    kMod,
-    kEq,
-    kNe,
-    kLt,
-    kLe,
-    kGt,
-    kGe
-  };
-  struct Step {
-    Operator what;
-    int64_t operand;  // The number, or the dimension's index.
-  };
-  static constexpr int kMostOperands = 32;
+  enum Kind : uint8_t {
+    // clang-format off
+    kNumber, kName, kProduct, kHasScalar, kHasArray,
+    kAnd, kOr, kIf,
+    kAdd, kSub, kMul, kMin, kMax, kDiv, kMod, kCeilDiv,
+    kEq, kNe, kLt, kLe, kGt, kGe
+    // clang-format on
+  } kind;
+  int64_t value;  // Of the first five kinds: the number, or the index of a dimension or a spec.
+  std::vector<Node> operands;
+};
 
+// Integer arithmetic and logic, where zero is false.
+struct Expression {
   std::string text;
-  std::vector<Step> steps;
+  Node root;
+  int scope = 0;  // Of a condition.
 };
 
 // What a shape or its strides must look like.
@@ -61,29 +55,37 @@ struct Pattern {
 };
 
 struct Parameter {
-  enum Kind : uint8_t { kArray, kOutput, kDimension, kStream, kOther } kind;
+  enum Kind : uint8_t { kArray, kOutput, kScratch, kScalar, kDimension, kStream, kOther } kind;
   std::string name;
-  int index;  // Into the specs for the first two kinds, and into the dimensions for the third.
+  int index;  // Into the specs for the first three kinds, and into the dimensions for the next two.
 };
 
-// The rules for one array.
+// The rules for one array, or for each item of a list.
 struct Spec {
-  // These three are derived from its parameter.
+  // These four are derived from its parameter.
   std::string name;
   int position;
-  bool allocate;
+  bool allocate, scratch;
 
+  int scope = 0;  // Above zero for a list.
   std::string dtypes_text;
   std::bitset<kMostDTypes> dtypes;
   const DType* only_dtype = nullptr;
-  int dtype_like = kAny, shape_like = kAny;  // Indices of other arguments.
+  // Of each of these, the first that is present counts. They are indices of other specs, but for a
+  // dtype parameter `dtype_like` has the complement of its dimension's.
+  std::vector<int> dtype_like, shape_like, order_like;
+  int depth = 0;  // It is planned after all that have less.
   Pattern shape, strides;
-  bool packed;
+  bool packed;  // In `order`.
   Order order;
   int order_rank;  // The one rank that `order` has, or kAny.
   uintptr_t align;
   dl::Device device;  // Either field may be kAny.
-  bool writes, optional, exclusive, index_32;
+  bool writes, optional, exclusive, index_32, copy, fills;
+  bool strides_matter;  // Of a copy: whether another rule reads its strides.
+  int choice = kAny;    // Of a copy that another rule may call for: its number among those.
+  std::optional<Expression> wanted;  // Of an output on request.
+  int count = kAny;                  // The dimension that says how many rows the kernel wrote.
 
   // False where the spec places the argument by itself: on the CPU, or on a numbered device.
   bool shares_device() const { return device.type != dl::kCpu && device.id < 0; }
@@ -91,7 +93,19 @@ struct Spec {
 
 struct Dimension {
   std::string text;  // "..." for axes that are shared without a name.
-  bool is_tuple;
+  enum Type : uint8_t { kInt, kTuple, kBool, kFloat, kDType } type;
+  int scope = 0;          // Above zero for a name that has a value for each item of some lists.
+  bool optional = false;  // Of a scalar parameter.
+
+  bool is_tuple() const { return type == kTuple; }
+};
+
+// What is checked together: first all that is no list, and then each set of tied lists, by item.
+struct Scope {
+  std::vector<int> members, related, exclusive, outputs, copies;  // Indices into the specs.
+  std::vector<int> names, conditions;
+  int choices = 0;
+  bool outputs_are_related = false;  // Whether a rule can depend on how a new output is laid out.
 };
 
 struct Rules {
@@ -102,12 +116,18 @@ struct Rules {
 
   // Works out all that follows from those four, so that a bind visits only what uses a feature.
   void derive();
-  std::vector<int> related, exclusive, outputs, written;  // Indices into `specs`.
-  std::vector<int> filled;                                // The positions of the dimensions.
-  int stream = kAny;                                      // The position of the stream.
-  bool outputs_are_related = false;  // Whether a rule can depend on how a new output is laid out.
+  Scope single;
+  std::vector<Scope> tied;                                // Scope 1 comes first.
+  std::vector<int> allocated, returned, written, filled;  // Indices into `specs`.
+  std::vector<int> scalars, received;  // The positions of the scalars, and of the dimensions.
+  std::vector<int> counts;             // The dimensions that the kernel reports, in order.
+  int stream = kAny;                   // The position of the stream.
+  int tuples = 0;                      // How many of the scalars are tuples.
+  bool copies_to_separate = false;     // Whether an argument has both `copy` and `restrict`.
 
   int count() const { return static_cast<int>(specs.size()); }
+  bool has_scratch() const { return allocated.size() != returned.size(); }
+  bool has_lists() const { return !tied.empty(); }
 };
 
 }  // namespace bridge

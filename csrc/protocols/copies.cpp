@@ -9,9 +9,7 @@
 #include "torch/from_tensor.hpp"
 
 namespace bridge {
-namespace {
 
-// The stream to copy on, or None for torch's current one.
 Ref other_stream(const Array& array) {
   const dl::Device device = array.layout.device;
   require_usable(device);
@@ -23,8 +21,6 @@ Ref other_stream(const Array& array) {
   }
   return address(ready);
 }
-
-}  // namespace
 
 Ref copy_as_tensor(const Array& array) {
   const Ref stream = other_stream(array);

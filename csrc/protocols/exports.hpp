@@ -18,6 +18,10 @@ dl::Tensor dlpack_tensor(const Array& array);
 // Owns the memory. Its deleter may run on any thread and at exit.
 dl::Versioned* export_versioned(const Array& array, uint64_t flags = 0);
 
+// The handle of the stream that an array is ready on, for torch to work on; None for its current
+// one.
+Ref other_stream(const Array& array);
+
 // For copy=True. Each makes a C-contiguous copy on the array's ready stream, once that has waited
 // for the producer, and then hands the array back. `consumer` may be kNoStream.
 Ref copy_as_tensor(const Array& array);

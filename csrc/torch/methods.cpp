@@ -91,7 +91,10 @@ void init_methods() {
   pytorch.stream_type.find("stream objects", "Stream");
   pytorch.cpu_stream_type.find("stream objects", "cpu.Stream");
   pytorch.cuda_stream_type.find("CUDA's stream objects", "cuda.Stream");
-  pytorch.detach.find("to_torch of a tensor", "Tensor.detach");
+  pytorch.detach.find("a tensor's plain alias", "Tensor.detach");
+  pytorch.copy_.find("copies", "Tensor.copy_");
+  pytorch.fill_.find("fills", "Tensor.fill_");
+  pytorch.zero_.find("fills", "Tensor.zero_");
   pytorch.record_stream.find("telling the allocator of a stream", "Tensor.record_stream");
   pytorch.exchange_table.find("foreign device memory, and ROCm's streams",
                               "Tensor.__dlpack_c_exchange_api__");

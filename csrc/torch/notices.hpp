@@ -5,7 +5,7 @@
 
 namespace bridge {
 
-// Tells autograd of a write to a tensor, or to each in a tuple. Runs Python code.
+// Tells autograd of a write to a tensor, or to each in a list. Runs Python code.
 void mark_modified(PyObject* tensors);
 
 inline PyObject* lasting_streams;  // A dict, by device and handle. Entries are never removed.

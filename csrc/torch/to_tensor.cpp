@@ -98,18 +98,19 @@ Handle allocate_by_shim(const Layout& layout, const DType& dtype) {
 }
 
 // Also gives its handle, if one was made on the way.
-Ref new_tensor(const Layout& layout, const DType& dtype, uintptr_t align, Handle& handle) {
+Ref new_tensor(const Layout& layout, const DType& dtype, uintptr_t align, Handle& handle,
+               Stream stream = kNoStream) {
   blaming_arguments([&] { require_torch_dtype(dtype); });
   require_usable(layout.device);
   const bool pinned = is_host(layout.device) && layout.device.type != dl::kCpu;
-  const bool ordinary = !pinned && align <= kAllocatorAlignment;
+  const bool ordinary = !pinned && align <= kAllocatorAlignment && stream == kNoStream;
   if (ordinary && (handle = allocate_by_shim(layout, dtype))) return object_of_handle(handle.get());
   const Ref shape = int_tuple(layout.axes.shape(), layout.axes.ndim());
   const Ref strides = int_tuple(layout.axes.strides(), layout.axes.ndim());
   const Ref device = torch_device(layout.device);
   if (!ordinary) {
     return upcalls.empty(shape, strides, torch_dtype(dtype), device, boolean(pinned),
-                         address(align));
+                         address(align), stream_object(stream));
   }
   PyObject* stack[] = {shape.get(), strides.get(), torch_dtype(dtype), device.get()};
   return own(vectorcall(pytorch.empty_strided.get(), stack, 2, pytorch.dtype_and_device));
@@ -146,9 +147,9 @@ Ref wrap_memory(const Layout& layout, const DType& dtype, Loan loan) {
       [&] { return share_with_torch(layout, dtype, loan, "copy the data first"); });
 }
 
-void allocate_tensor(Array& array, uintptr_t align, bool hold) {
+void allocate_tensor(Array& array, uintptr_t align, bool hold, Stream stream) {
   Handle handle;
-  array.source = new_tensor(array.layout, *array.dtype, align, handle);
+  array.source = new_tensor(array.layout, *array.dtype, align, handle, stream);
   // A mode may have answered with a subclass, which needs every check.
   describe_tensor(array.source.get(),
                   {false, hold, !is_stock_tensor(array.source.get()), handle.get()}, array);

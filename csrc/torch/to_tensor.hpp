@@ -23,8 +23,9 @@ void plan_tensor(const DType& dtype, dl::Device device, int64_t ndim, const int6
                  Array& out);
 
 // An uninitialised tensor from torch's allocator, for a layout that has passed measure() and has no
-// negative stride. The second form also fills all of the array but its streams.
+// negative stride. The second form also fills all of the array but its streams, and asks on
+// `stream` where that is given.
 Ref allocate_tensor(const Array& planned);
-void allocate_tensor(Array& planned, uintptr_t align, bool hold);
+void allocate_tensor(Array& planned, uintptr_t align, bool hold, Stream stream = kNoStream);
 
 }  // namespace bridge

@@ -86,7 +86,16 @@ def race_on_cuda(bench: Bench, group: str) -> None:
 
 
 def main() -> None:
-    groups = ["views", "exchange", "signatures", "launch", "cuda", "native", "scaling"]
+    groups = [
+        "views",
+        "exchange",
+        "signatures",
+        "parameters",
+        "launch",
+        "cuda",
+        "native",
+        "scaling",
+    ]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=100)
     parser.add_argument("--only", nargs="+", choices=groups, default=groups)
@@ -100,6 +109,8 @@ def main() -> None:
             try:
                 if group == "scaling":
                     sweep_and_weigh(bench)
+                elif group == "parameters":
+                    importlib.import_module("parameter_races").run(bench)
                 elif group in ("launch", "cuda"):
                     race_on_cuda(bench, group)
                 else:

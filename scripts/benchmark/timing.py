@@ -30,6 +30,11 @@ def always(floor: float) -> tuple[float, float, float]:
     return floor, floor, floor
 
 
+def seconds_for(timer: timeit.Timer) -> float:
+    count = 1 if min(timer.repeat(3, 1)) > ROUND_SECONDS / 10 else 50
+    return min(timer.repeat(3, count)) / count
+
+
 class Bench:
     def __init__(self, rounds: int) -> None:
         self.rounds = rounds
@@ -39,7 +44,7 @@ class Bench:
     def time(self, statements: list[str]) -> list[list[float]]:
         """Each statement's nanoseconds in each round, the loop's own few included."""
         timers = [timeit.Timer(text, globals=self.names) for text in statements]
-        calls = [max(1, int(ROUND_SECONDS * 50 / min(timer.repeat(3, 50)))) for timer in timers]
+        calls = [max(1, int(ROUND_SECONDS / seconds_for(timer))) for timer in timers]
         times: list[list[float]] = [[] for _ in timers]
         for _ in range(self.rounds):
             for timer, count, found in zip(timers, calls, times, strict=True):

@@ -1,4 +1,4 @@
-"""Fuzzes the code that reads foreign descriptions. Arguments go to libFuzzer.
+"""Fuzzes the code that reads foreign descriptions and declarations. Arguments go to libFuzzer.
 
 The pointers are made up, so memory is read only where a description stays inside a real block.
 `scripts/checks/sanitize.sh fuzz` adds coverage of the C++ code, and the sanitizers.
@@ -6,6 +6,7 @@ The pointers are made up, so memory is read only where a description stays insid
 
 import contextlib
 import sys
+import warnings
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -16,6 +17,7 @@ import torch
 
 with atheris.instrument_imports(include=["torchbridge"]):
     from torchbridge import Signature, Spec, StridedView, from_blob, to_torch, view
+    from torchbridge._signature.fake import new_outputs
 
 sys.path.append(str(Path(__file__).resolve().parents[2] / "tests/support"))
 from capsules import Producer
@@ -27,6 +29,11 @@ JUNK = [None, "", "N", 1.5, True, b"ab", (), [None], {}, 2**64, -(2**70), np.int
 DTYPES = ["<f4", "|u1", "<c16", "<i2", ">i4", "|V2", "<f16", "O", "bfloat16", torch.uint4, "f4,("]
 SPELLINGS = [(2, 32, 1), (1, 8, 1), (5, 128, 1), (4, 16, 1), (17, 4, 2), (7, 8, 1)]
 DEVICES = ["cpu", "cpu", "cpu:1", "cuda", "cuda:300", "xpu:1", "meta", "privateuseone", "cuda:-1"]
+WORDS = ["M", "N", "ld", "k", "flag", "prod(B)", "(y is None)", "(k is not None)", "True"]
+STRAY = ["B", "x", "None", "1.5", "1if", "(", ")", ",", "*B", "not", "'", "#", "\n", "kept<=N", ""]
+FORMS = ["({} + {})", "{} - {}", "{} * {}", "{} // {}", "{} % {}", "-{}", "(not {})", "({} or {})"]
+FORMS += ["({} and {})", "({} if {} else {})", "({} < {} <= {})", "({} in ({}, {}))", "{} == {}"]
+FORMS += ["min({}, {})", "max({}, {}, {})", "cdiv({}, {})"]
 
 
 def refusals() -> contextlib.suppress:
@@ -181,9 +188,50 @@ def specs(draw: Draw) -> None:
             assert set(bound.dims) <= {"M", "N"} and len(bound.ptrs) == len(bound.views)
 
 
+def text(draw: Draw, depth: int = 0) -> str:
+    """Mostly well formed, with a few stray tokens or bytes."""
+    if draw.rarely():
+        return str(draw.pick([*STRAY, draw.bytes.ConsumeUnicode(6)]))
+    if depth > 5 or draw.bytes.ConsumeBool() is False:
+        return str(draw.pick([*WORDS, draw.number()]))
+    form = draw.pick(FORMS)
+    return str(form.format(*(text(draw, depth + 1) for _ in range(form.count("{}")))))
+
+
+def language(draw: Draw) -> None:
+    """The parser and the compiler, and then the real call beside the traced one."""
+    condition, axis, stride, wanted = (text(draw) for _ in range(4))
+    try:
+        with warnings.catch_warnings(action="error", category=SyntaxWarning):
+            signature = Signature(
+                condition if draw.rarely() else f"({condition}) != 0",
+                x=Spec(shape=("*B", "M", "N"), strides=(..., "ld", None), copy=draw.rarely()),
+                y=Spec(like="x", optional=True),
+                k=int | None,
+                flag=bool,
+                out=Spec(
+                    like="x",
+                    shape=(f"({axis}) % 5", 2),
+                    strides=(None, f"({stride}) % 5" if draw.rarely() else None),
+                    allocate=wanted if draw.rarely() else True,
+                ),
+            )
+    except ValueError:
+        return
+    x = torch.empty([draw.between(0, 3) for _ in range(draw.between(2, 4))])[..., :2]
+    named = {"x": x, "y": draw.pick([None, x]), "k": draw.pick([None, draw.number()])}
+    named["flag"] = draw.bytes.ConsumeBool()
+    real = traced = "refused"
+    with contextlib.suppress(ValueError):
+        real = getattr(signature.bind(**named).outputs[0], "shape", None)
+    with contextlib.suppress(ValueError):
+        traced = getattr(new_outputs(signature._rules, named, ["out"])[0], "shape", None)
+    assert real == traced, (signature, named)
+
+
 def one_input(data: bytes) -> None:
     draw = Draw(data)
-    draw.pick([capsule, interface, blob, specs])(draw)
+    draw.pick([capsule, interface, blob, specs, language])(draw)
 
 
 if __name__ == "__main__":

@@ -155,7 +155,7 @@ def test_only_a_tensor_has_a_handle(probe):
 def test_the_layouts_are_frozen(tmp_path):
     assert compile_shared(ROOT / "tests/native/frozen_layout.c", tmp_path, *STRICT).exists()
     table = pointer_in(torchbridge._C_API, b"torchbridge._C_API")
-    assert (ctypes.c_uint32 * 4).from_address(table)[:] == [1, 1, 184, 0]
+    assert (ctypes.c_uint32 * 4).from_address(table)[:] == [1, 2, 208, 0]
 
 
 def test_dlpack_is_declared_as_the_standard_has_it(tmp_path):
@@ -165,7 +165,7 @@ def test_dlpack_is_declared_as_the_standard_has_it(tmp_path):
 
 
 def test_a_table_that_is_too_old(tmp_path):
-    with pytest.raises(ImportError, match=r"needs torchbridge's C API 1\.7, .* has 1\.1; upgrade"):
+    with pytest.raises(ImportError, match=r"needs torchbridge's C API 1\.7, .* has 1\.2; upgrade"):
         build_extension(ROOT / "tests/native/probe.c", tmp_path, "-DTORCHBRIDGE_TARGET_MINOR=7")
 
 

@@ -58,6 +58,11 @@ def test_a_declaration_is_a_python_signature(rmsnorm):
         (spec("x", align=2**31), Spec(align=2**31)),
         (spec("x", "writes"), Spec(writes=True)),
         (spec("x", "index32"), Spec(index="int32")),
+        (spec("x", 32), Spec(copy=True)),
+        (
+            spec("x", shape="N, min(N, 2), N in [1, 2]"),
+            Spec(shape=("N", "min(N, 2)", "N in [1, 2]")),
+        ),
     ],
 )
 def test_each_field(in_c, in_python):
@@ -98,7 +103,7 @@ def test_a_bad_declaration_fails_as_in_python(in_c, fields, conditions):
     [
         ([spec(None)], [], "name .*null"),
         ([spec("x")], [None], "condition .*null"),
-        ([spec("x", 32)], [], "x: unknown flags 0x20"),
+        ([spec("x", 256)], [], "x: unknown flags 0x100"),
         ([spec("x"), spec("x")], [], "two specs have the name 'x'"),
         ([spec("stream")], [], "another name"),
     ],

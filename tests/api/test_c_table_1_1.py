@@ -220,6 +220,7 @@ def test_a_dltensor_of_a_scalar_a_reversed_array_and_an_absent_one():
                 *("allocate_array out", "as_dltensor array", "as_dltensor out"),
                 *("declare specs", "declare conditions", "bound_dimension out"),
                 *("bind objects", "bind arrays", "bind place"),
+                *("declare_parameters parameters", "bound_items out", "set_dimension name"),
             )
         ),
         ("allocate_array shape", "shape"),
@@ -227,6 +228,9 @@ def test_a_dltensor_of_a_scalar_a_reversed_array_and_an_absent_one():
         ("declare spec_count", "count of specs is negative"),
         ("declare condition_count", "count of conditions is negative"),
         ("declare encoding", "utf-8"),
+        ("declare_parameters kind", "x: 7 is no kind of parameter"),
+        ("declare_parameters scalar", "k: a scalar has only a name"),
+        ("bound_items first", "-1, is negative"),
         ("bind count", "count of objects is negative"),
     ],
 )

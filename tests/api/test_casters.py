@@ -310,3 +310,28 @@ MISUSES = ["add writes", "dtype float64, got float32", "rank 3, got 1", "'Q'", "
 def test_bound_arguments_check_their_use(m, message):
     with pytest.raises(ValueError, match=message):
         m.misuse(torch.ones(2), MISUSES.index(message))
+
+
+def test_the_whole_language_from_cpp(m):
+    rows = [torch.arange(6.0)[::2], torch.ones(0), torch.ones(1)]
+    out, blank = m.pick(rows, 2, [1], True, "int64", 0)
+    assert (out.tolist(), blank.tolist()) == ([0.5, 4.5, 1.5], [[2**63 - 1] * 2])
+    assert m.pick([], 1, (), False, torch.int64, 0)[1] is None
+    with pytest.raises(ValueError, match=r"step = 3 \(from the caller\), limit is None"):
+        m.pick(rows, 3, (), False, torch.int64, 0)
+
+
+@pytest.mark.parametrize(
+    ("how", "message"),
+    [
+        (1, "work is scratch memory; pass null"),
+        (2, "rows is not one array"),
+        (3, "parameter 1 is not a list"),
+        (4, "the arguments give step"),
+        (5, "kept = 9, but had room for 8"),
+        (6, "limit is a float"),
+    ],
+)
+def test_misuses_of_the_whole_language(m, how, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        m.pick([torch.ones(1)], 1, (), False, torch.int64, how)

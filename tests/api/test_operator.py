@@ -108,9 +108,9 @@ def test_wrong_calls():
         (lambda: fold(x, x=x), TypeError, "too many"),
         (lambda: fold(x, size=1), RuntimeError, "size"),
         (lambda: fold(x.numpy()), RuntimeError, "Tensor"),
-        (lambda: clip(ones(4), x, 1.0, calls), TypeError, "all of the outputs, low, where"),
+        (lambda: clip(ones(3), x, 1.0, calls), ValueError, "low: expected shape"),
         (lambda: clip(None, x, 1.0, calls, stream=5), ValueError, "current stream"),
-        (lambda: fold(ones((), device="meta")), ValueError, "x: rank 0 does not fit"),
+        (lambda: fold(ones((), device="meta")), ValueError, "x: expected rank 1 or more"),
     ]:
         with pytest.raises(error, match=message):
             call()

@@ -10,7 +10,6 @@
 
 using namespace bridge;
 using Item = Pattern::Item;
-using Operator = Expression::Operator;
 using Numbers = std::vector<int64_t>;
 
 namespace {
@@ -96,14 +95,11 @@ enum Name { kM, kN, kLd, kB };
 
 // name + number, name * number or name % number, as an axis; or that == 0, as a condition.
 Expression any_expression(bool is_condition) {
-  constexpr Operator kChoices[] = {Operator::kAdd, Operator::kMul, Operator::kMod};
-  Expression made{"",
-                  {{Operator::kName, below(is_condition ? 3 : 2)},
-                   {Operator::kNumber, 1 + below(3)},
-                   {is_condition ? Operator::kMod : kChoices[below(3)], 0}}};
-  if (is_condition)
-    made.steps.insert(made.steps.end(), {{Operator::kNumber, 0}, {Operator::kEq, 0}});
-  return made;
+  constexpr Node::Kind kChoices[] = {Node::kAdd, Node::kMul, Node::kMod};
+  const Node name{Node::kName, below(is_condition ? 3 : 2), {}};
+  const Node number{Node::kNumber, 1 + below(3), {}}, zero{Node::kNumber, 0, {}};
+  const Node value{is_condition ? Node::kMod : kChoices[below(3)], 0, {name, number}};
+  return {"", is_condition ? Node{Node::kEq, 0, {value, zero}} : value};
 }
 
 struct Names {
@@ -111,9 +107,10 @@ struct Names {
   Numbers batch;
 
   int64_t work_out(const Expression& expression) const {
-    const int64_t a = of[expression.steps[0].operand], b = expression.steps[1].operand;
-    const Operator what = expression.steps[2].what;
-    return what == Operator::kAdd ? a + b : what == Operator::kMul ? a * b : a % b;
+    const Node& root = expression.root;
+    const Node& node = root.kind == Node::kEq ? root.operands[0] : root;
+    const int64_t a = of[node.operands[0].value], b = node.operands[1].value;
+    return node.kind == Node::kAdd ? a + b : node.kind == Node::kMul ? a * b : a % b;
   }
   // With -1 for a free axis.
   Numbers shape(const Pattern& pattern) const {
@@ -145,7 +142,10 @@ Pattern any_shape(bool is_output) {
 
 Rules any_rules() {
   Rules rules;
-  rules.dimensions = {{"M", false}, {"N", false}, {"ld", false}, {"B", true}};
+  rules.dimensions = {{"M", Dimension::kInt},
+                      {"N", Dimension::kInt},
+                      {"ld", Dimension::kInt},
+                      {"B", Dimension::kTuple}};
   for (int i = 0, count = 1 + below(4); i < count; ++i) {
     const bool is_output = i > 0 && one_in(3);
     Spec spec{};
@@ -157,8 +157,9 @@ Rules any_rules() {
     spec.writes = is_output || one_in(4);
     spec.exclusive = one_in(4);
     spec.optional = i > 0 && !is_output && one_in(3);
+    spec.copy = i > 0 && !spec.writes && one_in(3);
     if (i > 0 && one_in(2)) {
-      spec.dtype_like = 0;
+      spec.dtype_like = {0};
     } else if (is_output || one_in(3)) {
       spec.only_dtype = &kTypes[1];
       spec.dtypes.reset().set(1);
@@ -167,7 +168,8 @@ Rules any_rules() {
       spec.shape = {true, {{Item::kName, kM}, {Item::kName, kN}}, 0, kB, {}, ""};
       spec.strides = {true, {{Item::kName, kLd}, {Item::kFree, 0}}, 0, kAny, {}, ""};
     } else if (one_in(4)) {
-      spec.shape_like = 0;
+      spec.shape_like = {0};
+      spec.depth = 1;
     } else {
       spec.shape = any_shape(is_output);
     }
@@ -186,7 +188,7 @@ Description likely_argument(const Rules& rules, int i, const Names& names) {
   if ((spec.optional || spec.allocate) && one_in(2)) return array;
   array.set_dtype(kTypes[!one_in(10)]);
   array.readonly = one_in(20);
-  Numbers shape = names.shape(rules.specs[spec.shape_like < 0 ? i : 0].shape);
+  Numbers shape = names.shape(rules.specs[spec.shape_like.empty() ? i : 0].shape);
   if (one_in(20)) shape.push_back(1);
   Numbers strides(shape.size());
   int64_t next = 1;
@@ -201,8 +203,22 @@ Description likely_argument(const Rules& rules, int i, const Names& names) {
   return array;
 }
 
-// The rules as the manual words them, given a value for each name.
-bool holds(const Rules& rules, const std::vector<Description>& arrays, const Names& names) {
+// Whether it can be, and breaks a rule of its own.
+bool must_be_copied(const Rules& rules, const std::vector<Description>& arrays, int i) {
+  const Spec& spec = rules.specs[i];
+  const Layout& layout = arrays[i].layout;
+  bool unfit = (spec.packed && !counts_up(offsets_of(layout))) ||
+               (layout.data % spec.align && layout.size());
+  for (int k = 0; spec.exclusive && k < rules.count(); ++k) {
+    unfit |= k != i && arrays[k].dtype && share_a_byte(layout, arrays[k].layout);
+  }
+  return spec.copy && unfit;
+}
+
+// The rules as the manual words them, given a value for each name. With `may_copy`, an argument
+// that can be copied may have any layout.
+bool holds(const Rules& rules, const std::vector<Description>& arrays, const Names& names,
+           bool may_copy) {
   for (const Expression& condition : rules.conditions) {
     if (names.work_out(condition) != 0) return false;
   }
@@ -210,20 +226,26 @@ bool holds(const Rules& rules, const std::vector<Description>& arrays, const Nam
     const Spec& spec = rules.specs[i];
     const Description& array = arrays[i];
     if (!array.dtype) continue;
+    const bool any_layout = spec.copy && may_copy;
     const Numbers offsets = offsets_of(array.layout), found = shape_of(array.layout);
-    const Numbers wanted = names.shape(rules.specs[spec.shape_like < 0 ? i : 0].shape);
+    const Numbers wanted = names.shape(rules.specs[spec.shape_like.empty() ? i : 0].shape);
     const auto fits = [](int64_t want, int64_t size) { return want < 0 || want == size; };
     if (!std::equal(wanted.begin(), wanted.end(), found.begin(), found.end(), fits) ||
         !spec.dtypes[array.dtype->index] ||
-        (spec.dtype_like >= 0 && array.dtype != arrays[0].dtype) ||
-        array.layout.device != arrays[0].layout.device || (spec.packed && !counts_up(offsets)) ||
-        (array.layout.data % spec.align && !offsets.empty()) ||
+        (!spec.dtype_like.empty() && array.dtype != arrays[0].dtype) ||
+        array.layout.device != arrays[0].layout.device ||
+        (spec.packed && !any_layout && !counts_up(offsets)) ||
+        (array.layout.data % spec.align && !any_layout && !offsets.empty()) ||
         (spec.writes && (array.readonly || repeats(offsets)))) {
       return false;
     }
-    for (const Description& other : arrays) {
-      const bool both_exist = &other != &array && other.dtype && !other.is_new && !array.is_new;
-      if (spec.exclusive && both_exist && share_a_byte(array.layout, other.layout)) return false;
+    for (int k = 0; spec.exclusive && !any_layout && k < rules.count(); ++k) {
+      const Description& other = arrays[k];
+      const bool both_exist = k != i && other.dtype && !other.is_new && !array.is_new;
+      if (both_exist && !(may_copy && must_be_copied(rules, arrays, k)) &&
+          share_a_byte(array.layout, other.layout)) {
+        return false;
+      }
     }
   }
   return true;
@@ -237,10 +259,12 @@ bool should_pass(const Rules& rules, const std::vector<Description>& arrays) {
   if (rows < 0) return false;
   Names names{{shape[rows], shape[rows + 1], first.axes.strides()[rows]},
               {shape.begin(), shape.begin() + rows}};
-  if (holds(rules, arrays, names)) return true;
+  if (holds(rules, arrays, names, true)) return true;
   names.of[kLd] = std::max<int64_t>(shape.back(), 1);
-  return (shape[rows] <= 1 || offsets_of(first).empty()) && holds(rules, arrays, names);
+  return (shape[rows] <= 1 || offsets_of(first).empty()) && holds(rules, arrays, names, true);
 }
+
+dl::Device first_device(int32_t type) { return {type, 0}; }
 
 bool test_a_call() {
   const Rules rules = any_rules();
@@ -252,12 +276,13 @@ bool test_a_call() {
   const bool expected = should_pass(rules, arrays);
 
   std::vector<Value> values(rules.dimensions.size());
-  Checker call(rules, pointers.data(), values.data());
+  const std::vector<Description> passed = arrays;
+  Checker call({rules, pointers.data(), values.data()}, first_device);
   try {
     for (int i = 0; i < rules.count(); ++i) {
       if (arrays[i].dtype) call.check_argument(i);
     }
-    check_and_plan(call, [](int32_t type) { return dl::Device{type, 0}; });
+    call.check_and_plan();
   } catch (const Violation&) {
     EXPECT(!expected);
     return false;
@@ -266,9 +291,60 @@ bool test_a_call() {
   // With the values that the kernel gets, the rules hold for the planned outputs too.
   Names found{{values[kM].number, values[kN].number, values[kLd].number}, Numbers(kMaxRank)};
   found.batch.resize(call.read(kB, found.batch.data()));
-  EXPECT(holds(rules, arrays, found));
-  for (const int i : rules.outputs) EXPECT(arrays[i].dtype != nullptr);
+  EXPECT(holds(rules, arrays, found, false));
+  for (const int i : rules.allocated) EXPECT(arrays[i].dtype != nullptr);
+  for (const Replacement& copy : call.replacements)
+    EXPECT(must_be_copied(rules, passed, copy.spec));
   return true;
+}
+
+// Two tied lists of (n,) with n from 0 to 3, of which the first is exclusive, and a list of
+// outputs.
+void test_lists() {
+  Rules rules;
+  rules.dimensions = {{"n", Dimension::kInt, 1}};
+  for (int i = 0; i < 3; ++i) {
+    Spec spec{};
+    spec.dtypes.set();
+    spec.only_dtype = &kTypes[0];
+    spec.order_rank = kAny;
+    spec.device = {kAny, kAny};
+    spec.scope = spec.align = 1;
+    spec.exclusive = i == 0;
+    spec.shape = {true, {{Item::kName, 0}}, kAny, kAny, {}, ""};
+    rules.specs.push_back(spec);
+    rules.parameters.push_back({i == 2 ? Parameter::kOutput : Parameter::kArray, "x", i});
+  }
+  rules.derive();
+
+  const int length = below(4);
+  std::vector<Description> items(3 * length), unused(3);
+  Lists lists{{{true, {}}, {true, {}}, {false, {}}}, {}};
+  bool expected = true;
+  for (int k = 0; k < 3 * length; ++k) {
+    lists.of_spec[k / length].items.push_back(&items[k]);
+    if (k >= 2 * length) continue;
+    const int64_t stride = below(7) - 3;
+    const int64_t size = k < length || one_in(9) ? below(4) : items[k - length].layout.size();
+    items[k].set_dtype(kTypes[below(2)]);
+    items[k].layout.data = 4096 + below(128);
+    items[k].layout.axes.assign(1, &size, &stride);
+    expected &= k < length || size == items[k - length].layout.size();
+    for (int other = 0; other < std::min(k, length); ++other) {
+      expected &= !share_a_byte(items[k].layout, items[other].layout);
+    }
+  }
+  Description* const pointers[] = {&unused[0], &unused[1], &unused[2]};
+  Value value;
+  try {
+    Checker({rules, pointers, &value, &lists}, first_device).check_and_plan();
+  } catch (const Violation&) {
+    return EXPECT(!expected);
+  }
+  EXPECT(expected);
+  for (int k = 0; k < length; ++k) {
+    EXPECT(shape_of(items[2 * length + k].layout) == shape_of(items[k].layout));
+  }
 }
 
 }  // namespace
@@ -279,6 +355,7 @@ int main(int count, char** arguments) {
   int passed = 0;
   for (round_number = 0; round_number < kRounds; ++round_number) {
     test_layouts();
+    test_lists();
     passed += test_a_call();
   }
   std::printf("%d random calls: %d passed and the rest were refused, all rightly\n", kRounds,

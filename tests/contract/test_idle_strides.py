@@ -7,7 +7,7 @@ from torch import ones
 from torch._subclasses import FakeTensorMode
 
 from torchbridge import Signature, Spec
-from torchbridge._signature.fake import fake_outputs
+from torchbridge._signature.fake import new_outputs
 
 ROWS = Spec(shape=(None, "D"), strides=("ld", 1))
 BATCHES = pytest.mark.parametrize("n", [0, 1, 2])
@@ -113,7 +113,7 @@ def test_the_kernel_gets_true_strides_and_a_trace_agrees_on_random_declarations(
             (real,) = bound.outputs
             for tensor, pattern in zip([*arrays, real], patterns, strict=True):
                 assert is_described_by(tensor, pattern, bound.dims)
-            (fake,) = fake_outputs(signature._rules, dict(zip("abc", arrays, strict=False)))
+            (fake,) = new_outputs(signature._rules, dict(zip("abc", arrays, strict=False)), ["out"])
             assert is_described_by(real, fake.stride(), {})
             passed += 1
     assert passed > 1000

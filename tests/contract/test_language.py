@@ -119,13 +119,14 @@ def test_patterns_agree_with_the_reference(call):
 @pytest.mark.parametrize(
     ("within", "beyond", "message"),
     [
-        ("N" + " " * 195 + "== 2", "N" + " " * 196 + "== 2", "longer than 200"),
-        ("N" + "+N" * 15 + "==32", "N" + "+N" * 16 + "==34", "more than 16 deep"),
-        ("N+(" * 15 + "N" + ")" * 15 + ">0", "N+(" * 16 + "N" + ")" * 16 + ">0", "16 deep"),
-        ("-" * 15 + "N<0", "-" * 190 + "N>0", "16 deep"),
-        ("(" * 90 + "N" + ")" * 90 + ">0", "(" * 10**6, "longer than 200"),
+        ("N" + " " * 995 + "== 2", "N" + " " * 996 + "== 2", "longer than 1000"),
+        ("N" + "+N" * 30 + "==62", "N" + "+N" * 31 + "==64", "more than 32 deep"),
+        ("N+(" * 30 + "N" + ")" * 30 + ">0", "N+(" * 31 + "N" + ")" * 31 + ">0", "32 deep"),
+        ("-" * 29 + "N<0", "-" * 990 + "N>0", "32 deep|not a name or an expression"),
+        ("(" * 90 + "N" + ")" * 90 + ">0", "(" * 10**6, "longer than 1000"),
+        (f"N in {tuple(range(200))}", "0<(" * 25 + "N" + ")<9" * 25, "more than 5000 terms"),
     ],
-    ids=["length", "to the left", "to the right", "signs", "brackets"],
+    ids=["length", "to the left", "to the right", "signs", "brackets", "terms"],
 )
 def test_the_limits(within, beyond, message):
     assert Signature(within, x=Spec(shape="N")).bind(torch.ones(2)).dims == {"N": 2}

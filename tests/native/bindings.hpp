@@ -43,7 +43,45 @@ inline torchbridge::Outputs scale(lib::handle x, lib::handle weight, lib::handle
 static const torchbridge::Signature batched(Spec("x").shape("*B, D"));
 static const torchbridge::Signature impossible("N > 0", Spec("x").shape("D"));
 
+// Needs table 1.2.
+static const torchbridge::Signature picking(
+    "step in (1, 2) or (limit is not None and prod(size) > 0)",
+    Spec("rows").list().dtype("float32").shape("n").contiguous().copy(),
+    torchbridge::Scalar<int>("step"), torchbridge::Scalar<double>("limit").optional(),
+    torchbridge::Scalar<std::vector<int64_t>>("size"), torchbridge::Scalar<bool>("flag"),
+    torchbridge::Scalar<torchbridge::ScalarDtype>("dtype"),
+    Spec("work").dtype("float32").shape("1").scratch().fill(0.5),
+    Spec("out").dtype("float32").shape("kept<=max(8, step)").contiguous().allocate(),
+    Spec("blank").like("dtype").shape("*size, cdiv(3, step)").allocate("flag").fill(INT64_MAX));
+
+// Every `step`th element of each row, plus a half.
+inline torchbridge::Outputs pick(lib::handle rows, lib::handle step, lib::handle size,
+                                 lib::handle flag, lib::handle dtype, int how) {
+  auto args = picking.bind(
+      {rows, step, nullptr, size, flag, dtype, how == 1 ? rows : lib::handle(), nullptr, nullptr});
+  if (how == 2) args.data<const float>(0);
+  if (how == 3) args.items(1);
+  if (how == 4) args.set_dim("step", 1);
+  if (how == 5) args.set_dim("kept", 9);
+  if (how == 6) args.dim("limit");
+  if (args.dim("dtype") != TORCHBRIDGE_INT64 || args.has(8) != (args.dim("flag") != 0)) {
+    throw std::logic_error("a scalar is wrong");
+  }
+  const std::vector<int64_t> lengths = args.axes("n");
+  int64_t kept = 0;
+  size_t row = 0;
+  for (const torchbridge_array& item : args.items(0)) {
+    for (int64_t i = 0; i < lengths.at(row); i += args.dim("step")) {
+      args.data<float>(7)[kept++] = static_cast<float*>(item.data)[i] + *args.data<float>(6);
+    }
+    ++row;
+  }
+  args.set_dim("kept", kept);
+  return args.finish();
+}
+
 inline void define_signatures(Module& m) {
+  m.def("pick", pick);
   m.def("scale", scale, lib::arg("x"), lib::arg("weight") = lib::none(),
         lib::arg("out") = lib::none());
   m.def("batch", [](lib::handle x) { return batched.bind({x}).axes("B"); });

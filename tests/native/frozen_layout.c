@@ -77,3 +77,22 @@ AT(torchbridge_api, unbind, 176, 8);
 FROZEN(TORCHBRIDGE_SPEC_WRITES == 1 && TORCHBRIDGE_SPEC_OPTIONAL == 2);
 FROZEN(TORCHBRIDGE_SPEC_RESTRICT == 4 && TORCHBRIDGE_SPEC_ALLOCATE == 8);
 FROZEN(TORCHBRIDGE_SPEC_INDEX32 == 16);
+
+/* Version 1.2. */
+FROZEN(sizeof(torchbridge_parameter) == 96);
+AT(torchbridge_parameter, spec, 0, 64);
+AT(torchbridge_parameter, kind, 64, 8);
+AT(torchbridge_parameter, wanted, 72, 8);
+AT(torchbridge_parameter, fill_integer, 80, 8);
+AT(torchbridge_parameter, fill_real, 88, 8);
+
+AT(torchbridge_api, declare_parameters, 184, 8);
+AT(torchbridge_api, bound_items, 192, 8);
+AT(torchbridge_api, set_dimension, 200, 8);
+
+FROZEN(TORCHBRIDGE_SPEC_COPY == 32 && TORCHBRIDGE_SPEC_SCRATCH == 64);
+FROZEN(TORCHBRIDGE_SPEC_FILL == 128);
+FROZEN(TORCHBRIDGE_PARAMETER_ARRAY == 0 && TORCHBRIDGE_PARAMETER_LIST == 1);
+FROZEN(TORCHBRIDGE_PARAMETER_INT == 2 && TORCHBRIDGE_PARAMETER_BOOL == 3);
+FROZEN(TORCHBRIDGE_PARAMETER_FLOAT == 4 && TORCHBRIDGE_PARAMETER_TUPLE == 5);
+FROZEN(TORCHBRIDGE_PARAMETER_DTYPE == 6);

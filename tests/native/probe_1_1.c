@@ -212,6 +212,9 @@ static PyObject* misuse(PyObject* self, PyObject* args) {
   const torchbridge_demand any = {0, -1, 0, 0, 0};
   const torchbridge_device cpu = {TORCHBRIDGE_CPU, 0};
   const torchbridge_spec spec = {.name = "x"}, not_utf8 = {.name = "\xff"};
+  const torchbridge_parameter no_kind = {.spec = {.name = "x"}, .kind = 7};
+  const torchbridge_parameter shaped_int = {.spec = {.name = "k", .shape = "N"},
+                                            .kind = TORCHBRIDGE_PARAMETER_INT};
   torchbridge_array a = {.owner = &a};
   torchbridge_place place;
   dl_tensor dl;
@@ -238,6 +241,12 @@ static PyObject* misuse(PyObject* self, PyObject* args) {
   MISTAKE("bind arrays", api->bind(s, &t, 1, NULL, NULL, &place));
   MISTAKE("bind place", api->bind(s, &t, 1, NULL, &a, NULL));
   MISTAKE("bound_dimension out", none_unless(api->bound_dimension(bound, "N", NULL, 1) < 0));
+  MISTAKE("declare_parameters kind", api->declare_parameters(&no_kind, 1, NULL, 0));
+  MISTAKE("declare_parameters scalar", api->declare_parameters(&shaped_int, 1, NULL, 0));
+  MISTAKE("declare_parameters parameters", api->declare_parameters(NULL, 1, NULL, 0));
+  MISTAKE("bound_items out", none_unless(api->bound_items(bound, 0, 0, NULL, 1) < 0));
+  MISTAKE("bound_items first", none_unless(api->bound_items(bound, 0, -1, &a, 1) < 0));
+  MISTAKE("set_dimension name", none_unless(api->set_dimension(bound, NULL, 0)));
   return PyErr_Format(PyExc_KeyError, "no such mistake");
 }
 

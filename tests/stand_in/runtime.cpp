@@ -1,5 +1,7 @@
 // The CUDA runtime, as far as torch calls it, on top of the driver.
+#include <algorithm>
 #include <cstring>
+#include <set>
 #include <utility>
 
 #include "model.hpp"
@@ -50,6 +52,7 @@ struct Dim3 {
 };
 
 thread_local void* launch_stream = nullptr;
+auto& float_fills = *new std::set<const void*>;
 
 }  // namespace
 
@@ -182,9 +185,25 @@ API cudaPointerGetAttributes(PointerAttributes* out, char* address) {
   });
 }
 
-// A kernel takes its place in the stream, and computes nothing. torch.cuda.graph needs that much.
-API cudaLaunchKernel(const void*, Dim3, Dim3, void**, size_t, void* stream) {
-  return runtime([&] { submit(stream_at(stream), {}); });
+// A library calls this for each of its kernels, as it is loaded.
+API __cudaRegisterFunction(void**, const void* function, char*, const char* name) {
+  if (std::strstr(name, "vectorized_elementwise_kernel") && std::strstr(name, "FillFunctorIfE")) {
+    const std::lock_guard<std::mutex> held(lock);
+    float_fills.insert(function);
+  }
+  return 0;
+}
+
+// A kernel takes its place in the stream, which torch.cuda.graph needs. Only torch's fill of packed
+// float32 memory has its effect.
+API cudaLaunchKernel(const void* function, Dim3, Dim3, void** arguments, size_t, void* stream) {
+  return runtime([&] {
+    if (!float_fills.count(function)) return submit(stream_at(stream), {});
+    const int count = *static_cast<int*>(arguments[0]);
+    const float value = *static_cast<float*>(arguments[1]);
+    float* const first = *static_cast<float**>(arguments[2]);
+    submit(stream_at(stream), {[=] { std::fill_n(first, count, value); }});
+  });
 }
 
 // What nvcc turns <<<...>>> into.

@@ -111,6 +111,14 @@ def features():
     def operator(bridge):
         return doubler(bridge)[1].op("names::double")(lambda x, out=None: None)
 
+    def copied(bridge, source):
+        signature = bridge.Signature(x=bridge.Spec(contiguous=True, copy=True))
+        return signature.bind(source).views[0].numpy().tolist()
+
+    def counted(bridge):
+        out = bridge.Spec("int8", "kept<=N", allocate=True)
+        return bridge.Signature(x=bridge.Spec(shape="N"), out=out)
+
     def writes(bridge):
         before = x._version
         bridge.Signature(x=bridge.Spec(writes=True)).bind(x)
@@ -122,6 +130,12 @@ def features():
         "copy": lambda b: b.to_torch(array[::-1], copy=True).tolist() == [3, 2, 1, 0],
         "complex output": lambda b: output(b, "complex64").shape == (3,),
         "aligned output": lambda b: output(b, "int8", align=4096).ptr % 4096 == 0,
+        "fill": lambda b: output(b, "int8", fill=3).numpy().tolist() == [3] * 3,
+        "fill by parts": lambda b: (
+            output(b, "float8_e5m2", fill=1).view(dtype="uint8").numpy()[0] == 60
+        ),
+        "copied input": lambda b: copied(b, x[::2]) == [0, 2] and copied(b, array[::-2]) == [3, 1],
+        "counted rows": lambda b: counted(b)(lambda x, out: 2)(x).size() == (2,),
         "pinned": lambda b: not b.view(x).is_device_accessible,
         "host stream": lambda b: b.view(x, stream=cpu_stream).stream is None,
         "decorator": lambda b: b.view(doubler(b)[0](x)).shape == (4,),

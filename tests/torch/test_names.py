@@ -88,6 +88,8 @@ NOT_TENSORS = {
     "spec",
     "argument.spec",
     "self",
+    "self.names",
+    "names",
     "re",
     "sys",
     "os",

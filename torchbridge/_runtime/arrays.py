@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import _dtypes
+from .. import _dtypes, _native
 
 
 def dtype_of_array(dtype: np.dtype[Any]) -> int:
@@ -68,3 +68,11 @@ def says_read_only(producer: Any) -> bool:
             return bool(readonly)
     # No protocol but DLPack carries bfloat16, and no JAX array may be written.
     return type(producer).__module__.partition(".")[0] in ("jax", "jaxlib")
+
+
+def first_rows(array: Any, count: int) -> Any:
+    """Of an output that the caller passed, and that is no tensor."""
+    if hasattr(array, "shape") and hasattr(array, "__getitem__"):
+        return array[:count]
+    whole = _native.view(array, stream=-1)
+    return whole.view(shape=(count, *whole.shape[1:]), strides=whole.strides)

@@ -1,5 +1,9 @@
-"""Moves the bytes of a copy that a caller asked for. csrc/protocols/copies.cpp orders it."""
+"""Moves the bytes of a copy or a fill that a caller asked for. The extension orders it.
 
+The elements move as plain integers, so this serves any dtype and any alignment.
+"""
+
+import contextlib
 import math
 
 import torch
@@ -8,23 +12,58 @@ from .. import _dtypes, _names, _native
 from .._view import StridedView
 
 
-def _copy_into(result: torch.Tensor, source: StridedView) -> None:
-    """The elements move as plain integers, so this serves any dtype and any alignment."""
-    unit = math.gcd(source.itemsize, source.alignment, 8)
-    integers = _dtypes.in_torch(f"int{8 * unit}")
-    axes = [axis for axis in zip(source.shape, source.byte_strides, strict=True) if axis[0] != 1]
-    axes.append((source.itemsize // unit, unit))
+def _units(array: StridedView, unit: int) -> tuple[torch.Tensor, list[int]]:
+    """With a last axis for the parts of an element. Also lists the axes that it has reversed."""
+    axes = [axis for axis in zip(array.shape, array.byte_strides, strict=True) if axis[0] != 1]
+    axes.append((array.itemsize // unit, unit))
     forwards = _native.from_blob(
-        source.ptr + sum((size - 1) * min(stride, 0) for size, stride in axes),
+        array.ptr + sum((size - 1) * min(stride, 0) for size, stride in axes),
         [size for size, _ in axes],
         strides=[abs(stride) // unit for _, stride in axes],
-        dtype=integers,
-        device=source.device,
-        owner=source,  # A tracer keeps this tensor.
+        dtype=f"int{8 * unit}",
+        device=array.device,
+        owner=array,  # A tracer keeps this tensor.
     )
-    backwards = [axis for axis, (_, stride) in enumerate(axes) if stride < 0]
-    ordered = forwards.flip(backwards) if backwards else forwards
-    result.view(integers).view(forwards.shape).copy_(ordered)
+    return forwards, [axis for axis, (_, stride) in enumerate(axes) if stride < 0]
+
+
+def _unit(array: StridedView) -> int:
+    return math.gcd(array.itemsize, array.alignment, 8)
+
+
+def _in_order(source: StridedView) -> torch.Tensor:
+    forwards, backwards = _units(source, _unit(source))
+    return forwards.flip(backwards) if backwards else forwards
+
+
+def _on(array: StridedView, stream: int | None) -> contextlib.AbstractContextManager[object]:
+    """None is torch's current stream."""
+    if stream is None:
+        return contextlib.nullcontext()
+    from . import streams
+
+    return streams.current(array.device, stream)
+
+
+def copy_into(result: StridedView, source: StridedView, stream: int | None) -> None:
+    if source.size:
+        with _on(result, stream):
+            _units(result, _unit(source))[0].copy_(_in_order(source))
+
+
+def fill(array: StridedView, number: float, stream: int | None) -> None:
+    if not array.size:
+        return
+    units, _ = _units(array, _unit(array))
+    with _on(array, stream):
+        if array.torch_dtype and array._dtype.format and units.shape[-1] == 1:
+            units.view(array.torch_dtype).fill_(number)
+        elif not number and math.copysign(1, number) > 0:
+            units.zero_()
+        else:
+            element = torch.full((1,), number, dtype=array.torch_dtype, device="cpu")
+            for k, part in enumerate(element.view(units.dtype).tolist()):
+                units[..., k].fill_(part)
 
 
 def copy_bytes(source: StridedView, stream: int | None, to_host: bool) -> torch.Tensor:
@@ -37,7 +76,8 @@ def copy_bytes(source: StridedView, stream: int | None, to_host: bool) -> torch.
     device = "cpu" if to_host else source.device
     result = torch.empty(source.nbytes, dtype=_dtypes.in_torch("uint8"), device=device)
     if source.size:
-        _copy_into(result, source)
+        units = _in_order(source)
+        result.view(units.dtype).view(units.shape).copy_(units)
     return result
 
 

@@ -85,8 +85,14 @@ def empty(
     device: torch.device,
     pinned: bool,
     align: int,
+    stream: int | None,
 ) -> torch.Tensor:
-    require("pinned or widely aligned outputs")
+    require("pinned, widely aligned or side-stream memory")
+    if stream is not None:
+        from . import streams
+
+        with streams.current(device, stream):
+            return empty(shape, strides, dtype, device, pinned, align, None)
     tensor = torch.empty_strided(shape, strides, dtype=dtype, device=device, pin_memory=pinned)
     if tensor.data_ptr() % align == 0:
         return tensor

@@ -1,6 +1,7 @@
 """Torch's stream objects, for what no shim and no driver call can do."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
@@ -35,10 +36,10 @@ def lasting_stream(device: torch.device, default: bool = False) -> Any:
     # That allocator raises for memory that it does not own, and warns of a tensor's own stream.
     if torch.cuda.get_allocator_backend() == "cudaMallocAsync":
         return None
-    current = torch.cuda.current_stream(device)
+    stream = torch.cuda.current_stream(device)
     # An external stream's id is its handle, and its owner may destroy it.
-    is_external = current.stream_id == current.cuda_stream
-    return torch.cuda.default_stream(device) if default or is_external else current
+    is_external = stream.stream_id == stream.cuda_stream
+    return torch.cuda.default_stream(device) if default or is_external else stream
 
 
 def _torch_stream(device: torch.device, handle: int) -> Any:
@@ -49,13 +50,17 @@ def _torch_stream(device: torch.device, handle: int) -> Any:
     return torch.cuda.ExternalStream(handle, device)
 
 
-def copy_on(device: torch.device, handle: int, copy: Callable[[], torch.Tensor]) -> torch.Tensor:
+def current(device: torch.device, handle: int) -> AbstractContextManager[object]:
     require("copies on another stream")
-    with torch.cuda.stream(_torch_stream(device, handle)):
+    return torch.cuda.stream(_torch_stream(device, handle))
+
+
+def copy_on(device: torch.device, handle: int, copy: Callable[[], torch.Tensor]) -> torch.Tensor:
+    with current(device, handle):
         result = copy()
-    if result.device == device and (current := lasting_stream(device)):
+    if result.device == device and (lasting := lasting_stream(device)):
         # Its block belongs to the other stream, and torch may go on to use it on this one.
-        result.record_stream(current)
+        result.record_stream(lasting)
     return result
 
 

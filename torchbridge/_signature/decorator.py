@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 from .. import _native
 from .._warn import warn
-from .rules import Parameter, Rules
+from .parameters import clean_default
+from .rules import Dimension, Parameter, Rules
 
 if TYPE_CHECKING:
     from .signature import Signature
@@ -27,33 +28,42 @@ class Declared(_native.DecoratedBase):
     rules: Rules
     signature: "Signature"
 
-    def __new__(cls, signature: "Signature", parameters: tuple[Parameter, ...]) -> Self:
-        rules = signature._rules._replace(parameters=parameters)
+    def __new__(
+        cls, signature: "Signature", parameters: tuple[Parameter, ...], tensors: bool
+    ) -> Self:
+        rules = signature._rules._replace(parameters=parameters, gives_tensors=tensors)
         self = super().__new__(cls, rules)
         self.rules, self.signature = rules, signature
         return self
 
     def __reduce__(self) -> tuple[object, ...]:
-        return type(self), (self.signature, self.rules.parameters)
+        return type(self), (self.signature, self.rules.parameters, self.rules.gives_tensors)
 
     def missing(self, name: str) -> NoReturn:
         raise TypeError(f"the call is missing the argument {name!r}")
 
 
-def declare(signature: "Signature", function: Callable[..., Any]) -> Declared:
+def _check_default(name: str, scalar: Dimension, default: object) -> None:
+    if default is not None:
+        clean_default(scalar.type, f"the default of {name}", default)
+    elif not scalar.optional:
+        raise ValueError(f"the default of {name} is None, so add | None to its declared type")
+
+
+def declare(signature: "Signature", function: Callable[..., Any], tensors: bool) -> Declared:
     if not callable(function):
         raise TypeError("calling a Signature decorates a function; to check arrays, call bind()")
     # Such a function's body would run after its arguments had been handed back.
     lazy = inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction
     if any(is_kind(function) for is_kind in lazy):
         raise ValueError("a Signature cannot decorate a generator or coroutine; call bind() in it")
-    arrays = {parameter.name: parameter for parameter in signature._rules.parameters}
+    own = {parameter.name: parameter for parameter in signature._rules.parameters}
     dimensions = {dimension.name: i for i, dimension in enumerate(signature._rules.dimensions)}
     parameters = {}
     for name, p in inspect.signature(function).parameters.items():
         if p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD):
             continue
-        role = arrays.get(name, Parameter(name, "stream" if name == "stream" else "other"))
+        role = own.get(name, Parameter(name, "stream" if name == "stream" else "other"))
         if role.kind == "other" and name in dimensions:
             if p.kind is p.KEYWORD_ONLY and p.default is _EMPTY:
                 role = Parameter(name, "dimension", dimensions[name])
@@ -63,16 +73,18 @@ def declare(signature: "Signature", function: Callable[..., Any]) -> Declared:
                     f" it; to get the arrays' value, write '*, {name}' with no default, or else"
                     " rename it"
                 )
+        if role.kind == "scalar" and p.default is not _EMPTY:
+            _check_default(name, signature._rules.dimensions[dimensions[name]], p.default)
         parameters[name] = role._replace(
             name=sys.intern(name),
             by_position=p.kind is not p.KEYWORD_ONLY,
             by_keyword=p.kind is not p.POSITIONAL_ONLY,
         )
-    if missing := [name for name in arrays if name not in parameters]:
+    if missing := [name for name in own if name not in parameters]:
         raise ValueError(f"{function!r} has no parameter named {', '.join(missing)}")
     if not _is_plain(function):  # It may take a stream among its other keywords.
         parameters.setdefault("stream", Parameter("stream", "stream", by_position=False))
-    return Declared(signature, tuple(parameters.values()))
+    return Declared(signature, tuple(parameters.values()), tensors)
 
 
 def _is_plain(function: object) -> bool:
@@ -105,11 +117,12 @@ def _with_its_parameters(
     declared: Declared, function: Callable[..., Any], defaults: dict[str, object]
 ) -> FunctionType:
     """CPython binds the arguments, and the extension gets them by position."""
-    parameters = declared.rules.parameters
+    parameters = [p for p in declared.rules.parameters if p.kind != "scratch"]
+    written = inspect.signature(function).parameters
     heading = inspect.Signature(
-        [inspect.Parameter(p.name, p.kind) for p in inspect.signature(function).parameters.values()]
+        [inspect.Parameter(p.name, written[p.name].kind) for p in parameters]
     )
-    names = [p.name for p in parameters]
+    names = ["None" if p.kind == "scratch" else p.name for p in declared.rules.parameters]
     positional = [p.name for p in parameters if p.by_position]
     # An output can be left out wherever it stands, so what follows it needs a default too.
     first = next((i for i, name in enumerate(positional) if name in defaults), len(positional))
@@ -137,7 +150,9 @@ def decorate(declared: Declared, function: Callable[..., Any]) -> Callable[..., 
     ):
         defaults["stream"] = None
     defaults |= {
-        name: p.default for name, p in written.parameters.items() if p.default is not _EMPTY
+        name: p.default
+        for name, p in written.parameters.items()
+        if p.default is not _EMPTY and kinds.get(name) != "scratch"
     }
     if _is_plain(function):
         checked = _with_its_parameters(declared, function, defaults)
@@ -147,7 +162,7 @@ def decorate(declared: Declared, function: Callable[..., Any]) -> Callable[..., 
         checked = _generate(function, "(*args, **kwargs)", body, closure)
     checked.__name__ = checked.__qualname__ = type(function).__name__  # If it has no name.
     functools.update_wrapper(checked, function)
-    if "dimension" in kinds.values():
-        passed = [p for name, p in written.parameters.items() if kinds.get(name) != "dimension"]
+    if hidden := [name for name in kinds if kinds[name] in ("dimension", "scratch")]:
+        passed = [p for name, p in written.parameters.items() if name not in hidden]
         vars(checked)["__signature__"] = written.replace(parameters=passed)
     return checked

@@ -1,126 +1,185 @@
-"""Integer arithmetic and comparisons on a signature's names. They are parsed, and never run."""
+"""Integer arithmetic and logic on a signature's names. They are parsed, and never run."""
 
 import ast
+import functools
 import operator
-from collections.abc import Callable, Iterator, Mapping
+import re
+from collections.abc import Callable, Iterator
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
-LONGEST, DEEPEST = 200, 16
+LONGEST, DEEPEST, MOST_TERMS = 1000, 32, 5000
 
-_OPERATORS: dict[type, tuple[str, Callable[[Any, Any], Any]]] = {
-    ast.Add: ("+", operator.add),
-    ast.Sub: ("-", operator.sub),
-    ast.Mult: ("*", operator.mul),
-    ast.FloorDiv: ("//", operator.floordiv),
-    ast.Mod: ("%", operator.mod),
-    ast.Eq: ("==", operator.eq),
-    ast.NotEq: ("!=", operator.ne),
-    ast.Lt: ("<", operator.lt),
-    ast.LtE: ("<=", operator.le),
-    ast.Gt: (">", operator.gt),
-    ast.GtE: (">=", operator.ge),
+ARITHMETIC: dict[str, Callable[[Any, Any], Any]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "//": operator.floordiv,
+    "%": operator.mod,
+    "cdiv": lambda a, b: -(-a // b),
+    "min": min,
+    "max": max,
 }
-_FUNCTIONS = dict(_OPERATORS.values())
+COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
+DIVISIONS = ("//", "%", "cdiv")
+_SYMBOLS: dict[type, str] = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.FloorDiv: "//"}
+_SYMBOLS |= {ast.Mod: "%", ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<="}
+_SYMBOLS |= {ast.Gt: ">", ast.GtE: ">=", ast.And: "and", ast.Or: "or"}
+# Python's own parser would warn on stderr of "1if" and of some strings.
+_NOISY = re.compile(r"""['"]|\b\d[\w.]*?(?:and|else|for|if|in|is|not|or)""")
 
 
-class Step(NamedTuple):
-    kind: str  # "number", "name" or an operator.
-    value: Any = 0  # The number; the name, or once compiled its index.
+class Node(NamedTuple):
+    """A leaf is a "number", or has a name, which is an index once compiled.
+
+    Those are "name", "prod", "truth" for a name that is only tested, and "present".
+    """
+
+    kind: str
+    value: Any = 0
+    operands: tuple["Node", ...] = ()
+
+    def walk(self) -> Iterator["Node"]:
+        yield self
+        for operand in self.operands:
+            yield from operand.walk()
 
 
 class Expression(NamedTuple):
     text: str
-    steps: tuple[Step, ...]  # In postfix order.
+    root: Node
+    scope: int = 0  # Of a condition; see Dimension.
 
     @property
     def names(self) -> list[Any]:
-        return [step.value for step in self.steps if step.kind == "name"]
-
-    def evaluate(self, values: Mapping[Any, Any]) -> Any:
-        """For constants and for symbolic sizes. csrc/contract/dimensions.cpp serves real calls."""
-        stack: list[Any] = []
-        for kind, value in self.steps:
-            if kind in _FUNCTIONS:
-                right = stack.pop()
-                stack[-1] = _FUNCTIONS[kind](stack[-1], right)
-            else:
-                stack.append(values[value] if kind == "name" else value)
-        return stack[0]
+        """Of the dimensions whose values it reads."""
+        return [node.value for node in self.root.walk() if node.kind in ("name", "prod", "truth")]
 
 
-def _combine(left: list[Step], right: list[Step], what: ast.AST, text: str) -> list[Step]:
-    """Works out constants at once, so that what can never be evaluated is refused now."""
-    symbol, function = _OPERATORS[type(what)]
-    if symbol in ("//", "%") and right == [Step("number", 0)]:
-        raise ValueError(f"{text!r} divides by zero")
-    if len(left) == len(right) == 1 and left[0].kind == right[0].kind == "number":
-        return _number(int(function(left[0].value, right[0].value)), text)
-    return [*left, *right, Step(symbol)]
+ZERO, ONE = Node("number", 0), Node("number", 1)
 
 
-def _number(value: int, text: str) -> list[Step]:
-    if not -(2**63) <= value < 2**63:
-        raise ValueError(f"{text!r} overflows: each number must fit in int64")
-    return [Step("number", value)]
+class _Parser:
+    def __init__(self, text: str) -> None:
+        self.text, self.terms = text, 0
 
+    def refuse(self, reason: str) -> NoReturn:
+        raise ValueError(f"{self.text!r} {reason}")
 
-def _arithmetic(node: ast.AST, text: str, depth: int = 1) -> list[Step]:
-    if depth > DEEPEST:
-        raise ValueError(f"{text!r} is nested more than {DEEPEST} deep, which is the limit")
-    match node:
-        case ast.Name(name):
-            return [Step("name", name)]
-        case ast.Constant(int(value)) if not isinstance(value, bool):
-            return _number(value, text)
-        case ast.UnaryOp(ast.USub(), operand):
-            return _combine(
-                _number(0, text), _arithmetic(operand, text, depth + 1), ast.Sub(), text
-            )
-        case ast.BinOp(left, what, right) if type(what) in _OPERATORS:
-            sides = (_arithmetic(side, text, depth + 1) for side in (left, right))
-            return _combine(next(sides), next(sides), what, text)
-        case ast.Tuple():
+    def tree(self) -> ast.expr:
+        if len(self.text) > LONGEST:
             raise ValueError(
-                f"{text!r} is not one value; give one item for each axis, as in ('M', 'K')"
+                f"{self.text[:20]!r}... is longer than {LONGEST} characters, which is the limit"
             )
-    raise ValueError(
-        f"{text!r} may use only names, integers, +, -, *, // and %, but it has"
-        f" {ast.unparse(node)!r}"
-    )
-
-
-def _tree(text: str) -> ast.AST:
-    if len(text) > LONGEST:
-        raise ValueError(
-            f"{text[:20]!r}... is longer than {LONGEST} characters, which is the limit"
+        try:
+            if not _NOISY.search(self.text.partition("#")[0]):
+                return ast.parse(self.text, mode="eval").body
+        except (SyntaxError, ValueError, RecursionError, MemoryError):
+            pass
+        self.refuse(
+            "is not a name or an expression; give one item for each axis, as in ('M', 'K+1'), and"
+            " write a condition as in 'K % 8 == 0'"
         )
-    try:
-        return ast.parse(text, mode="eval").body
-    except (SyntaxError, ValueError):
-        raise ValueError(
-            f"{text!r} is not a name or an expression; give one item for each axis, as in"
-            " ('M', 'K+1'), and write a condition as in 'K % 8 == 0'"
-        ) from None
+
+    def number(self, value: int) -> Node:
+        if not -(2**63) <= value < 2**63:
+            self.refuse("overflows: each number must fit in int64")
+        return Node("number", int(value))
+
+    def combine(self, kind: str, *operands: Node) -> Node:
+        """Works out constants at once, so that what can never be evaluated is refused now."""
+        if kind in DIVISIONS and operands[1] == ZERO:
+            self.refuse("divides by zero")
+        if kind == "if" and operands[0].kind == "number":
+            return operands[1 if operands[0].value else 2]
+        if kind == "and" and ZERO in operands:
+            return ZERO
+        if len(operands) == 1:
+            return operands[0]
+        if any(operand.kind != "number" for operand in operands):
+            return Node(kind, 0, operands)
+        functions = ARITHMETIC | COMPARISONS | {"and": lambda _, b: b, "or": lambda a, b: a or b}
+        return self.number(functools.reduce(functions[kind], (one.value for one in operands)))
+
+    def compare(self, left: ast.expr, what: ast.cmpop, right: ast.expr, depth: int) -> Node:
+        match left, what, right:
+            case ast.Name(name), ast.Is() | ast.IsNot(), ast.Constant(None):
+                found = Node("present", name)
+            case _, ast.In() | ast.NotIn(), ast.Tuple(items) | ast.List(items) | ast.Set(items):
+                tests = [self.compare(left, ast.Eq(), item, depth) for item in items]
+                found = self.combine("or", *tests) if tests else ZERO
+            case _ if type(what) in _SYMBOLS:
+                sides = self.read(left, depth), self.read(right, depth)
+                return self.combine(_SYMBOLS[type(what)], *sides)
+            case _:
+                self.refuse("may use 'is' only as in 'bias is None', and 'in' as in 'D in (1, 2)'")
+        return self.combine("==", found, ZERO) if isinstance(what, ast.Is | ast.NotIn) else found
+
+    def read(self, node: ast.expr, depth: int = 0, is_tested: bool = False) -> Node:
+        depth, self.terms = depth + 1, self.terms + 1
+        if depth > DEEPEST:
+            self.refuse(f"is nested more than {DEEPEST} deep, which is the limit")
+        if self.terms > MOST_TERMS:  # Chains and 'in' repeat their operands.
+            self.refuse(f"has more than {MOST_TERMS} terms once it is spelled out; split it")
+        match node:
+            case ast.Name(name):
+                return Node("truth" if is_tested else "name", name)
+            case ast.Constant(int(value)):
+                return self.number(value)
+            case ast.UnaryOp(ast.USub(), operand):
+                return self.combine("-", ZERO, self.read(operand, depth))
+            case ast.UnaryOp(ast.Not(), operand):
+                return self.combine("==", self.read(operand, depth, True), ZERO)
+            case ast.BinOp(left, what, right) if type(what) in _SYMBOLS:
+                sides = self.read(left, depth), self.read(right, depth)
+                return self.combine(_SYMBOLS[type(what)], *sides)
+            case ast.BoolOp(logic, [*tested, last]):
+                first = [self.read(one, depth, True) for one in tested]
+                return self.combine(
+                    _SYMBOLS[type(logic)], *first, self.read(last, depth, is_tested)
+                )
+            case ast.IfExp(test, body, orelse):
+                branches = [self.read(branch, depth, is_tested) for branch in (body, orelse)]
+                return self.combine("if", self.read(test, depth, True), *branches)
+            case ast.Compare(left, ops, others):
+                pairs = zip(pairwise([left, *others]), ops, strict=True)
+                return self.combine("and", *(self.compare(a, op, b, depth) for (a, b), op in pairs))
+            case ast.Call(ast.Name("prod"), [ast.Name(name)], []):
+                return Node("prod", name)
+            case ast.Call(ast.Name("min" | "max" as kind), [_, _, *_] as all, []) | ast.Call(
+                ast.Name("cdiv" as kind), [_, _] as all, []
+            ):
+                return self.combine(kind, *[self.read(one, depth) for one in all])
+            case ast.Call():
+                self.refuse("may call only min(a, b), max(a, b), cdiv(a, b), and prod(B) for '*B'")
+            case ast.Tuple():
+                self.refuse("is not one value; give one item for each axis, as in ('M', 'K')")
+        part = ast.get_source_segment(self.text, node)
+        self.refuse(
+            "may use only names, integers, +, -, *, //, %, comparisons, logic and four functions,"
+            f" but it has {part!r}"
+        )
 
 
 def parse_axis(text: str) -> Expression:
-    return Expression(text, tuple(_arithmetic(_tree(text), text)))
+    parser = _Parser(text)
+    return Expression(text, parser.read(parser.tree()))
 
 
-def parse_condition(text: str) -> Iterator[Expression]:
-    """One for each comparison in a chain, leaving out those that always hold."""
-    text = text.strip()
-    tree = _tree(text)
-    if not isinstance(tree, ast.Compare) or any(type(op) not in _OPERATORS for op in tree.ops):
-        raise ValueError(
-            f"the condition {text!r} must be a comparison by ==, !=, <, <=, > or >=;"
-            " pass several conditions in place of 'and'"
-        )
-    sides = [_arithmetic(side, text) for side in (tree.left, *tree.comparators)]
-    for (left, right), what in zip(pairwise(sides), tree.ops, strict=True):
-        steps = _combine(left, right, what, text)
-        if steps == [Step("number", 0)]:
-            raise ValueError(f"the condition {text!r} can never hold")
-        if len(steps) > 1:
-            yield Expression(text, tuple(steps))
+def parse_condition(text: str) -> Expression:
+    parser = _Parser(text.strip())
+    tree = parser.tree()
+    root = parser.read(tree, is_tested=True)
+    is_logic = isinstance(tree, ast.Compare | ast.BoolOp | ast.IfExp | ast.Name)
+    if not is_logic and not isinstance(getattr(tree, "op", None), ast.Not):
+        raise ValueError(f"the condition {parser.text!r} must be a comparison, as in 'K % 8 == 0'")
+    if root == ZERO:
+        raise ValueError(f"the condition {parser.text!r} can never hold")
+    return Expression(parser.text, root)

@@ -1,132 +1,132 @@
-"""An operator's outputs for tensors that have no data, whose sizes may be symbolic.
+"""Checks an operator's call and makes its outputs, for tensors that may have no data."""
 
-The real call checks every rule, so this checks only what it needs. It lays out each output as
-csrc/contract/outputs.cpp does.
-"""
-
-import contextlib
+from dataclasses import replace
 from typing import Any
 
 import torch
 
 from .._names import require
-from .expressions import Step
-from .rules import Argument, Pattern, Rules
-from .symbolic import MOST_CHOICES, Names, Values, idle_axes, is_true, rest_of, spread, value_of
+from .rules import Rules
+from .symbolic import Array
+from .traced_plans import Planner
+
+Items = dict[int, list[Array | None]]
 
 
-def _shape(pattern: Pattern, values: Values) -> list[Any]:
-    shape = [value_of(pattern, item, values) for item in pattern.items]
-    if pattern.rest_name is not None:
-        shape[pattern.rest_at : pattern.rest_at] = values[pattern.rest_name]
-    return shape
+def _describe(tensor: torch.Tensor | None) -> Array | None:
+    if tensor is None:
+        return None
+    return Array(tensor.dtype, tuple(tensor.shape), tuple(tensor.stride()), tensor.device)
 
 
-def _strides(argument: Argument, shape: list[Any], values: Values) -> list[Any]:
-    ndim = len(shape)
-    if argument.order_rank not in (None, ndim):
-        raise ValueError(f"{argument.name}: expected rank {argument.order_rank}, got rank {ndim}")
-    strides: list[Any] = [None] * ndim
-    span: Any = 1
-    if (pattern := argument.strides) and not argument.spec.contiguous:
-        rest = None if pattern.rest_name is None else values.get(pattern.rest_name)
-        if rest is not None and len(rest) == ndim - len(pattern.items):
-            strides[rest_of(pattern, ndim)] = rest
-        for axis, item in spread(argument, pattern, ndim):
-            strides[axis] = value_of(pattern, item, values)
-            if item == Step("number", 1):
-                span = torch.sym_max(span, shape[axis])
-    backwards = range(ndim - 1, -1, -1)
-    orders = {"C": backwards, "F": range(ndim), "channels_last": [1, *backwards[:-2], 0]}
-    for axis in orders[argument.order]:
-        if strides[axis] is None:
-            strides[axis] = span
-            span = span * torch.sym_max(shape[axis], 1)
-        else:
-            span = torch.sym_max(span, strides[axis] * shape[axis])
-    return strides
+def _length(rules: Rules, lists: Items, scope: int) -> int | None:
+    tied = [
+        (rules.arguments[i].name, len(lists[i])) for i in lists if rules.arguments[i].scope == scope
+    ]
+    for name, length in tied:
+        if length != tied[0][1]:
+            raise ValueError(
+                f"{name}: expected {tied[0][1]} items (from {tied[0][0]}), got {length}"
+            )
+    return tied[0][1] if tied else None
 
 
-def _device(rules: Rules, argument: Argument, tensors: dict[int, torch.Tensor]) -> torch.device:
-    if any(tensor.device.type == "meta" for tensor in tensors.values()):
-        return torch.device("meta")
-    if argument.device_type == "cpu":
-        return torch.device("cpu")
-    if argument.device_index is not None:
-        return torch.device(argument.device_type, argument.device_index)
-    sharing = [t.device for i, t in tensors.items() if rules.arguments[i].device_index is None]
-    others = [t.device for t in tensors.values() if t.device.type != "cpu"]
-    shared = next(iter(sharing + others), torch.device("cpu"))
-    fits = sharing or argument.device_type in ("", shared.type)
-    return shared if fits else torch.device(argument.device_type)
+def _at_item(call: Planner, lists: Items, scope: int, item: int) -> Planner:
+    one: Planner = call.fork()
+    one.item = item
+    for i, items in lists.items():
+        if call.rules.arguments[i].scope == scope and (array := items[item]):
+            one.arrays[i] = array
+    return one
 
 
-def _breaks_a_rule(argument: Argument, tensor: torch.Tensor, values: Values) -> bool:
-    """Of those rules that the choice of an idle stride can decide."""
-    shape, strides, idle = tensor.shape, tensor.stride(), idle_axes(tensor)
-    for pattern, found in (argument.shape, shape), (argument.strides, strides):
-        for axis, item in spread(argument, pattern, len(shape)) if pattern else ():
-            wanted = value_of(pattern, item, values) if pattern else None
-            if (
-                wanted is not None
-                and (found is shape or not idle[axis])
-                and is_true(wanted != found[axis])
-            ):
-                return True
-    # An output overlaps itself where the axes with shorter strides reach as far as one step.
-    taken = [(strides[a], a) for a in range(len(shape)) if argument.spec.allocate and not idle[a]]
-    return any(
-        is_true(step <= sum(s * (shape[b] - 1) for s, b in taken if b != a and is_true(s <= step)))
-        for step, a in taken
-    )
+def _read_shared_sizes(call: Planner, lists: Items, scope: int) -> None:
+    """The other arguments may depend on those, and on the lists' device."""
+    for item in range(_length(call.rules, lists, scope) or 0):
+        one = _at_item(call, lists, scope, item)
+        for i in sorted(one.arrays):
+            one.check_dtype_and_shape(i)
+            one.check_shared_device(i)
+            if call.device_of_lists is None and one.arrays[i].device.type != "cpu":
+                call.device_of_lists = one.arrays[i].device
+        shared = [name for name in one.values if not call.rules.dimensions[name].scope]
+        call.values |= {name: one.values[name] for name in shared}
+        call.sources |= {name: one.sources[name] for name in shared}
+        call.leader = one.leader
 
 
-def _with_outputs(
-    rules: Rules, given: dict[int, torch.Tensor], names: Names
-) -> dict[int, torch.Tensor]:
-    tensors = dict(given)
-    outputs = [i for i, argument in enumerate(rules.arguments) if argument.spec.allocate]
-    for i in sorted(outputs, key=lambda i: rules.arguments[i].shape is None):
-        argument = rules.arguments[i]
-        if argument.shape:
-            shape = _shape(argument.shape, names.values)
-        else:
-            shape = list(tensors[argument.shape_like or 0].shape)
-        dtype = (
-            argument.dtypes[0].torch if argument.dtypes else tensors[argument.dtype_like or 0].dtype
-        )
-        strides = _strides(argument, shape, names.values)
-        device = _device(rules, argument, tensors)
-        tensors[i] = torch.empty_strided(shape, strides, dtype=dtype, device=device)
-        names.read(argument, tensors[i], is_new=True)
-    return tensors
+def _plan_lists(call: Planner, lists: Items, scope: int) -> None:
+    length = _length(call.rules, lists, scope)
+    outputs = [
+        i for i, one in enumerate(call.rules.arguments) if one.scope == scope and one.spec.allocate
+    ]
+    outputs = [i for i in outputs if call.is_wanted(i, i in lists)]
+    for i in outputs:
+        if length is None:
+            name = call.rules.arguments[i].name
+            raise ValueError(
+                f"{name}: its length is unknown, since each list that it is tied to is None"
+            )
+        lists.setdefault(i, [None] * length)
+        call.lists.add(i)
+    for item in range(length or 0):
+        settled = _at_item(call, lists, scope, item).settle(scope)
+        for i in outputs:
+            lists[i][item] = settled.arrays[i]
 
 
-def fake_outputs(rules: Rules, named: dict[str, Any]) -> list[torch.Tensor]:
+def _plan(rules: Rules, named: dict[str, Any]) -> tuple[dict[int, Array], Items]:
+    given = [(p, named[p.name]) for p in rules.parameters if named.get(p.name) is not None]
+    scalars = {}
+    for p, value in given:
+        if p.kind == "scalar":
+            kind = rules.dimensions[p.item or 0].type
+            scalars[p.item or 0] = (
+                tuple(value) if kind == "tuple" else int(bool(value)) if kind == "bool" else value
+            )
+    arrays = sorted((p.item or 0, value) for p, value in given if p.kind in ("array", "output"))
+    lists = {i: list(map(_describe, value)) for i, value in arrays if rules.arguments[i].scope}
+    call = Planner(rules, scalars, set(lists))
+    scopes = range(1, 1 + max((one.scope for one in rules.arguments), default=0))
+    for scope in scopes:
+        _read_shared_sizes(call, lists, scope)
+    call.arrays = {
+        i: array for i, value in arrays if i not in lists and (array := _describe(value))
+    }
+    call = call.settle(0)
+    call.provisional.clear()
+    for scope in scopes:
+        _plan_lists(call, lists, scope)
+    return call.arrays, lists
+
+
+def _tensor(array: Array | None) -> torch.Tensor | None:
+    if array is None or not array.is_new:
+        return None
+    return torch.empty_strided(array.shape, array.strides, dtype=array.dtype, device=array.device)
+
+
+def new_outputs(rules: Rules, named: dict[str, Any], wanted: list[str]) -> list[Any]:
+    """Each of the wanted outputs, or None if it was passed or does not exist in this call."""
     require("tracing an operator")
-    arguments = dict(enumerate(rules.arguments))
-    given = {i: named[a.name] for i, a in arguments.items() if named.get(a.name) is not None}
-
-    def read(own_strides: int) -> Names:
-        names = Names(own_strides)
-        for i, tensor in given.items():
-            names.read(arguments[i], tensor, is_new=False)
-        return names
-
-    def holds(names: Names, tensors: dict[int, torch.Tensor]) -> bool:
-        known = [c for c in rules.conditions if names.values.keys() >= set(c.names)]
-        return all(is_true(c.evaluate(names.values)) for c in known) and not any(
-            _breaks_a_rule(arguments[i], tensor, names.values) for i, tensor in tensors.items()
-        )
-
-    # As the real call does, take the first choice of idle strides that passes.
-    chosen = read(0)
-    for own_strides in range(
-        2 ** min(chosen.idle_count, MOST_CHOICES) if chosen.provisional else 0
-    ):
-        with contextlib.suppress(ZeroDivisionError, RuntimeError):  # Or a size is negative.
-            if holds(names := read(own_strides), _with_outputs(rules, given, names)):
-                chosen = read(own_strides)
-                break
-    tensors = _with_outputs(rules, given, chosen)
-    return [tensors[i] for i, argument in arguments.items() if argument.spec.allocate]
+    arrays, lists = _plan(rules, named)
+    counts: dict[int, Any] = {}
+    made: list[Any] = []
+    for i, output in enumerate(rules.arguments):
+        if output.name not in wanted:
+            continue
+        if output.scope:
+            is_new = i in lists and named.get(output.name) is None
+            made.append(list(map(_tensor, lists[i])) if is_new else None)
+            continue
+        array = arrays.get(i)
+        if array and output.counted_by is not None:
+            require("tracing a size that depends on data")
+            if output.counted_by not in counts:
+                room = (
+                    array.shape[0] if type(array.shape[0]) is int and array.shape[0] > 1 else None
+                )
+                counts[output.counted_by] = torch.library.get_ctx().new_dynamic_size(max=room)
+            array = replace(array, shape=(counts[output.counted_by], *array.shape[1:]))
+        made.append(_tensor(array))
+    return made

@@ -1,28 +1,49 @@
-"""A Signature from the C table's specs, whose fields are text."""
+"""A Signature from the C table's parameters, whose fields are text."""
 
 from typing import Any
 
+from .parameters import TYPES
 from .signature import Signature
 from .spec import Spec
 
+_KINDS = ("array", "list", *TYPES)  # In the order of torchbridge.h.
+
 
 def _items(text: str | None) -> list[Any] | None:
+    """A comma in brackets, as in "min(M, N)", parts nothing."""
     if text is None:
         return None
-    items = [item.strip() for item in text.split(",")] if text.strip() else []
-    return [None if item == "_" else item for item in items]
+    items: list[str] = []
+    depth = 0
+    for part in text.split(",") if text.strip() else ():
+        items.append(f"{items.pop()},{part}" if depth > 0 else part)
+        depth += sum(map(part.count, "([{")) - sum(map(part.count, ")]}"))
+    return [None if item.strip() == "_" else item.strip() for item in items]
 
 
-def declare_from_c(specs: tuple[dict[str, Any], ...], conditions: tuple[str, ...]) -> Signature:
-    """Each dict has the fields of a torchbridge_spec."""
+def _parameter(kind: int, fields: dict[str, Any]) -> object:
+    if not 0 <= kind < len(_KINDS):
+        raise ValueError(f"{kind} is no kind of parameter")
+    fields |= {key: _items(fields[key]) for key in ("dtype", "shape", "strides")}
+    spec = Spec(**fields)
+    if (scalar := TYPES.get(_KINDS[kind])) is None:
+        return [spec] if _KINDS[kind] == "list" else spec
+    if spec != Spec(optional=spec.optional):
+        raise ValueError("a scalar has only a name, and perhaps TORCHBRIDGE_SPEC_OPTIONAL")
+    return scalar | None if spec.optional else scalar
+
+
+def declare_from_c(
+    parameters: tuple[dict[str, Any], ...], conditions: tuple[str, ...]
+) -> Signature:
+    """Each dict has a name, a kind and the keywords of Spec."""
     named = {}
-    for fields in specs:
+    for fields in parameters:
         name = fields.pop("name")
         if name in named:
             raise ValueError(f"two specs have the name {name!r}")
-        fields |= {key: _items(fields[key]) for key in ("dtype", "shape", "strides")}
         try:
-            named[name] = Spec(**fields)
+            named[name] = _parameter(fields.pop("kind"), fields)
         except ValueError as error:  # C has no traceback to show which spec it was.
             raise ValueError(f"{name}: {error}") from None
     return Signature(*conditions, **named)

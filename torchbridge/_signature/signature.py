@@ -1,4 +1,4 @@
-"""Signature: a kernel's arguments, declared once. The checks run in csrc/contract."""
+"""Signature: a kernel's parameters, declared once. The checks run in csrc/contract."""
 
 import functools
 import reprlib
@@ -7,60 +7,77 @@ from typing import Any, Self, TypeVar, overload
 
 from .. import _native
 from . import decorator
-from .rules import Rules, compile_rules
-from .spec import Spec
+from .compiler import compile_rules
+from .parameters import read_parameters
+from .rules import Rules
 
 Result = TypeVar("Result")
 
 
 class Signature(_native.SignatureBase):
-    """Conditions on the dimensions, then a kernel's array arguments in order, each with its Spec.
+    """Conditions on the dimensions, then a kernel's parameters in order.
 
-    Call bind(), decorate a function, or make it a torch operator with op().
+    Each is a Spec for an array, [Spec] for a list of arrays, or a scalar's type: int, bool, float,
+    tuple[int, ...] or torch.dtype, with | None if it may be absent. Call bind(), decorate a
+    function, or make it a torch operator with op().
     """
 
     __module__ = "torchbridge"
-    __slots__ = ("_conditions", "_rules", "_specs")
+    __slots__ = ("_conditions", "_parameters", "_rules")
     _conditions: tuple[str, ...]
+    _parameters: dict[str, object]
     _rules: Rules
-    _specs: dict[str, Spec]
 
-    def __new__(cls, /, *conditions: str, **specs: Spec) -> Self:
+    def __new__(cls, /, *conditions: str, **parameters: object) -> Self:
         for condition in conditions:
             if not isinstance(condition, str):
                 raise ValueError(
                     f"a condition is a string such as 'D % 8 == 0', got {reprlib.repr(condition)};"
                     " pass each Spec by its argument's name"
                 )
-        for name, spec in specs.items():
-            if not isinstance(spec, Spec):
-                raise ValueError(f"{name} must be a Spec, got {reprlib.repr(spec)}")
-        if "stream" in specs:
-            raise ValueError("'stream' is bind()'s own keyword; give that array another name")
-        rules = compile_rules(conditions, specs)
+        declared = read_parameters(parameters)
+        rules = compile_rules(conditions, declared)
         self = super().__new__(cls, rules)
-        self._conditions, self._rules, self._specs = conditions, rules, specs
+        self._conditions, self._rules = conditions, rules
+        self._parameters = parameters | {name: [declared.specs[name]] for name in declared.lists}
         return self
 
-    # A function that returns None gives the signature's outputs, which no annotation can know.
+    # A function that returns None, or a count of rows, gives the signature's outputs, which no
+    # annotation can know.
     @overload
-    def __call__(self, function: Callable[..., None]) -> Callable[..., Any]: ...
+    def __call__(
+        self, function: Callable[..., None], *, tensors: bool = False
+    ) -> Callable[..., Any]: ...
     @overload
-    def __call__(self, function: Callable[..., Result]) -> Callable[..., Result]: ...
-    def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        """Decorate `function`, which then receives views for the parameters that have a spec."""
-        return decorator.decorate(decorator.declare(self, function), function)
+    def __call__(
+        self, function: Callable[..., Result], *, tensors: bool = False
+    ) -> Callable[..., Result]: ...
+    @overload
+    def __call__(self, *, tensors: bool) -> Callable[[Callable[..., Any]], Callable[..., Any]]: ...
+    def __call__(self, function: Any = ..., *, tensors: bool = False) -> Any:
+        """Decorate `function`, which then receives views of its arrays, or else `tensors`."""
+        tensors = _native.parse_flag(tensors, "tensors")
+        if function is ...:
+            return functools.partial(self, tensors=tensors)
+        return decorator.decorate(decorator.declare(self, function, tensors), function)
 
-    def op(self, name: str) -> Callable[[Callable[..., None]], Callable[..., Any]]:
+    def op(
+        self, name: str, *, tensors: bool = False
+    ) -> Callable[[Callable[..., object]], Callable[..., Any]]:
         """A decorator that also registers the function as the torch operator "namespace::name"."""
         from . import operators  # Only now, since it needs much of torch's Python API.
 
         operators.check_name(name)
-        return functools.partial(operators.register, self, name)
+        return functools.partial(
+            operators.register, self, name, _native.parse_flag(tensors, "tensors")
+        )
 
     def __reduce__(self) -> tuple[object, ...]:
-        return functools.partial(type(self), **self._specs), self._conditions
+        return functools.partial(type(self), **self._parameters), self._conditions
 
     def __repr__(self) -> str:
-        specs = (f"{name}={spec!r}" for name, spec in self._specs.items())
-        return f"Signature({', '.join([*map(repr, self._conditions), *specs])})"
+        def text(declared: object) -> str:
+            return repr(declared).removeprefix("<class '").removesuffix("'>")
+
+        parameters = (f"{name}={text(declared)}" for name, declared in self._parameters.items())
+        return f"Signature({', '.join([*map(repr, self._conditions), *parameters])})"

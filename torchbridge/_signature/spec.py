@@ -1,11 +1,12 @@
 """Spec: what a kernel requires of one argument, read from the forms that people type."""
 
+import numbers
 import reprlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import islice
 from types import EllipsisType
-from typing import Any, Literal, SupportsIndex, TypeAlias
+from typing import Any, Literal, SupportsFloat, SupportsIndex, TypeAlias
 
 import torch
 
@@ -18,11 +19,13 @@ from . import expressions
 AxisLike: TypeAlias = SupportsIndex | str | EllipsisType | None
 ShapeLike: TypeAlias = AxisLike | Iterable[AxisLike]
 Axis: TypeAlias = int | str | EllipsisType | None
-Order: TypeAlias = Literal["C", "F", "channels_last", "channels_last_3d"]
+Order: TypeAlias = Literal["C", "F", "like", "channels_last", "channels_last_3d"]
 
 _ORDERS: dict[object, bool | str] = {
     "C": True,
     "F": "F",
+    "like": "like",
+    "preserve_format": "like",
     "channels_last": "channels_last",
     "channels_last_3d": "channels_last_3d",
     "contiguous_format": True,
@@ -56,7 +59,11 @@ def is_rest(axis: Axis) -> bool:
     return axis is ... or (isinstance(axis, str) and axis.startswith("*"))
 
 
-def _parse_axis(axis: object, field: str) -> Axis:
+def is_name(axis: str) -> bool:
+    return is_rest(axis) or axis.isidentifier()
+
+
+def parse_size(axis: object, field: str) -> Axis:
     if axis is None or axis is ...:
         return axis
     if isinstance(axis, str):
@@ -70,10 +77,10 @@ def _parse_axis(axis: object, field: str) -> Axis:
             )
         if text.removeprefix("*").isidentifier():
             return text
-        expression = expressions.parse_axis(text)
-        if expression.names:
+        root = expressions.parse_axis(text).root
+        if root.kind != "number":
             return text
-        axis = expression.evaluate({})
+        axis = root.value
     size = _native.parse_int64(axis, f"an item of {field} that is not a name or None")
     if size < 0 and field == "shape":
         raise ValueError(f"an axis cannot have size {size}; pass None to allow any size")
@@ -83,7 +90,7 @@ def _parse_axis(axis: object, field: str) -> Axis:
 def _parse_axes(values: object, field: str) -> tuple[Axis, ...] | None:
     if values is None:
         return None
-    axes = tuple(_parse_axis(axis, field) for axis in _native.parse_axes(values, field))
+    axes = tuple(parse_size(axis, field) for axis in _native.parse_axes(values, field))
     if sum(map(is_rest, axes)) > 1:
         raise ValueError(f"{field} may have only one item that stands for any number of axes")
     return axes
@@ -96,8 +103,8 @@ def _parse_order(contiguous: object) -> bool | str:
         return _native.parse_flag(contiguous, "contiguous")
     except (KeyError, ValueError):
         raise ValueError(
-            "contiguous must be True for C order, False, 'F' or a torch.memory_format such as"
-            f" torch.channels_last, got {reprlib.repr(contiguous)}"
+            "contiguous must be True for C order, False, 'F', 'like' or a torch.memory_format"
+            f" such as torch.channels_last, got {reprlib.repr(contiguous)}"
         ) from None
 
 
@@ -106,6 +113,26 @@ def _parse_index(index: object) -> str | None:
     if name not in (None, "int32", "int64"):
         raise ValueError(f"index must be 'int32', 'int64' or None, got {name}")
     return name if name == "int32" else None
+
+
+def _parse_allocate(allocate: object) -> bool | str:
+    if isinstance(allocate, str):
+        condition = expressions.parse_condition(allocate)
+        return condition.root.kind == "number" or condition.text
+    return _native.parse_flag(allocate, "allocate")
+
+
+def _parse_fill(fill: Any) -> int | float | None:
+    if fill is None:
+        return None
+    if isinstance(fill, numbers.Integral | _dtypes.NUMPY_BOOL):
+        if -(2**63) <= int(fill) < 2**64:
+            return int(fill)
+    elif isinstance(fill, numbers.Real):
+        return float(fill)
+    raise ValueError(
+        f"fill must be a float, an integer of 64 bits or None, got {reprlib.repr(fill)}"
+    )
 
 
 @dataclass(frozen=True, init=False)
@@ -117,7 +144,9 @@ class Spec:
     `like` names an argument whose dtype and shape this one has, unless it gives its own. `align`
     counts bytes. `writes` demands writable memory that does not overlap itself, and marks a tensor
     as modified. `restrict` forbids overlap with other arguments. `allocate` makes it an output,
-    which is allocated if it is left out.
+    which is allocated if it is left out; a condition there makes it exist only where that holds.
+    `fill` is what the kernel finds in an output. `scratch` is memory for the call alone. `copy`
+    replaces an input that has the wrong layout by a copy.
     """
 
     __module__ = "torchbridge"
@@ -133,7 +162,10 @@ class Spec:
     like: str | None = None
     restrict: bool = False
     index: str | None = None
-    allocate: bool = False
+    allocate: bool | str = False
+    copy: bool = False
+    fill: int | float | None = None
+    scratch: bool = False
 
     def __init__(
         self,
@@ -148,28 +180,41 @@ class Spec:
         device: torch.device | str | None = None,
         writes: bool = False,
         restrict: bool = False,
-        allocate: bool = False,
+        allocate: bool | str = False,
         optional: bool = False,
+        copy: bool = False,
+        fill: SupportsFloat | None = None,
+        scratch: bool = False,
     ) -> None:
         alignment = _native.parse_int64(align, "align")
         if alignment < 1 or alignment & (alignment - 1):
             raise ValueError(f"align must be a power of two, in bytes, got {alignment}")
         if like is not None and not isinstance(like, str):
             raise ValueError(f"like must be the name of another argument, got {reprlib.repr(like)}")
-        allocate = _native.parse_flag(allocate, "allocate")
+        scratch = _native.parse_flag(scratch, "scratch")
+        allocate = _parse_allocate(allocate) or scratch
         vars(self).update(
             dtype=_parse_dtypes(dtype, has_shape=not isinstance(shape, str | None)),
             shape=_parse_axes(shape, "shape"),
             contiguous=_parse_order(contiguous),
             align=alignment,
             device=None if device is None else str(devices.parse_device(device)),
-            writes=_native.parse_flag(writes, "writes") or allocate,
+            writes=_native.parse_flag(writes, "writes") or bool(allocate),
             optional=_native.parse_flag(optional, "optional"),
             strides=_parse_axes(strides, "strides"),
             like=like,
             restrict=_native.parse_flag(restrict, "restrict"),
             index=_parse_index(index),
             allocate=allocate,
+            copy=_native.parse_flag(copy, "copy"),
+            fill=_parse_fill(fill),
+            scratch=scratch,
         )
         if self.allocate and self.optional:
             raise ValueError("an output is allocated if it is left out, so drop optional=True")
+        if self.copy and self.writes:
+            raise ValueError("what is written to a copy would be lost, so drop copy=True")
+        if self.fill is not None and not self.allocate:
+            raise ValueError("only an output can be filled; add allocate=True or scratch=True")
+        if self.contiguous == "like" and self.like is None:
+            raise ValueError("contiguous='like' needs like= to name an array")

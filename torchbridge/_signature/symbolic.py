@@ -1,23 +1,135 @@
-"""The values that tensors give to a signature's names, where their sizes may be symbolic."""
+"""Arithmetic on sizes and strides that may be symbolic, as csrc/contract does it on numbers."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 import torch
 
 from .._names import find
-from .expressions import Step
-from .rules import Argument, Pattern
+from .expressions import ARITHMETIC, COMPARISONS, DIVISIONS, Node
+from .rules import Pattern
 
-Values = dict[int, Any]
-MOST_CHOICES = 6
+# Says whether a condition is known to hold. `bool` is one too, which raises where data decides.
+Judge: TypeAlias = Callable[[Any], bool]
 
 
-def spread(argument: Argument, pattern: Pattern, ndim: int) -> Iterator[tuple[int, Step]]:
+def surely(condition: Any) -> bool:
+    """Adds no guard."""
+    return bool(find("fx.experimental.symbolic_shapes.statically_known_true")(condition))
+
+
+def guarded(condition: Any) -> bool:
+    """For this trace, which then serves only sizes that agree. False where data decides."""
+    return bool(find("fx.experimental.symbolic_shapes.guard_or_false")(condition))
+
+
+def decide(judge: Judge, condition: Any) -> bool | None:
+    return True if judge(condition) else False if judge(torch.sym_not(condition)) else None
+
+
+def _apply(kind: str, judge: Judge, a: Any, b: Any) -> Any:
+    if a is None or b is None:
+        return None
+    if kind in COMPARISONS:
+        verdict = decide(judge, COMPARISONS[kind](a, b))
+        return None if verdict is None else int(verdict)
+    if kind in DIVISIONS and surely(b == 0):
+        raise ZeroDivisionError("divides by zero")
+    if kind in DIVISIONS and judge is surely and not surely(b != 0):
+        return None
+    if kind == "cdiv" and surely(b > 0):
+        return (a + b - 1) // b
+    result = {**ARITHMETIC, "min": torch.sym_min, "max": torch.sym_max}[kind](a, b)
+    if type(result) is int and not -(2**63) <= result < 2**63:
+        raise OverflowError("overflows int64")
+    return result
+
+
+def evaluate(node: Node, leaf: Callable[[Node], Any], judge: Judge) -> Any:
+    """None where a name is unknown, or the judge cannot tell. May raise ArithmeticError."""
+    if node.kind == "number":
+        return node.value
+    if node.kind == "prod":
+        items = leaf(node)
+        multiply = functools.partial(_apply, "*", judge)
+        return None if items is None else functools.reduce(multiply, items, 1)
+    if not node.operands:
+        return leaf(node)
+    if node.kind == "if":
+        test = _apply("!=", judge, evaluate(node.operands[0], leaf, judge), 0)
+        return None if test is None else evaluate(node.operands[1 if test else 2], leaf, judge)
+    if node.kind in ("and", "or"):
+        return _logic(node, leaf, judge)
+    values: list[Any] = []
+    fault = None  # It counts only once every name has proved to be known.
+    for operand in node.operands:
+        try:
+            values.append(evaluate(operand, leaf, judge))
+        except ArithmeticError as error:
+            fault = fault or error
+    if any(value is None for value in values):
+        return None
+    if fault:
+        raise fault
+    return functools.reduce(functools.partial(_apply, node.kind, judge), values)
+
+
+def _logic(node: Node, leaf: Callable[[Node], Any], judge: Judge) -> Any:
+    is_open = False
+    for operand in node.operands[:-1]:
+        value = evaluate(operand, leaf, judge)
+        truth = _apply("!=", judge, value, 0)
+        if truth is None and node.kind == "or":
+            return None
+        if truth is not None and truth == (node.kind == "or"):
+            return value
+        is_open |= truth is None
+    last = evaluate(node.operands[-1], leaf, judge)
+    return last if not is_open or (last is not None and surely(last == 0)) else None
+
+
+@dataclass(frozen=True)
+class Array:
+    dtype: Any
+    shape: tuple[Any, ...]
+    strides: tuple[Any, ...]
+    device: Any
+    is_new: bool = False
+
+    def is_idle(self, axis: int, judge: Judge) -> bool | None:
+        tests = [self.shape[axis] <= 1, *(size == 0 for size in self.shape)]
+        verdicts = [decide(judge, test) for test in tests]
+        return True if True in verdicts else None if None in verdicts else False
+
+    def has_strides(self, strides: Sequence[Any], judge: Judge) -> bool | None:
+        """An item of None is free."""
+        verdict: bool | None = True
+        for axis, (found, wanted) in enumerate(zip(self.strides, strides, strict=True)):
+            if wanted is None or surely(found == wanted):
+                continue
+            idle = self.is_idle(axis, judge)
+            same = idle or decide(judge, found == wanted)
+            if same is False and idle is False:
+                return False
+            verdict = verdict if same else None
+        return verdict
+
+    def overlaps_itself(self, judge: Judge) -> bool:
+        """Where the axes with shorter strides reach as far as one step."""
+        taken = [a for a in range(len(self.shape)) if self.is_idle(a, judge) is False]
+        for axis in taken:
+            step = self.strides[axis]
+            shorter = (a for a in taken if a != axis and judge(self.strides[a] <= step))
+            if judge(step <= sum(self.strides[a] * (self.shape[a] - 1) for a in shorter)):
+                return True
+        return False
+
+
+def spread(pattern: Pattern, ndim: int) -> Iterator[tuple[int, Node]]:
     """Each single item, with its axis."""
     extra = ndim - len(pattern.items)
-    if extra < 0 or (extra and pattern.rest_at is None):
-        raise ValueError(f"{argument.name}: rank {ndim} does not fit {pattern.text}")
     for k, item in enumerate(pattern.items):
         yield (k if pattern.rest_at is None or k < pattern.rest_at else k + extra), item
 
@@ -27,78 +139,44 @@ def rest_of(pattern: Pattern, ndim: int) -> slice:
     return slice(start, start + ndim - len(pattern.items))
 
 
-def is_true(condition: Any) -> bool:
-    """False where it depends on data, which no trace can know."""
-    return bool(find("fx.experimental.symbolic_shapes.guard_or_false")(condition))
+def admits(pattern: Pattern, ndim: int) -> bool:
+    return ndim == len(pattern.items) or (pattern.rest_at is not None and ndim > len(pattern.items))
 
 
-def idle_axes(tensor: torch.Tensor) -> list[bool]:
-    return [is_true(size <= 1) or is_true(tensor.numel() == 0) for size in tensor.shape]
+def fastest_first(order: str, ndim: int) -> list[int]:
+    backwards = list(range(ndim - 1, -1, -1))
+    if order == "channels_last" and ndim > 1:
+        return [1, *backwards[:-2], 0]
+    return backwards[::-1] if order == "F" else backwards
 
 
-def _packed_stride(shape: Sequence[Any], axis: int) -> Any:
-    stride = 1
-    for size in shape[axis + 1 :]:
-        stride *= torch.sym_max(size, 1)
-    return stride
+def packed(shape: Sequence[Any], order: Sequence[int]) -> list[Any]:
+    strides: list[Any] = [None] * len(shape)
+    span = 1
+    for axis in order:
+        strides[axis], span = span, span * torch.sym_max(shape[axis], 1)
+    return strides
 
 
-class Names:
-    """The names' values, taken as csrc/contract/checker.cpp takes them.
-
-    `own_strides` has a bit for each idle axis, to give its name its own stride and not the packed.
-    """
-
-    def __init__(self, own_strides: int) -> None:
-        self.values: Values = {}
-        self.provisional: set[object] = set()  # Names, and (name, item) for a tuple.
-        self.own_strides, self.idle_count = own_strides, 0
-
-    def _take(self, name: int, value: Any) -> None:
-        if name not in self.values or name in self.provisional:
-            self.values[name] = value
-            self.provisional.discard(name)
-
-    def _take_tuple(self, name: int, items: list[Any], idle: list[bool], is_new: bool) -> None:
-        if name not in self.values:
-            self.values[name] = items
-            self.provisional |= {(name, k) for k in range(len(items)) if idle[k]}
-        for k, item in enumerate(() if is_new else items):
-            if (name, k) in self.provisional and not idle[k]:
-                self.values[name][k] = item
-                self.provisional.remove((name, k))
-
-    def read(self, argument: Argument, tensor: torch.Tensor, is_new: bool) -> None:
-        shape, ndim = list(tensor.shape), len(tensor.shape)
-        if pattern := argument.shape:
-            for axis, item in spread(argument, pattern, ndim):
-                if item.kind == "name":
-                    self._take(item.value, shape[axis])
-            if pattern.rest_name is not None:
-                self._take_tuple(
-                    pattern.rest_name, shape[rest_of(pattern, ndim)], [False] * ndim, is_new
-                )
-        if not (pattern := argument.strides):
-            return
-        idle = idle_axes(tensor)
-        strides = [_packed_stride(shape, a) if idle[a] else tensor.stride(a) for a in range(ndim)]
-        for axis, (kind, name) in spread(argument, pattern, ndim):
-            if kind == "name" and not idle[axis]:
-                self._take(name, strides[axis])
-            elif kind == "name":
-                own = not is_new and self.own_strides >> min(self.idle_count, MOST_CHOICES - 1) & 1
-                self.idle_count += not is_new
-                if name not in self.values or (own and name in self.provisional):
-                    self.values[name] = tensor.stride(axis) if own else strides[axis]
-                    self.provisional.add(name)
-        if pattern.rest_name is not None:
-            rest = rest_of(pattern, ndim)
-            self._take_tuple(pattern.rest_name, strides[rest], idle[rest], is_new)
-
-
-def value_of(pattern: Pattern, item: Step, values: Values) -> Any:
-    """None where it is free, or depends on a name that has no value."""
-    if item.kind == "expression":
-        expression = pattern.expressions[item.value]
-        return expression.evaluate(values) if values.keys() >= set(expression.names) else None
-    return {"number": item.value, "name": values.get(item.value)}.get(item.kind)
+def packed_like(shape: Sequence[Any], model: Array, judge: Judge) -> list[Any] | None:
+    """As torch.empty_like orders the model. None where the judge cannot tell."""
+    order = fastest_first("C", len(shape))
+    for step in range(len(order)):
+        at = step
+        for before in reversed(range(step)):
+            (a, m), (b, n) = (
+                (model.strides[order[k]], model.shape[order[k]]) for k in (before, at)
+            )
+            if judge(a == 0) or judge(b == 0):
+                continue
+            if judge(a < b):
+                break
+            is_slower = judge(a > b) or (decide(judge, m > n) if judge(a == b) else None)
+            if is_slower is None and judge is surely:
+                return None
+            if is_slower:
+                order[before], order[at], at = order[at], order[before], before
+    strides = packed(shape, order)
+    # Torch keeps even the idle strides of a model that is packed.
+    is_same = all(surely(a == b) for a, b in zip(shape, model.shape, strict=True))
+    return list(model.strides) if is_same and model.has_strides(strides, judge) else strides

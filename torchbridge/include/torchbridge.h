@@ -14,7 +14,7 @@ extern "C" {
 
 /* The table that this header declares. Its version is independent of the package's. */
 #define TORCHBRIDGE_API_MAJOR 1
-#define TORCHBRIDGE_API_MINOR 1
+#define TORCHBRIDGE_API_MINOR 2
 #define TORCHBRIDGE_CAPSULE "torchbridge._C_API"
 
 /* The oldest minor version that the consumer must run on. Define it to use later entries. */
@@ -110,7 +110,11 @@ enum {
   TORCHBRIDGE_SPEC_OPTIONAL = 2,
   TORCHBRIDGE_SPEC_RESTRICT = 4,
   TORCHBRIDGE_SPEC_ALLOCATE = 8,
-  TORCHBRIDGE_SPEC_INDEX32 = 16
+  TORCHBRIDGE_SPEC_INDEX32 = 16,
+  /* Version 1.2 from here on. */
+  TORCHBRIDGE_SPEC_COPY = 32,
+  TORCHBRIDGE_SPEC_SCRATCH = 64,
+  TORCHBRIDGE_SPEC_FILL = 128
 };
 
 /* One argument of a signature: Python's Spec, with text for its fields. A null or zero field
@@ -120,12 +124,34 @@ typedef struct torchbridge_spec {
   const char* dtype;      /* "float16, bfloat16" */
   const char* shape;      /* "..., T, 2*D"; "" for rank 0 */
   const char* strides;    /* "..., ld, 1" */
-  const char* like;       /* Another argument's name. */
-  const char* contiguous; /* "C", "F", "channels_last" or "channels_last_3d" */
+  const char* like;       /* Another argument's name, or several, as in "dtype or x". */
+  const char* contiguous; /* "C", "F", "like", "channels_last" or "channels_last_3d" */
   const char* device;     /* "cpu", "cuda" or "cuda:1" */
   uint32_t align;
   uint32_t flags;
 } torchbridge_spec;
+
+/* The kinds of a torchbridge_parameter. */
+enum {
+  TORCHBRIDGE_PARAMETER_ARRAY = 0,
+  TORCHBRIDGE_PARAMETER_LIST = 1, /* Of arrays, each held to the spec. */
+  TORCHBRIDGE_PARAMETER_INT = 2,
+  TORCHBRIDGE_PARAMETER_BOOL = 3,
+  TORCHBRIDGE_PARAMETER_FLOAT = 4,
+  TORCHBRIDGE_PARAMETER_TUPLE = 5, /* Of integers. */
+  TORCHBRIDGE_PARAMETER_DTYPE = 6
+};
+
+/* Any parameter of a signature. The spec of a scalar has only a name, and perhaps the flag
+ * TORCHBRIDGE_SPEC_OPTIONAL. */
+typedef struct torchbridge_parameter {
+  torchbridge_spec spec;
+  int64_t kind;
+  const char* wanted; /* Makes it an output that exists only where this condition holds. */
+  /* For TORCHBRIDGE_SPEC_FILL: the real number unless that is 0, and else the integer. */
+  int64_t fill_integer;
+  double fill_real;
+} torchbridge_parameter;
 
 /* Where to launch on bound arguments. */
 typedef struct torchbridge_place {
@@ -215,15 +241,18 @@ typedef struct torchbridge_api {
                        const char* const* conditions, int32_t condition_count);
 
   /* As Signature.bind, for a signature from declare or from Python. There is one object and one
-   * array for each spec. An object that is null or None is left out, and if it is not allocated its
-   * array has ndim -1. `stream` is as in Python, or null. Returns a torchbridge.BoundArguments,
-   * which owns the arrays' memory, so they need no release. */
+   * array for each parameter. An object that is null or None is left out, as scratch memory must
+   * be. The array of a scalar, a list or an absent argument has ndim -1. `stream` is as in Python,
+   * or null. Returns a torchbridge.BoundArguments, which owns the arrays' memory, so they need no
+   * release. */
   PyObject* (*bind)(PyObject* signature, PyObject* const* objects, int32_t count, PyObject* stream,
                     torchbridge_array* arrays, torchbridge_place* place);
 
   /* Writes the value of a dimension, and returns how many numbers that is: 1, or the length of a
-   * name declared as "*B", or 0 where only an absent argument has it. `capacity` is the room in
-   * `out`. Returns -1 with an exception set for an unknown name or too little room. */
+   * name declared as "*B", or 0 where only an absent argument has it. A scalar counts as one,
+   * unless it is a float, and a dtype gives its code. A name that has a value for each item of some
+   * lists gives those in turn. `capacity` is the room in `out`. Returns -1 with an exception set
+   * for an unknown name or too little room. */
   int (*bound_dimension)(PyObject* bound, const char* name, int64_t* out, int32_t capacity);
 
   /* The outputs, passed or new: None if the signature has none, one alone, or a tuple. */
@@ -231,6 +260,22 @@ typedef struct torchbridge_api {
 
   /* As BoundArguments.release(): call it once the work is queued. The caller still owns `bound`. */
   int (*unbind)(PyObject* bound);
+
+  /* Version 1.2 from here on. Each needs the GIL. */
+
+  /* As declare, for parameters of every kind. */
+  PyObject* (*declare_parameters)(const torchbridge_parameter* parameters, int32_t parameter_count,
+                                  const char* const* conditions, int32_t condition_count);
+
+  /* Describes the items from `first` on of the list that is the parameter at `position`, as far as
+   * `out` has `capacity`, which may be 0. Returns the list's length, which is 0 if it is absent, or
+   * -1 with an exception set. The arrays need no release. */
+  int (*bound_items)(PyObject* bound, int32_t position, int32_t first, torchbridge_array* out,
+                     int32_t capacity);
+
+  /* Says how many rows the kernel wrote of the outputs whose first axis is "name<=N". From then on
+   * bound_outputs gives only those rows. */
+  int (*set_dimension)(PyObject* bound, const char* name, int64_t count);
 } torchbridge_api;
 
 /* As torchbridge_import, for a table of at least this minor version. */

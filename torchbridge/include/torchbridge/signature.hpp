@@ -1,5 +1,5 @@
 // torchbridge.Signature from C++: one declaration checks the arguments against each other,
-// allocates the outputs and orders the streams. Needs table 1.1. With nanobind:
+// allocates the outputs and orders the streams. Needs table 1.1 or later. With nanobind:
 //
 //   #include <torchbridge/nanobind.hpp>
 //   using torchbridge::Spec;
@@ -8,7 +8,7 @@
 //       "D % 8 == 0", "ld % 8 == 0",
 //       Spec("x").dtype("float16, bfloat16").shape("T, D").strides("ld, 1").align(16),
 //       Spec("weight").like("x").shape("D").contiguous(),
-//       Spec("out").like("x").allocate().restrict());
+//       Spec("out").like("x").contiguous().allocate().restrict());
 //
 //   torchbridge::Outputs norm(nb::handle x, nb::handle weight, float eps, nb::handle out,
 //                             nb::handle stream) {
@@ -29,44 +29,14 @@
 #ifndef TORCHBRIDGE_SIGNATURE_HPP
 #define TORCHBRIDGE_SIGNATURE_HPP
 
-#include "python.hpp"
+#include "parameters.hpp"
 
+#include <algorithm>
+#include <memory>
 #include <optional>
 #include <vector>
 
 namespace torchbridge {
-
-// One argument, as in Python's Spec. Commas part the items of a text, and "_" is an axis of any
-// size. Texts are not copied, so pass literals.
-class Spec {
- public:
-  explicit Spec(const char* name) { fields_.name = name; }
-
-  Spec& dtype(const char* names) { return set(fields_.dtype, names); }
-  Spec& shape(const char* axes) { return set(fields_.shape, axes); }
-  Spec& strides(const char* axes) { return set(fields_.strides, axes); }
-  Spec& like(const char* argument) { return set(fields_.like, argument); }
-  Spec& contiguous(const char* order = "C") { return set(fields_.contiguous, order); }
-  Spec& device(const char* name) { return set(fields_.device, name); }
-  Spec& align(uint32_t bytes) { return set(fields_.align, bytes); }
-  Spec& writes() { return add(TORCHBRIDGE_SPEC_WRITES); }
-  Spec& optional() { return add(TORCHBRIDGE_SPEC_OPTIONAL); }
-  Spec& restrict() { return add(TORCHBRIDGE_SPEC_RESTRICT); }
-  Spec& allocate() { return add(TORCHBRIDGE_SPEC_ALLOCATE); }
-  Spec& index32() { return add(TORCHBRIDGE_SPEC_INDEX32); }
-
- private:
-  friend class Signature;
-
-  template <class Field>
-  Spec& set(Field& field, Field value) {
-    field = value;
-    return *this;
-  }
-  Spec& add(uint32_t flag) { return set(fields_.flags, fields_.flags | flag); }
-
-  torchbridge_spec fields_{};
-};
 
 // What Bound::finish() gives: None, one output, or a tuple. Return it from a bound function, or
 // release() it as a new reference. It needs the GIL to die.
@@ -90,6 +60,11 @@ struct Handle {
   PyObject* object;
 };
 
+inline const torchbridge_api& table_1_2() {
+  if (table().minor < 2 && !torchbridge_import_minor(2)) throw PythonError();
+  return table();
+}
+
 template <class T>
 struct Type {
   using type = T;
@@ -97,8 +72,8 @@ struct Type {
 
 }  // namespace detail
 
-// The checked arguments of one launch, counted in the order of their specs. It keeps their memory
-// alive and their device current. dim(), dims(), axes(), finish() and its end need the GIL.
+// The checked arguments of one launch, counted in the order of the parameters. It keeps their
+// memory alive and their device current. Its members from dim() on, and its end, need the GIL.
 template <size_t Count>
 class Bound {
  public:
@@ -118,7 +93,7 @@ class Bound {
 
   const torchbridge_array& operator[](size_t index) const {
     if (index >= Count) detail::fail("no argument %zu: the signature has %zu", index, Count);
-    if (finished_) detail::fail("%s: used after finish()", specs_[index].name);
+    if (finished_) detail::fail("%s: used after finish()", specs_[index].spec.name);
     return arrays_[index];
   }
   bool has(size_t index) const { return (*this)[index].ndim >= 0; }
@@ -127,11 +102,16 @@ class Bound {
   // unless its spec writes.
   template <class T>
   T* data(size_t index) const {
+    if (!has(index) && specs_[index].kind != TORCHBRIDGE_PARAMETER_ARRAY) {
+      detail::fail("%s is not one array; use items() for a list, and dim() for a scalar",
+                   specs_[index].spec.name);
+    }
     if (!has(index)) return nullptr;
     const torchbridge_array& array = arrays_[index];
-    const torchbridge_spec& spec = specs_[index];
+    const torchbridge_spec& spec = specs_[index].spec;
     if constexpr (!std::is_void_v<T>) detail::require_elements<T>(spec.name, array);
-    constexpr uint32_t writes = TORCHBRIDGE_SPEC_WRITES | TORCHBRIDGE_SPEC_ALLOCATE;
+    constexpr uint32_t writes =
+        TORCHBRIDGE_SPEC_WRITES | TORCHBRIDGE_SPEC_ALLOCATE | TORCHBRIDGE_SPEC_SCRATCH;
     if (!std::is_const_v<T> && !(spec.flags & writes)) {
       detail::fail("%s: its spec does not write; add writes(), or ask for a const type", spec.name);
     }
@@ -142,11 +122,12 @@ class Bound {
   template <class T, int Rank>
   Span<T, Rank> span(size_t index) const {
     data<T>(index);  // For its checks.
-    return has(index) ? detail::span_of<T, Rank>(specs_[index].name, arrays_[index])
+    return has(index) ? detail::span_of<T, Rank>(specs_[index].spec.name, arrays_[index])
                       : Span<T, Rank>{};
   }
 
-  // A dimension's value; 0 where only an absent argument has it.
+  // The value of a dimension or a scalar, or a dtype's code; 0 where only an absent argument has
+  // it.
   int64_t dim(const char* name) const {
     int64_t value = 0;
     detail::throw_if_failed(api_.bound_dimension(bound_.get(), name, &value, 1));
@@ -156,12 +137,31 @@ class Bound {
   std::array<int64_t, sizeof...(Names)> dims(Names... names) const {
     return {dim(names)...};
   }
-  // The sizes of a name that is declared as "*B".
+  // The sizes of a name that is declared as "*B", or the values of a name for each item in turn.
   std::vector<int64_t> axes(const char* name) const {
-    int64_t sizes[TORCHBRIDGE_MAX_RANK];
-    const int count = api_.bound_dimension(bound_.get(), name, sizes, TORCHBRIDGE_MAX_RANK);
+    int longest = 1;
+    for (size_t i = 0; i < Count; ++i) {
+      if (specs_[i].kind == TORCHBRIDGE_PARAMETER_LIST) longest = (std::max)(longest, length(i));
+    }
+    const int32_t room = longest * TORCHBRIDGE_MAX_RANK;
+    const std::unique_ptr<int64_t[]> sizes(new int64_t[room]);
+    const int count = api_.bound_dimension(bound_.get(), name, sizes.get(), room);
     detail::throw_if_failed(count);
-    return {sizes, sizes + count};
+    return {sizes.get(), sizes.get() + count};
+  }
+
+  // The arrays of a list; none if it is absent. An absent item has ndim -1.
+  std::vector<torchbridge_array> items(size_t index) const {
+    const int count = length(index);
+    std::vector<torchbridge_array> all(static_cast<size_t>(count));
+    detail::throw_if_failed(
+        api_.bound_items(bound_.get(), static_cast<int32_t>(index), 0, all.data(), count));
+    return all;
+  }
+
+  // Says how many rows the kernel wrote of the outputs whose first axis is "name<=N".
+  void set_dim(const char* name, int64_t count) {
+    detail::throw_if_failed(detail::table_1_2().set_dimension(bound_.get(), name, count));
   }
 
   // Call it once the work is queued. It makes the arrays' own streams wait for the launch, lets go
@@ -176,8 +176,8 @@ class Bound {
  private:
   friend class Signature;
 
-  Bound(PyObject* signature, const torchbridge_spec* specs, const detail::Handle (&handles)[Count],
-        PyObject* stream)
+  Bound(PyObject* signature, const torchbridge_parameter* specs,
+        const detail::Handle (&handles)[Count], PyObject* stream)
       : api_(detail::table()), specs_(specs) {
     PyObject* objects[Count];
     for (size_t i = 0; i < Count; ++i) objects[i] = handles[i].object;
@@ -185,8 +185,15 @@ class Bound {
     guard_.emplace(place_.device);
   }
 
+  int length(size_t index) const {
+    const int count =
+        detail::table_1_2().bound_items(bound_.get(), static_cast<int32_t>(index), 0, nullptr, 0);
+    detail::throw_if_failed(count);
+    return count;
+  }
+
   const torchbridge_api& api_;
-  const torchbridge_spec* specs_;
+  const torchbridge_parameter* specs_;
   detail::Reference bound_;
   std::optional<DeviceGuard> guard_;
   bool finished_ = false;
@@ -194,8 +201,9 @@ class Bound {
   torchbridge_array arrays_[Count];
 };
 
-// Takes specs and conditions in any order. Making one does not touch Python, so it may be a static;
-// the first bind checks the declaration. Threads may share it. It must outlive what it binds.
+// Takes parameters and conditions in any order. Making one does not touch Python, so it may be a
+// static; the first bind checks the declaration. Threads may share it. It must outlive what it
+// binds.
 class Signature {
  public:
   template <class... Items>
@@ -206,8 +214,8 @@ class Signature {
     if (PyObject* declared = declared_) detail::imported_table.load()->drop(declared);
   }
 
-  // One object for each spec, with null or None for one that is absent or to be allocated. `stream`
-  // is as in Python; without one, it is torch's current stream. Needs the GIL.
+  // One object for each parameter, with null or None for one that is absent or to be allocated.
+  // `stream` is as in Python; without one, it is torch's current stream. Needs the GIL.
   template <size_t Count>
   [[nodiscard]] Bound<Count> bind(const detail::Handle (&objects)[Count],
                                   detail::Handle stream = {}) const {
@@ -218,17 +226,34 @@ class Signature {
   PyObject* ptr() const {
     PyObject* declared = declared_.load(std::memory_order_acquire);
     if (declared) return declared;
-    detail::Reference made = detail::own(
-        detail::table().declare(specs_.data(), static_cast<int32_t>(specs_.size()),
-                                conditions_.data(), static_cast<int32_t>(conditions_.size())));
+    detail::Reference made = detail::own(declare());
     return declared_.compare_exchange_strong(declared, made.get()) ? made.release() : declared;
   }
 
  private:
   void add(const Spec& spec) { specs_.push_back(spec.fields_); }
+  template <class T>
+  void add(const Scalar<T>& scalar) {
+    specs_.push_back(scalar.fields_);
+  }
   void add(const char* condition) { conditions_.push_back(condition); }
 
-  std::vector<torchbridge_spec> specs_;
+  // A declaration that table 1.1 can take still runs on it.
+  PyObject* declare() const {
+    const auto count = static_cast<int32_t>(specs_.size());
+    const auto conditions = static_cast<int32_t>(conditions_.size());
+    std::vector<torchbridge_spec> arrays;
+    for (const torchbridge_parameter& one : specs_) {
+      if (one.kind || one.wanted || one.spec.flags >= TORCHBRIDGE_SPEC_COPY) {
+        return detail::table_1_2().declare_parameters(specs_.data(), count, conditions_.data(),
+                                                      conditions);
+      }
+      arrays.push_back(one.spec);
+    }
+    return detail::table().declare(arrays.data(), count, conditions_.data(), conditions);
+  }
+
+  std::vector<torchbridge_parameter> specs_;
   std::vector<const char*> conditions_;
   mutable std::atomic<PyObject*> declared_{};
 };

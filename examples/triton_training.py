@@ -1,0 +1,213 @@
+"""An RMSNorm and a cross entropy in Triton, forward and backward, as torch operators.
+
+Each launcher gets tensors, so Triton's autotuner works. Without a GPU, set TRITON_INTERPRET=1.
+"""
+
+import os
+import timeit
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from torchbridge import Signature, Spec
+
+INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
+REAL = "float32", "float16"
+IGNORED = -100
+
+
+def time_on_the_host(call: Callable[[], None], quantiles: list[float]) -> list[float]:
+    return [timeit.timeit(call, number=2)] * len(quantiles)
+
+
+def tuned(key: str, **arguments: list[str]) -> Any:
+    """The autotuner runs a kernel many times, and must undo what each run did to `arguments`."""
+    configs = [triton.Config({}, num_warps=warps) for warps in (4, 8)]
+    timer = time_on_the_host if INTERPRETED else None
+    return triton.autotune(configs, [key], do_bench=timer, **arguments)
+
+
+@triton.jit
+def norm_kernel(
+    x: tl.tensor,
+    weight: tl.tensor,
+    y: tl.tensor,
+    rstd: tl.tensor,
+    D: tl.int32,
+    eps: tl.float32,
+    BLOCK: tl.constexpr,
+) -> None:
+    row, at = tl.program_id(0), tl.arange(0, BLOCK)
+    values = tl.load(x + row * D + at, at < D, 0).to(tl.float32)
+    scale = 1 / tl.sqrt(tl.sum(values * values) / D + eps)
+    tl.store(rstd + row, scale)
+    tl.store(y + row * D + at, values * scale * tl.load(weight + at, at < D, 0), at < D)
+
+
+@tuned("D", reset_to_zero=["dw"])
+@triton.jit
+def norm_backward_kernel(
+    grad: tl.tensor,
+    x: tl.tensor,
+    weight: tl.tensor,
+    rstd: tl.tensor,
+    dx: tl.tensor,
+    dw: tl.tensor,
+    D: tl.int32,
+    BLOCK: tl.constexpr,
+) -> None:
+    row, at = tl.program_id(0), tl.arange(0, BLOCK)
+    scale = tl.load(rstd + row)
+    unit = tl.load(x + row * D + at, at < D, 0) * scale
+    given = tl.load(grad + row * D + at, at < D, 0).to(tl.float32)
+    weighted = given * tl.load(weight + at, at < D, 0)
+    tl.store(dx + row * D + at, scale * (weighted - unit * tl.sum(weighted * unit) / D), at < D)
+    tl.atomic_add(dw + at, given * unit, at < D)
+
+
+NORM = {
+    "x": Spec(REAL, ("*B", "D"), contiguous=True, copy=True, index="int32"),
+    "weight": Spec(like="x", shape="D", contiguous=True, copy=True),
+}
+LIKE_X = Spec(like="x", contiguous=True, allocate=True)
+
+
+@Signature(
+    "0 < D <= 65536",
+    **NORM,
+    y=LIKE_X,
+    rstd=Spec("float32", "prod(B)", contiguous=True, allocate=True),
+).op("triton_training::norm", tensors=True)
+def norm(x: Tensor, weight: Tensor, eps: float, y: Tensor, rstd: Tensor, *, D: int) -> None:
+    norm_kernel[(len(rstd),)](x, weight, y, rstd, D, eps, triton.next_power_of_2(D))
+
+
+@Signature(
+    grad=Spec(like="x", contiguous=True, copy=True),
+    **NORM,
+    rstd=Spec("float32", "prod(B)", contiguous=True),
+    dx=LIKE_X,
+    dw=Spec("float32", "D", contiguous=True, allocate=True, fill=0),
+).op("triton_training::norm_backward", tensors=True)
+def norm_backward(
+    grad: Tensor, x: Tensor, weight: Tensor, rstd: Tensor, dx: Tensor, dw: Tensor, *, D: int
+) -> None:
+    block = triton.next_power_of_2(D)
+    norm_backward_kernel[(len(rstd),)](grad, x, weight, rstd, dx, dw, D, BLOCK=block)
+
+
+def save_for_norm(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
+    ctx.mark_non_differentiable(output[1])
+    ctx.save_for_backward(*inputs[:2], output[1])
+
+
+torch.library.register_autograd(
+    "triton_training::norm",
+    lambda ctx, grad, _: (*norm_backward(grad, *ctx.saved_tensors), None),
+    setup_context=save_for_norm,
+)
+
+
+@triton.jit
+def loss_kernel(
+    logits: tl.tensor,
+    targets: tl.tensor,
+    loss: tl.tensor,
+    V: tl.int32,
+    ld: tl.int32,
+    BLOCK: tl.constexpr,
+) -> None:
+    row, at = tl.program_id(0), tl.arange(0, BLOCK)
+    target = tl.load(targets + row)
+    if target >= 0:
+        values = tl.load(logits + row * ld + at, at < V, -float("inf")).to(tl.float32)
+        shifted = values - tl.max(values)
+        picked = tl.sum(tl.where(at == target, shifted, 0))
+        tl.store(loss + row, tl.log(tl.sum(tl.exp(shifted))) - picked)
+
+
+@tuned("V", restore_value=["logits"])
+@triton.jit
+def loss_backward_kernel(
+    grad: tl.tensor,
+    logits: tl.tensor,
+    targets: tl.tensor,
+    V: tl.int32,
+    ld: tl.int32,
+    BLOCK: tl.constexpr,
+) -> None:
+    row, at = tl.program_id(0), tl.arange(0, BLOCK)
+    target = tl.load(targets + row)
+    values = tl.load(logits + row * ld + at, at < V, -float("inf")).to(tl.float32)
+    powers = tl.exp(values - tl.max(values))
+    slope = (powers / tl.sum(powers) - (at == target)) * tl.load(grad + row)
+    tl.store(logits + row * ld + at, tl.where(target >= 0, slope, 0), at < V)
+
+
+ROWS = {"dtype": REAL, "shape": ("N", "V"), "strides": ("ld", 1), "index": "int32"}
+TARGETS = Spec("int64", "N", contiguous=True, copy=True)
+
+
+@Signature(
+    "0 < V <= 65536",
+    logits=Spec(**ROWS, copy=True),
+    targets=TARGETS,
+    loss=Spec("float32", "N", contiguous=True, allocate=True, fill=0),
+).op("triton_training::cross_entropy", tensors=True)
+def cross_entropy(logits: Tensor, targets: Tensor, loss: Tensor, *, V: int, ld: int) -> None:
+    loss_kernel[(len(loss),)](logits, targets, loss, V, ld, triton.next_power_of_2(V))
+
+
+@Signature(
+    grad=Spec("float32", "N", contiguous=True, copy=True),
+    logits=Spec(**ROWS, writes=True),
+    targets=TARGETS,
+).op("triton_training::logits_to_gradient_", tensors=True)
+def logits_to_gradient_(grad: Tensor, logits: Tensor, targets: Tensor, *, V: int, ld: int) -> None:
+    block = triton.next_power_of_2(V)
+    loss_backward_kernel[(len(grad),)](grad, logits, targets, V, ld, BLOCK=block)
+
+
+def cross_entropy_backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+    logits, targets = ctx.saved_tensors
+    result = logits.clone(memory_format=torch.contiguous_format)
+    logits_to_gradient_(grad, result, targets)
+    return result, None
+
+
+torch.library.register_autograd(
+    "triton_training::cross_entropy",
+    cross_entropy_backward,
+    setup_context=lambda ctx, inputs, output: ctx.save_for_backward(*inputs),
+)
+
+
+def ours(x: Tensor, weight: Tensor, targets: Tensor) -> Tensor:
+    return cross_entropy(norm(x, weight, 1e-6)[0].flatten(0, 1)[:, 1:], targets)
+
+
+def torchs(x: Tensor, weight: Tensor, targets: Tensor) -> Tensor:
+    logits = torch.nn.functional.rms_norm(x, weight.shape, weight, 1e-6).flatten(0, 1)[:, 1:]
+    return torch.nn.functional.cross_entropy(logits, targets, reduction="none")
+
+
+def main() -> None:
+    device = "cpu" if INTERPRETED else "cuda"
+    compiled = torch.compile(ours, fullgraph=True, dynamic=True, backend="aot_eager")
+    # Each new width is tuned again.
+    for model, width in (ours, 50), (compiled, 70):
+        x = torch.randn(width, 3, 2, device=device).permute(2, 1, 0).requires_grad_()
+        weight = torch.randn(width, device=device, requires_grad=True)
+        targets = torch.tensor([3, 0, IGNORED, 48, 7, 7], device=device)
+        losses = [form(x, weight, targets) for form in (model, torchs)]
+        torch.testing.assert_close(*losses)
+        torch.testing.assert_close(*(torch.autograd.grad(one.sum(), (x, weight)) for one in losses))
+    print("the Triton kernels and their gradients agree with torch")
+
+
+if __name__ == "__main__":
+    main()

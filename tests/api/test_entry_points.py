@@ -1,0 +1,63 @@
+import copy
+
+import pytest
+import torch
+from entry_points import ENTRIES
+
+each_entry = pytest.mark.parametrize("name", ENTRIES)
+
+
+@pytest.fixture(autouse=True)
+def nothing_compiled():
+    torch.compiler.reset()
+    torch.manual_seed(0)
+
+
+def assert_agrees(run, name, arguments):
+    """In what it returns, and in what it leaves in its arguments."""
+    theirs = copy.deepcopy(arguments)
+    torch.testing.assert_close(run(**arguments), ENTRIES[name].reference(**theirs))
+    arrays = [key for key, value in theirs.items() if isinstance(value, torch.Tensor | list)]
+    torch.testing.assert_close([arguments[key] for key in arrays], [theirs[key] for key in arrays])
+
+
+def test_there_are_twenty_and_one_backward_pass():
+    assert len(ENTRIES) == 21
+
+
+@each_entry
+def test_in_eager_code(name):
+    for arguments in ENTRIES[name].calls(5):
+        assert_agrees(ENTRIES[name].operator, name, arguments)
+
+
+@each_entry
+def test_in_compiled_code(name):
+    operator, _, calls = ENTRIES[name]
+    compiled = torch.compile(lambda **named: operator(**named), fullgraph=True, dynamic=True)
+    for arguments in calls(5):
+        assert_agrees(compiled, name, arguments)
+    # The first size may have been equal to another by chance, which torch takes to be a rule.
+    for size, stance in (7, "default"), (11, "fail_on_recompile"):
+        with torch.compiler.set_stance(stance):
+            for arguments in calls(size):
+                assert_agrees(compiled, name, arguments)
+
+
+@each_entry
+def test_opcheck(name):
+    """Of whichever operators each call reaches."""
+    reached = []
+
+    class Recorder(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            if getattr(function, "namespace", None) == "entry":
+                reached.append((function, args, kwargs))
+            return function(*args, **kwargs or {})
+
+    for arguments in ENTRIES[name].calls(5):
+        with Recorder():
+            ENTRIES[name].operator(**arguments)
+    assert reached
+    for call in reached:
+        assert set(torch.library.opcheck(*call).values()) == {"SUCCESS"}
