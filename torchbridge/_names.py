@@ -39,7 +39,9 @@ USES = {
     ),
     "is_device_accessible": "Tensor.is_pinned",
     "copies": "empty Tensor.view Tensor.shape Tensor.dtype Tensor.flip Tensor.copy_",
-    "fills": "Tensor.fill_ Tensor.zero_ Tensor.view Tensor.dtype Tensor.tolist full finfo",
+    "fills": (
+        "Tensor.fill_ Tensor.zero_ Tensor.view Tensor.dtype Tensor.tolist Tensor.shape full finfo"
+    ),
     "copies on another stream": "cuda.stream Tensor.device Tensor.record_stream",
     "starting CUDA": "cuda.device_count cuda.init",
     "changing device by the shims": "accelerator.current_accelerator",

@@ -72,11 +72,24 @@ bool is_left_out(const Spec& spec, PyObject* object) {
 
 }  // namespace
 
+OwnedLists::~OwnedLists() {
+  for (Block& block : blocks_) {
+    block.clear();
+    if (kHasGil && spares_.size() < spares_.capacity()) spares_.push_back(std::move(block));
+  }
+}
+
 void OwnedLists::make_items(int i, int64_t count) {
-  std::unique_ptr<Array[]> block(new Array[count]);
-  Array* first = blocks_.emplace_back(std::move(block)).get();
-  of_spec[i].items.reserve(count);
-  for (int64_t k = 0; k < count; ++k) of_spec[i].items.push_back(first + k);
+  if (kHasGil) spares_.reserve(kMostSpares);
+  std::vector<Description*>& items = of_spec[i].items;
+  for (items.reserve(count); count > 0; --count) {
+    if (blocks_.empty() || blocks_.back().size() == kBlock) {
+      blocks_.emplace_back();
+      if (!spares_.empty()) blocks_.back().swap(spares_.back()), spares_.pop_back();
+      blocks_.back().reserve(kBlock);
+    }
+    items.push_back(&blocks_.back().emplace_back());
+  }
 }
 
 void fail_for_argument(Label label) {

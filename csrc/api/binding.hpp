@@ -47,10 +47,17 @@ Ref map_arrays(const Dimensions& call, int i, Make make) {
 // The arrays of a call's lists. Destroying them needs the GIL.
 struct OwnedLists : Lists {
   explicit OwnedLists(const Rules& rules) { of_spec.resize(rules.count()); }
+  ~OwnedLists();
   void make_items(int i, int64_t count);
 
  private:
-  std::vector<std::unique_ptr<Array[]>> blocks_;
+  static constexpr size_t kBlock = 128, kMostSpares = 256;
+  using Block = std::vector<Array>;  // It never grows past kBlock, so its arrays stay in place.
+
+  // Empty ones, kept so that an optimiser's next step faults no pages in. Only the GIL makes that
+  // safe.
+  static inline auto& spares_ = *new std::vector<Block>;
+  std::vector<Block> blocks_;
 };
 
 // Puts the argument's name before the message of a pending refusal, and throws.

@@ -2,6 +2,7 @@
 #include "api/binding.hpp"
 #include "core/view_object.hpp"
 #include "protocols/exports.hpp"
+#include "torch/contents.hpp"
 #include "torch/devices.hpp"
 #include "torch/to_tensor.hpp"
 
@@ -17,32 +18,18 @@ bool is_allocated_on(Stream bound, dl::Device device) {
   return bound != current && cuda::is_available() && !cuda::is_capturing(device.id, current);
 }
 
-// Whether torch's own copy_ and fill_ serve it, with no Python between.
-bool is_ordinary(const Array& array, const Ref& stream) {
-  return stream.is_none() && is_stock_tensor(array.source.get()) &&
-         (!array.dtype->format.empty() || array.dtype->name == "bfloat16");
-}
-
 void copy_into(const Array& copy, const Ref& original) {
   const Ref stream = other_stream(copy);
   const Array& source = array_of(original.get());
-  if (is_ordinary(source, stream)) {
-    call(pytorch.copy_.get(), copy.source, own(pytorch.detach(source.source.get())));
-  } else {
-    upcalls.copy_into(view_of(copy), original, stream);
-  }
+  if (stream.is_none() && is_ordinary(source)) return copy_tensor_into(copy, source);
+  upcalls.copy_into(view_of(copy), original, stream);
 }
 
 void fill(const Array& array, const Ref& number) {
   const Ref stream = other_stream(array);
   // Torch would refuse to fill a caller's leaf, or an inference tensor.
-  if (!array.is_new || !is_ordinary(array, stream)) {
-    upcalls.fill(view_of(array), number, stream);
-  } else if (PyLong_Check(number.get()) && !truth(number)) {
-    own(pytorch.zero_(array.source.get()));
-  } else {
-    call(pytorch.fill_.get(), array.source, number);
-  }
+  if (stream.is_none() && array.is_new && is_ordinary(array)) return fill_tensor(array, number);
+  upcalls.fill(view_of(array), number, stream);
 }
 
 }  // namespace
@@ -66,7 +53,7 @@ void Binding::allocate(Array& array, const Spec& spec, Label label) {
   }
 }
 
-BRIDGE_NOINLINE void Binding::allocate_outputs() {
+void Binding::allocate_outputs() {
   for (const int i : call_.rules.allocated) {
     const Spec& spec = call_.rules.specs[i];
     for_each_array(call_, i, [&](Array& array, Label label) {

@@ -14,7 +14,8 @@ double parse_real(PyObject* object, const char* name) {
 }
 
 const DType& parse_torch_dtype(PyObject* object, const char* name) {
-  const DType* dtype = nullptr;
+  const DType* dtype = object == Py_None ? nullptr : dtype_of_torch(object);
+  if (dtype) return *dtype;
   const int status = status_of([&] {
     dtype = &parse_dtype(object);
     blaming_arguments([&] { require_torch_dtype(*dtype); });

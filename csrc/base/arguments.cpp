@@ -100,7 +100,8 @@ Ref parse_items(PyObject* values, const char* name, int most) {
 }
 
 int parse_axes(PyObject* values, const char* name, int64_t* out) {
-  const Ref items = parse_items(values, name, kMaxRank);
+  const bool is_usual = PyTuple_CheckExact(values) && Py_SIZE(values) <= kMaxRank;
+  const Ref items = is_usual ? Ref::share(values) : parse_items(values, name, kMaxRank);
   const int count = static_cast<int>(Py_SIZE(items.get()));
   for (int i = 0; i < count; ++i) {
     PyObject* item = PyTuple_GetItem(items.get(), i);

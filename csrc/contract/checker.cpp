@@ -203,7 +203,6 @@ BRIDGE_FLAT void Checker::check_argument(int i) {
 }
 
 void Checker::check_expressions(int i, const Pattern& pattern, bool of_strides) const {
-  if (pattern.expressions.empty()) return;
   const Layout& layout = arrays[i]->layout;
   for (int k = 0; k < pattern.fixed_rank(); ++k) {
     const int axis = pattern.axis_of(k, layout.axes.ndim());
@@ -251,8 +250,8 @@ void Checker::check_related(int i) const {
                              ", got " + shape_text(array));
     }
   }
-  check_expressions(i, spec.shape, false);
-  check_expressions(i, spec.strides, true);
+  if (!spec.shape.expressions.empty()) check_expressions(i, spec.shape, false);
+  if (!spec.strides.expressions.empty()) check_expressions(i, spec.strides, true);
   if (const int model = first_present(spec.order_like); model >= 0 && !is_packed_like_model(i)) {
     fail_for(label(i), "expected memory that is packed in the order of " + label(model).text() +
                            ", which has " + layout_text(*arrays[model]) + ", got " +

@@ -53,12 +53,9 @@ BRIDGE_INLINE Outcome work_out(const Dimensions& known, const Node& node) {
 // A fault counts only once every name has proved to be known.
 Outcome arithmetic(const Dimensions& known, const Node& node) {
   Outcome left = work_out(known, node.operands[0]);
-  for (auto next = node.operands.begin() + 1; next != node.operands.end(); ++next) {
-    const Outcome right = work_out(known, *next);
-    if (right.fault == kUnknown) return right;
-    if (left.fault) continue;
-    left.fault = right.fault ? right.fault : apply(node.kind, left.number, right.number);
-  }
+  const Outcome right = work_out(known, node.operands[1]);
+  if (left.fault || right.fault) return !left.fault || right.fault == kUnknown ? right : left;
+  left.fault = apply(node.kind, left.number, right.number);
   return left;
 }
 
@@ -90,6 +87,11 @@ Outcome rarer(const Dimensions& known, const Node& node) {
     }
   }
   return unknown.fault ? unknown : last;
+}
+
+[[noreturn]] BRIDGE_COLD void fail_to_evaluate(const Dimensions& known,
+                                               const Expression& expression, const char* fault) {
+  throw Violation(expression.text + " " + fault + ": " + known.explain(expression));
 }
 
 void list_sources(const Dimensions& known, const Node& node, std::vector<std::string>& all) {
@@ -145,7 +147,7 @@ std::optional<int64_t> Dimensions::evaluate(const Expression& expression) const 
   const Outcome result = work_out(*this, expression.root);
   if (!result.fault) return result.number;
   if (result.fault == kUnknown) return std::nullopt;
-  throw Violation(expression.text + " " + result.fault + ": " + explain(expression));
+  fail_to_evaluate(*this, expression, result.fault);
 }
 
 std::string Dimensions::explain(int64_t name) const {

@@ -37,14 +37,18 @@ void Checker::for_each_item(const Scope& scope, Check check) {
 }
 
 void Checker::settle_with_lists() {
+  const auto note_device = [&](int i) {
+    if (device_of_lists_ == kHost) device_of_lists_ = compute_device(arrays[i]->layout.device);
+  };
   // The other arguments may depend on the lists' shared sizes and on their device.
   for (const Scope& scope : rules.tied) {
+    if (rules.single.names.empty() && rules.allocated.empty()) break;
     for_each_item(scope, [&] {
       for (const int i : scope.members) {
         if (!arrays[i]->dtype) continue;
         check_dtype_and_shape(i);
         check_shared_device(i);
-        if (device_of_lists_ == kHost) device_of_lists_ = compute_device(arrays[i]->layout.device);
+        note_device(i);
       }
       for (const int name : rules.single.names) {
         Value& value = values[name];
@@ -70,7 +74,7 @@ void Checker::settle_with_lists() {
     for_each_item(scope, [&] {
       choices_ = {};
       for (const int i : scope.members) {
-        if (arrays[i]->dtype) check_argument(i);
+        if (arrays[i]->dtype) check_argument(i), note_device(i);
       }
       settle();
       for (const int name : scope.names) {

@@ -23,7 +23,7 @@ struct Node {
     // clang-format on
   } kind;
   int64_t value;  // Of the first five kinds: the number, or the index of a dimension or a spec.
-  std::vector<Node> operands;
+  std::vector<Node> operands;  // Two, from kAdd on.
 };
 
 // Integer arithmetic and logic, where zero is false.

@@ -1,6 +1,7 @@
 // Torch's name and number for each element type.
 #pragma once
 
+#include <algorithm>
 #include <array>
 
 #include "core/dtype.hpp"
@@ -24,7 +25,8 @@ inline void require_torch_dtype(const DType& dtype) {
 
 // Each returns null where there is no such type.
 inline const DType* dtype_of_torch(PyObject* dtype) {
-  return find_dtype([&](const DType& known) { return torch_dtype(known) == dtype; });
+  const auto found = std::find(dtype_objects.begin(), dtype_objects.end(), dtype);
+  return found == dtype_objects.end() ? nullptr : &all_dtypes()[found - dtype_objects.begin()];
 }
 inline const DType* dtype_of_torch_code(int32_t code) {
   return static_cast<uint32_t>(code) < dtypes_by_code.size() ? dtypes_by_code[code] : nullptr;

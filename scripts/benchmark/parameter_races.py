@@ -28,7 +28,7 @@ RACES = [
             f"lists of 10,000{how}; ten calls with 1,000 of those",
             f"{name}.bind(*ten_thousand).ptrs",
             f"for part in tenths: {name}.bind(*part).ptrs",
-            always(0.75),
+            (None,) * 3 if name == "apart" else always(0.75),  # That one has to sort.
         )
         for name, how in [
             ("pairs", ""),

@@ -108,6 +108,12 @@ class _Parser:
         functions = ARITHMETIC | COMPARISONS | {"and": lambda _, b: b, "or": lambda a, b: a or b}
         return self.number(functools.reduce(functions[kind], (one.value for one in operands)))
 
+    def pair_up(self, kind: str, operands: list[Node]) -> Node:
+        if len(operands) == 1:
+            return operands[0]
+        halves = operands[: len(operands) // 2], operands[len(operands) // 2 :]
+        return self.combine(kind, *(self.pair_up(kind, half) for half in halves))
+
     def compare(self, left: ast.expr, what: ast.cmpop, right: ast.expr, depth: int) -> Node:
         match left, what, right:
             case ast.Name(name), ast.Is() | ast.IsNot(), ast.Constant(None):
@@ -156,7 +162,7 @@ class _Parser:
             case ast.Call(ast.Name("min" | "max" as kind), [_, _, *_] as all, []) | ast.Call(
                 ast.Name("cdiv" as kind), [_, _] as all, []
             ):
-                return self.combine(kind, *[self.read(one, depth) for one in all])
+                return self.pair_up(kind, [self.read(one, depth) for one in all])
             case ast.Call():
                 self.refuse("may call only min(a, b), max(a, b), cdiv(a, b), and prod(B) for '*B'")
             case ast.Tuple():
