@@ -3,6 +3,7 @@
 import pytest
 import torch
 from stand_in import needs_kernels
+from support import run_example
 
 pytestmark = needs_kernels
 
@@ -30,3 +31,8 @@ def test_a_launch_through_triton(dtype):
     x = torch.randn(3, 50, 200, device="cuda", dtype=dtype)
     gates, values = x.float().chunk(2, -1)
     torch.testing.assert_close(swiglu(x), (torch.nn.functional.silu(gates) * values).to(dtype))
+
+
+def test_training_through_triton_and_its_autotuner():
+    pytest.importorskip("triton")
+    assert "agree with torch" in run_example("triton_training.py")
