@@ -28,6 +28,12 @@ USES = {
     ),
     "noticing TorchScript": "Tensor.numel jit.is_tracing",
     "noticing make_fx": "fx.experimental.proxy_tensor.get_proxy_mode",
+    "noticing a profiler": (
+        "profiler.profile autograd.profiler.profile autograd.profiler.emit_nvtx"
+        " autograd.profiler.emit_itt"
+    ),
+    "noticing forward mode": "autograd.forward_ad.dual_level",
+    "noticing autocast": "autocast",
     "declared writes": "autograd.graph.increment_version",
     "a tensor's plain alias": "Tensor.detach",
     "foreign device memory, and ROCm's streams": "Tensor.__dlpack_c_exchange_api__",
@@ -38,10 +44,9 @@ USES = {
         " Tensor.as_strided Tensor.detach"
     ),
     "is_device_accessible": "Tensor.is_pinned",
-    "copies": "empty Tensor.view Tensor.shape Tensor.dtype Tensor.flip Tensor.copy_",
-    "fills": (
-        "Tensor.fill_ Tensor.zero_ Tensor.view Tensor.dtype Tensor.tolist Tensor.shape full finfo"
-    ),
+    "copies": "empty Tensor.view Tensor.shape Tensor.dtype Tensor.flip Tensor.copy_"
+    " Tensor.requires_grad Tensor.stride",
+    "fills": ("Tensor.fill_ Tensor.zero_ Tensor.view Tensor.dtype Tensor.shape full finfo empty"),
     "copies on another stream": "cuda.stream Tensor.device Tensor.record_stream",
     "starting CUDA": "cuda.device_count cuda.init",
     "changing device by the shims": "accelerator.current_accelerator",
@@ -130,6 +135,11 @@ def require(use: str) -> None:
 def find_for(use: str, name: str) -> Any:
     """For the extension, which takes a use's names all together or not at all."""
     return None if complaint(use) else find(name)
+
+
+def exits_for(use: str) -> tuple[Any, ...]:
+    """The __exit__ of each of a use's classes; none if one is missing."""
+    return () if complaint(use) else tuple(find(name).__exit__ for name in USES[use].split())
 
 
 def code_of(name: str) -> Any:

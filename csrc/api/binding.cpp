@@ -10,7 +10,8 @@
 namespace bridge {
 namespace {
 
-const Name kDlpack("__dlpack__"), kHostInterface("__array_interface__");
+const Name kDlpack("__dlpack__"), kHostInterface("__array_interface__"),
+    kCudaInterface("__cuda_array_interface__");
 
 // A caller may repeat what the arrays say, but not overrule it. Any value fits a stride that is
 // never taken.
@@ -48,7 +49,8 @@ Ref items_of(PyObject* object, const char* name) {
   }
   const bool is_other = PyUnicode_Check(object) || PyAnySet_Check(object) || PyDict_Check(object) ||
                         PyObject_CheckBuffer(object) || optional_attribute(object, kDlpack) ||
-                        optional_attribute(object, kHostInterface);
+                        optional_attribute(object, kHostInterface) ||
+                        optional_attribute(object, kCudaInterface);
   const Ref iterator = is_other ? Ref() : Ref::steal(PyObject_GetIter(object));
   if (!iterator) {
     clear_ordinary_error();
@@ -176,8 +178,11 @@ Place Binding::commit() {
     request_.wait(array);
     if (place.stream == kNoStream) place.stream = array.streams.ready;
   });
-  if (!call_.rules.written.empty()) mark_writes();
-  if (!originals_.empty() || !call_.rules.filled.empty()) copy_and_fill();
+  if (!originals_.empty() || !call_.rules.filled.empty()) {
+    copy_fill_and_mark();
+  } else if (!call_.rules.written.empty()) {
+    mark_writes();
+  }
   return place;
 }
 

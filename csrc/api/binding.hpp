@@ -83,7 +83,7 @@ class Binding {
   void allocate(Array& array, const Spec& spec, Label label);
   void allocate_outputs();
   void allocate_copies();
-  void copy_and_fill();
+  void copy_fill_and_mark();
 
   const Dimensions& call_;
   Checker checker_;

@@ -1,5 +1,6 @@
 // The C table's entries for signatures.
 #include <algorithm>
+#include <cmath>
 
 #include "api/binding.hpp"
 #include "api/c_api.hpp"
@@ -20,8 +21,9 @@ Ref fields_of(const torchbridge_parameter& parameter) {
   const Ref allocate =
       parameter.wanted ? string(parameter.wanted) : Ref::share(has(TORCHBRIDGE_SPEC_ALLOCATE));
   const Ref fill = !(spec.flags & TORCHBRIDGE_SPEC_FILL) ? none()
-                   : parameter.fill_real != 0 ? own(PyFloat_FromDouble(parameter.fill_real))
-                                              : integer(parameter.fill_integer);
+                   : parameter.fill_real != 0 || std::signbit(parameter.fill_real)
+                       ? own(PyFloat_FromDouble(parameter.fill_real))
+                       : integer(parameter.fill_integer);
   return own(Py_BuildValue(
       "{szsLszszszszszszsIsOsOsOsOszsOsOsO}", "name", spec.name, "kind",
       static_cast<long long>(parameter.kind), "dtype", spec.dtype, "shape", spec.shape, "strides",

@@ -36,7 +36,11 @@ BRIDGE_NOINLINE Ref object_for_function(const Dimensions& call, int i, bool as_t
 }
 
 // `counts` is what the function returned: one number, or a tuple with one for each count.
-BRIDGE_NOINLINE void report_counts(const Dimensions& call, PyObject* counts) {
+BRIDGE_NOINLINE void report_counts(const Dimensions& call, Place place, PyObject* counts) {
+  // A count in a device tensor is read on torch's current stream.
+  if (place.stream != kNoStream && !is_host(place.device) && !PyLong_Check(counts)) {
+    order(place.device, place.stream, current_stream(place.device), Rejoin::kNo);
+  }
   const std::vector<int>& names = call.rules.counts;
   const bool is_several = PyTuple_Check(counts) || PyList_Check(counts);
   const Ref all = is_several ? own(PySequence_Tuple(counts)) : pack(counts);
@@ -94,7 +98,7 @@ Ref run(const Declaration& rules, PyObject** objects, Invoke invoke) {
     const LaunchGuard guard(place.device);
     result = own(invoke());
     if (!rules.counts.empty()) {
-      report_counts(call, result.get());
+      report_counts(call, place, result.get());
       result = with_counted_rows(call, std::move(outputs));
     } else if (result.is_none()) {
       result = std::move(outputs);

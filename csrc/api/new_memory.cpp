@@ -4,6 +4,7 @@
 #include "protocols/exports.hpp"
 #include "torch/contents.hpp"
 #include "torch/devices.hpp"
+#include "torch/listeners.hpp"
 #include "torch/to_tensor.hpp"
 
 namespace bridge {
@@ -18,11 +19,20 @@ bool is_allocated_on(Stream bound, dl::Device device) {
   return bound != current && cuda::is_available() && !cuda::is_capturing(device.id, current);
 }
 
-void copy_into(const Array& copy, const Ref& original) {
+// Raises before anything is done, if torch lacks the method or a mode would swallow its work.
+void require_working(const TorchName& method) {
+  method.get();
+  if (python_listens()) upcalls.require_real_tensors();
+}
+
+// A function that gets tensors may differentiate through them, whether or not they were copied.
+void copy_into(const Array& copy, const Ref& original, bool for_autograd) {
   const Ref stream = other_stream(copy);
   const Array& source = array_of(original.get());
-  if (stream.is_none() && is_ordinary(source)) return copy_tensor_into(copy, source);
-  upcalls.copy_into(view_of(copy), original, stream);
+  if (stream.is_none() && is_ordinary(source) && !may_overlap_itself(copy.layout)) {
+    return copy_tensor_into(copy, source, for_autograd);
+  }
+  upcalls.copy_into(view_of(copy), original, stream, boolean(for_autograd));
 }
 
 void fill(const Array& array, const Ref& number) {
@@ -63,11 +73,11 @@ void Binding::allocate_outputs() {
           array.layout.axes.shape()[0], {&array}, i, 0, false, Value::kKernel};
     });
   }
-  if (!call_.rules.filled.empty()) pytorch.fill_.get();  // Raises now if torch lacks it.
+  if (!call_.rules.filled.empty()) require_working(pytorch.fill_);
 }
 
 BRIDGE_NOINLINE void Binding::allocate_copies() {
-  pytorch.copy_.get();
+  require_working(pytorch.copy_);
   for (const Replacement& replacement : checker_.replacements) {
     Array& array = static_cast<Array&>(*replacement.array);
     Array& original = array_of(originals_.emplace_back(view_of(array)).get());
@@ -87,19 +97,24 @@ BRIDGE_NOINLINE void Binding::allocate_copies() {
   }
 }
 
-BRIDGE_NOINLINE void Binding::copy_and_fill() {
+BRIDGE_NOINLINE void Binding::copy_fill_and_mark() {
+  const auto& declared = static_cast<const Declaration&>(call_.rules);
+  const auto fill_all = [&](bool is_new) {
+    for (const int i : declared.filled) {
+      for_each_array(call_, i, [&](const Array& array, Label) {
+        if (array.dtype && array.is_new == is_new) fill(array, declared.fills[i]);
+      });
+    }
+  };
   const int status = status_of([&] {
     for (const Ref& original : originals_) request_.wait(array_of(original.get()));
     auto replacement = checker_.replacements.begin();
     for (const Ref& original : originals_) {
-      copy_into(static_cast<Array&>(*replacement++->array), original);
+      copy_into(static_cast<Array&>(*replacement++->array), original, declared.gives_tensors);
     }
-    const auto& declared = static_cast<const Declaration&>(call_.rules);
-    for (const int i : declared.filled) {
-      for_each_array(call_, i, [&](const Array& array, Label) {
-        if (array.dtype) fill(array, declared.fills[i]);
-      });
-    }
+    fill_all(true);
+    mark_writes();  // Only now, since torch may have refused any of those.
+    fill_all(false);
   });
   Ref failure = status ? take_exception() : Ref();
   StreamRequest back;

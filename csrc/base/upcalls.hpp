@@ -58,7 +58,7 @@ inline struct Upcalls {
   Module dis{"dis"};
   Upcall NAME(opname);
   Module names{"torchbridge._names"};
-  Upcall NAME(find), NAME(find_for), NAME(require), NAME(code_of);
+  Upcall NAME(find), NAME(find_for), NAME(require), NAME(code_of), NAME(exits_for);
   Module dtypes{"torchbridge._dtypes"};
   Upcall NAME(DTYPES), NAME(DTYPE_BY_SPELLING), NAME(DTYPE_BY_TYPESTR), NAME(NUMPY_BOOL),
       NAME(numpy_dtype), NAME(parse_dtype), NAME(sample_tensor);
@@ -66,7 +66,8 @@ inline struct Upcalls {
   Upcall NAME(dtype_of_array), NAME(dtype_of_typestr), NAME(refuse_masked), NAME(says_read_only),
       NAME(refuse_for_triton), NAME(first_rows);
   Module copies{"torchbridge._runtime.copies"};
-  Upcall NAME(copy_bytes), NAME(copy_tensor), NAME(copy_into), NAME(fill);
+  Upcall NAME(copy_bytes), NAME(copy_tensor), NAME(copy_into), NAME(fill),
+      NAME(require_real_tensors);
   Module devices{"torchbridge._runtime.devices"};
   Upcall NAME(parse_device), NAME(is_rocm), NAME(start_device), NAME(cuda_is_the_accelerator),
       NAME(current_index), NAME(exchange_device), NAME(empty);

@@ -103,6 +103,10 @@ void require_writable(Label label, const Description& array) {
   if (array.readonly) {
     fail_for(label, "expected writable memory, got a read-only array; pass a writable copy");
   }
+  require_distinct_elements(label, array);
+}
+
+void require_distinct_elements(Label label, const Description& array) {
   if (may_overlap_itself(array.layout)) {
     fail_for(label, "expected writable memory that does not overlap itself, got " +
                         layout_text(array) + "; pass a contiguous array");
@@ -252,11 +256,18 @@ void Checker::check_related(int i) const {
   }
   if (!spec.shape.expressions.empty()) check_expressions(i, spec.shape, false);
   if (!spec.strides.expressions.empty()) check_expressions(i, spec.strides, true);
-  if (const int model = first_present(spec.order_like); model >= 0 && !is_packed_like_model(i)) {
-    fail_for(label(i), "expected memory that is packed in the order of " + label(model).text() +
-                           ", which has " + layout_text(*arrays[model]) + ", got " +
-                           layout_text(array) + "; make it with torch.empty_like");
-  }
+  if (!spec.order_like.empty()) check_order(i);
+}
+
+BRIDGE_NOINLINE void Checker::check_order(int i) const {
+  const Spec& spec = rules.specs[i];
+  const int model = first_present(spec.order_like);
+  const bool is_too_early = model < 0 && rules.specs[spec.order_like.back()].allocate;
+  if (is_too_early || is_packed_like_model(i)) return;
+  if (model < 0) fail_order(label(i), spec, *arrays[i]);
+  fail_for(label(i), "expected memory that is packed in the order of " + label(model).text() +
+                         ", which has " + layout_text(*arrays[model]) + ", got " +
+                         layout_text(*arrays[i]) + "; make it with torch.empty_like");
 }
 
 void Checker::check_relations() const {

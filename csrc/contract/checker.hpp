@@ -15,7 +15,8 @@ namespace bridge {
 // Either field of `expected` may be kAny.
 void require_device(Label label, dl::Device expected, const Description& array);
 void require_alignment(Label label, uintptr_t align, const Description& array);
-void require_writable(Label label, const Description& array);
+void require_writable(Label label, const Description& array);  // Which includes the next.
+void require_distinct_elements(Label label, const Description& array);
 
 // The length that some tied lists share, of those that are present; kAny if none is.
 int64_t length_of(const Dimensions& call, const Scope& scope);
@@ -66,6 +67,7 @@ class Checker : public Dimensions {
   void check_relations() const;
   void check_related(int i) const;
   void check_expressions(int i, const Pattern& pattern, bool of_strides) const;
+  void check_order(int i) const;
   void check_exclusive(int i) const;
   // The first of these arguments that is present, or kAny.
   int first_present(const std::vector<int>& models) const;

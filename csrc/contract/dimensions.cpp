@@ -76,11 +76,11 @@ Outcome rarer(const Dimensions& known, const Node& node) {
     const Outcome test = work_out(known, node.operands[0]);
     return test.fault ? test : work_out(known, node.operands[test.number ? 1 : 2]);
   }
-  // As for separate conditions, one that is unknown does not excuse the others of an `and`.
+  // An operand that is unknown counts only where no other one decides.
   Outcome last{0}, unknown{0};
   for (const Node& operand : node.operands) {
     last = work_out(known, operand);
-    if (last.fault == kUnknown && node.kind == Node::kAnd) {
+    if (last.fault == kUnknown) {
       unknown = last;
     } else if (last.fault || (last.number != 0) == (node.kind == Node::kOr)) {
       return last;

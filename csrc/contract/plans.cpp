@@ -62,10 +62,9 @@ bool has_strides(const Layout& layout, const int64_t* strides) {
   return true;
 }
 
-bool can_be_allocated(const Layout& layout) {
+bool runs_forwards(const Layout& layout) {
   const int64_t* strides = layout.axes.strides();
-  return std::all_of(strides, strides + layout.axes.ndim(), [](int64_t s) { return s >= 0; }) &&
-         !may_overlap_itself(layout);
+  return std::all_of(strides, strides + layout.axes.ndim(), [](int64_t s) { return s >= 0; });
 }
 
 dl::Device device_of_output(const Checker& call, const Spec& spec, CurrentDevice current) {
@@ -78,8 +77,10 @@ dl::Device device_of_output(const Checker& call, const Spec& spec, CurrentDevice
 
 }  // namespace
 
+// In C order where the model is absent.
 void Checker::pack_like_model(int i, Axes& axes) const {
   const int model = first_present(rules.specs[i].order_like), ndim = axes.ndim();
+  if (model < 0) return axes.assign(ndim, Axes(axes).shape(), nullptr);
   const Layout& theirs = arrays[model]->layout;
   if (theirs.axes.ndim() != ndim) {
     fail_rank(label(i),
@@ -95,7 +96,7 @@ void Checker::pack_like_model(int i, Axes& axes) const {
   }
   // Torch keeps even the idle strides of a model that is packed.
   if (std::equal(axes.shape(), axes.shape() + ndim, theirs.axes.shape()) &&
-      has_strides(theirs, axes.strides()) && can_be_allocated(theirs)) {
+      has_strides(theirs, axes.strides()) && runs_forwards(theirs)) {
     std::copy_n(theirs.axes.strides(), ndim, axes.strides());
   }
 }
@@ -112,7 +113,7 @@ void Checker::plan_strides(int i) {
   const Spec& spec = rules.specs[i];
   const Pattern& pattern = spec.strides;
   Axes& axes = arrays[i]->layout.axes;
-  if (first_present(spec.order_like) >= 0) return pack_like_model(i, axes);
+  if (!spec.order_like.empty()) return pack_like_model(i, axes);
   const int ndim = axes.ndim();
   int64_t* strides = axes.strides();
   std::fill_n(strides, ndim, kFree);
@@ -213,7 +214,7 @@ bool Checker::has_its_layout(int i) const {
   const Spec& spec = rules.specs[i];
   const Layout& layout = arrays[i]->layout;
   if (spec.packed && !layout.is_packed(spec.order)) return false;
-  if (first_present(spec.order_like) >= 0 && !is_packed_like_model(i)) return false;
+  if (!spec.order_like.empty() && !is_packed_like_model(i)) return false;
   const Pattern& pattern = spec.strides;
   const int ndim = layout.axes.ndim();
   for (int k = 0; pattern.admits(ndim) && k < pattern.fixed_rank(); ++k) {
@@ -235,17 +236,17 @@ BRIDGE_NOINLINE void Checker::plan_copies() {
     const bool is_chosen =
         spec.choice >= 0 && (choices_.copies >> std::min(spec.choice, kMostChoices - 1) & 1);
     const bool fits = !is_chosen && has_its_layout(i);
+    // Tracing sees no address, so no other array's layout may depend on one.
+    const bool keeps_strides = fits && spec.strides_matter && runs_forwards(layout);
     if (!fits || array.overlaps || (layout.data & (spec.align - 1) && layout.size() > 0)) {
       replacements.push_back({&array, layout, i, item});
       array.is_new = true;
-      array.readonly = false;
       layout.data = 0;
-      // Tracing sees no address, so no other array's layout may depend on one.
-      if (!fits || !spec.strides_matter || !can_be_allocated(layout)) plan_strides(i);
+      if (!keeps_strides) plan_strides(i);
       blaming_arguments([&] { layout.measure(); });
     }
     check_layout(i);
-    if (array.is_new) require_writable(label(i), array);
+    if (array.is_new && !keeps_strides) require_distinct_elements(label(i), array);
   }
 }
 

@@ -1,13 +1,20 @@
 #include "torch/contents.hpp"
 
+#include <cstring>
+
 #include "torch/routes.hpp"
 
 namespace bridge {
 namespace {
 
-// A shim saves a microsecond, but keeps the GIL. Where one fails, the method gives the reason.
+// Work on the host that is too short for letting go of the GIL to pay.
+bool is_small(const Layout& layout) {
+  return is_host(layout.device) && layout.measure().high < 1 << 16;
+}
+
+// A shim saves a microsecond. Where one fails, the method gives the reason.
 bool is_worth_a_shim(const Layout& layout) {
-  return has_cheap_handles() && (!is_host(layout.device) || layout.size() < 1 << 14);
+  return has_cheap_handles() && (!is_host(layout.device) || is_small(layout));
 }
 
 bool succeeded(AOTITorchError status) {
@@ -15,10 +22,10 @@ bool succeeded(AOTITorchError status) {
   return !status;
 }
 
-struct WithoutGrad {
+struct GradMode {
   const bool before = aoti_torch_grad_mode_is_enabled();
-  WithoutGrad() { aoti_torch_grad_mode_set_enabled(false); }
-  ~WithoutGrad() { aoti_torch_grad_mode_set_enabled(before); }
+  explicit GradMode(bool may_be_on) { aoti_torch_grad_mode_set_enabled(before && may_be_on); }
+  ~GradMode() { aoti_torch_grad_mode_set_enabled(before); }
 };
 
 }  // namespace
@@ -28,8 +35,8 @@ bool is_ordinary(const Array& array) {
          (!array.dtype->format.empty() || array.dtype->name == "bfloat16");
 }
 
-void copy_tensor_into(const Array& target, const Array& source) {
-  const WithoutGrad unrecorded;
+void copy_tensor_into(const Array& target, const Array& source, bool for_autograd) {
+  const GradMode mode(for_autograd);
   PyObject *to = target.source.get(), *from = source.source.get();
   if (!is_worth_a_shim(target.layout) ||
       !succeeded(aoti_torch_copy_(handle_of(to).get(), handle_of(from).get(), false))) {
@@ -39,10 +46,12 @@ void copy_tensor_into(const Array& target, const Array& source) {
 
 void fill_tensor(const Array& target, const Ref& number) {
   PyObject* tensor = target.source.get();
+  const Layout& layout = target.layout;
   if (!PyLong_Check(number.get()) || truth(number)) {
     call(pytorch.fill_.get(), tensor, number);
-  } else if (!is_worth_a_shim(target.layout) ||
-             !succeeded(aoti_torch_zero_(handle_of(tensor).get()))) {
+  } else if (is_small(layout)) {
+    std::memset(host_address(layout.data), 0, layout.measure().high);
+  } else if (!is_worth_a_shim(layout) || !succeeded(aoti_torch_zero_(handle_of(tensor).get()))) {
     own(pytorch.zero_(tensor));
   }
 }

@@ -8,8 +8,8 @@ namespace bridge {
 // Whether it is a plain tensor, of a dtype that those kernels serve on every device.
 bool is_ordinary(const Array& array);
 
-// Both arrays must be ordinary. Autograd records nothing.
-void copy_tensor_into(const Array& target, const Array& source);
+// The arrays must be ordinary, and the target new.
+void copy_tensor_into(const Array& target, const Array& source, bool for_autograd);
 void fill_tensor(const Array& target, const Ref& number);
 
 }  // namespace bridge

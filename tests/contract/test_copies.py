@@ -7,8 +7,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from support import TORCH_DTYPES, bytes_through, tensor_of
+from torch.utils._python_dispatch import TorchDispatchMode
 
-from torchbridge import Signature, Spec, view
+from torchbridge import Signature, Spec, to_torch, view
 
 pytestmark = pytest.mark.usefixtures("quiet")
 
@@ -73,11 +74,51 @@ def test_arrays_of_other_libraries():
 
 def test_a_copy_has_no_history_and_leaves_the_original_alone():
     x = grid().requires_grad_()
-    kept = PACKED(lambda x: x, tensors=True)(x.T)
+    kept = PACKED(lambda x: x.exporting_obj)(x.T)
     assert not kept.requires_grad and x._version == 0
     with torch.inference_mode():
         frozen = grid().T
     assert copies(PACKED, frozen) == [(4, 1)]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float8_e5m2], ids=str)
+def test_a_function_on_tensors_has_its_gradient_with_or_without_a_copy(dtype):
+    x, weights = torch.zeros(2, 2, dtype=dtype, requires_grad=True), torch.tensor([1.0, 2])
+    kernel = PACKED(lambda x: (x.float() * weights).sum(), tensors=True)
+    assert torch.autograd.grad(kernel(x), x)[0].tolist() == [[1, 2], [1, 2]]
+    assert torch.autograd.grad(kernel(x.T), x)[0].tolist() == [[1, 1], [2, 2]]
+
+
+def test_a_read_only_array_stays_so_when_its_copy_proves_needless():
+    rows = Spec(strides=("ld", 1), copy=True)
+    frozen = np.frombuffer(bytes(64), "f4").reshape(2, 8)
+    kept = Signature("ld % 8 == 0", a=rows, b=rows).bind(grid(2, 10)[:, :8], frozen).views[1]
+    assert (kept.ptr, kept.readonly) == (frozen.ctypes.data, True)
+
+
+def test_a_copy_that_torch_refuses_marks_nothing():
+    signature, columns, total = (
+        Signature(x=Spec(contiguous=True, copy=True), total=Spec(writes=True)),
+        grid().T,
+        grid(),
+    )
+
+    class Refusing(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+            if function is torch.ops.aten.copy_.default:
+                raise KeyError
+            return function(*args, **kwargs or {})
+
+    with Refusing(), pytest.raises(KeyError):
+        signature.bind(columns, total)
+    assert total._version == 0
+
+
+def test_the_order_of_an_absent_array_is_c():
+    signature = Signature(x=Spec(like="y", contiguous="like", copy=True), y=Spec(optional=True))
+    assert copies(signature, grid().T) == [(4, 1)]
+    with pytest.raises(ValueError, match="x: expected C-contiguous"):
+        Signature(x=Spec(like="y", contiguous="like"), y=Spec(optional=True)).bind(grid().T)
 
 
 def test_no_other_rule_is_mended():
@@ -151,3 +192,16 @@ def test_the_order_with_another_shape_and_for_other_arguments():
     assert [v.strides for v in views] == [(30, 1, 6), (15, 1, 3), (15, 1, 3), (30, 1, 6)]
     with pytest.raises(ValueError, match="out: expected memory that is packed in the order of x"):
         signature.bind(None, x, x, torch.ones(2, 6, 5))
+
+
+@pytest.mark.parametrize("strides", [(0, 1), (1, 0), (1, 1), (0, 0)])
+def test_a_copy_for_its_address_keeps_even_strides_that_overlap(strides):
+    signature = Signature(
+        x=Spec(shape=(3, 4), strides=("ld", "s"), align=16, copy=True),
+        out=Spec(like="x", shape="ld + s", allocate=True),
+    )
+    x = torch.arange(20.0).as_strided((3, 4), strides, 1)
+    bound = signature.bind(x)
+    copy = to_torch(bound.views[0])
+    assert (copy.stride(), copy.data_ptr() % 16, copy.tolist()) == (strides, 0, x.tolist())
+    assert bound.outputs[0].shape == (sum(strides),)

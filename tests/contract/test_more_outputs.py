@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import itertools
 import math
 
 import numpy as np
@@ -74,6 +75,19 @@ def test_an_output_that_was_not_asked_for():
     assert (bound.ptrs[3], bound.views[3], bound.outputs[1]) == (0, None, None)
 
 
+def test_what_is_like_an_output_on_request_keeps_its_shape_without_it():
+    signature = Signature(
+        x=Spec(shape="N"),
+        more=bool,
+        values=Spec("float32", "kept<=N", allocate="more"),
+        places=Spec("int64", like="values", allocate=True),
+    )
+    assert signature(lambda x, more, values, places: 1)(ones(4), False)[1].shape == (1,)
+    for wrong in zeros(3).long(), zeros(()).long():
+        with pytest.raises(ValueError, match="places: "):
+            signature.bind(ones(4), False, None, wrong)
+
+
 def test_an_output_that_needs_an_absent_argument():
     signature = Signature(
         w=Spec(shape="K", optional=True),
@@ -102,7 +116,7 @@ def test_a_fill_of_every_dtype(number):
         try:
             outputs = [signature.bind(dtype, out).outputs[0] for out in (None, block[::2])]
         except ValueError as error:
-            assert f"out: expected dtype one that can hold fill={+number}" in str(error)
+            assert f"out: expected dtype wide enough to hold fill={+number}" in str(error)
             continue
         is_blank = str(number) == "0"
         expected = (
@@ -125,6 +139,22 @@ def test_a_fill_of_any_passed_array():
     for out in zeros(2, requires_grad=True), frozen, np.zeros(4, "f4")[::-2], misaligned:
         SEVENS.bind(ones(2), out)
         assert out.tolist() == [7, 7]
+
+
+@pytest.mark.parametrize("number", [0, 7])
+@pytest.mark.parametrize("size", [3, 100_000])
+def test_no_mode_swallows_a_fill_or_a_copy_in_silence(number, size):
+    signature = Signature(
+        x=Spec(contiguous=True, copy=True), out=Spec(like="x", allocate=True, fill=number)
+    )
+    for call in itertools.product([ones(size), ones(2 * size)[::2]], [None, ones(size)]):
+        try:
+            with torch._subclasses.FakeTensorMode(allow_non_fake_inputs=True):
+                x, out = signature.bind(*call).views
+        except BufferError as error:
+            assert "Fake" in str(error)
+        else:
+            assert (set(x.numpy()), set(out.numpy())) == ({1}, {number})
 
 
 def test_a_call_that_fails_fills_nothing():

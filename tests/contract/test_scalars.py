@@ -214,6 +214,7 @@ def test_logic_is_pythons(text, a, b, flag, k, B):
         ("K > 0 or N > 5", None),
         ("K > 0 and N > 5", "N = 2 (from x)"),
         ("not (K > 0 and N > 5)", None),
+        ("not (K > 0 or N > 1)", "K is None, N = 2 (from x)"),
         ("flag or N > 5", "flag is None, N = 2 (from x)"),
         ("bias is not None or k is not None", "bias is None, k is None"),
         ("N in (3, 4) if bias is None else True", "bias is None, N = 2 (from x)"),

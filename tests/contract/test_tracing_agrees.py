@@ -59,7 +59,7 @@ def any_tensor(draw, shape):
         draw.shuffle(order)
     strides, span = [0] * len(shape), draw.choice([1] * 7 + [2])
     for axis in reversed(order):
-        strides[axis] = span * (draw.random() > 0.05)
+        strides[axis] = span * (draw.random() > 0.08)
         span = span * max(shape[axis], 1) + draw.choice([0, 0, 0, 1, 2])
     return torch.zeros(span + 1, dtype=draw.choice(DTYPES)).as_strided(
         shape, strides, draw.randrange(2)

@@ -133,6 +133,18 @@ def test_a_lists_items_are_ordered_both_ways(ordered):
     assert lists.bind(xs, stream=side).stream == side.cuda_stream
 
 
+def test_a_count_in_a_device_tensor_is_read_after_the_kernel():
+    two, count, side = torch.tensor(2).cuda(), torch.tensor(0).cuda(), side_stream()
+
+    @Signature(x=Spec(shape="N"), out=Spec(like="x", shape="kept<=N", allocate=True))
+    def kernel(x, out, stream):
+        with torch.cuda.stream(side):
+            stall()
+            return count.copy_(two)
+
+    assert kernel(zeros(), stream=side).shape == (2,)
+
+
 def test_a_list_shares_the_device():
     lists = Signature(xs=[Spec()], out=Spec("int8", 1, allocate=True))
     assert lists.bind([zeros()]).outputs[0].is_cuda

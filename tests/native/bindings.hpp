@@ -1,5 +1,6 @@
 // The functions that both casters are tested on. The includer defines `lib` and `Module`.
 #include <thread>
+#include <torchbridge/scalar.hpp>
 
 using torchbridge::Spec;
 using torchbridge::Tensor;

@@ -4,10 +4,11 @@
 from cpython.object cimport PyObject
 from libc.stdint cimport int64_t, uintptr_t
 from libc.stdlib cimport calloc, free
+from libc.string cimport memset
 
 from torchbridge cimport *
 
-cdef const torchbridge_api* api = torchbridge_import_minor(1)
+cdef const torchbridge_api* api = torchbridge_import_minor(2)
 cdef torchbridge_device cpu = torchbridge_device(TORCHBRIDGE_CPU, 0)
 cdef int deletions = 0
 
@@ -124,6 +125,34 @@ def doubled(signature, x, const char* length=b"N"):
         with nogil:
             for i in range(size):
                 (<float*>arrays[1].data)[i] = 2 * (<float*>arrays[0].data)[i]
+        return api.bound_outputs(bound)
+    finally:
+        api.unbind(bound)
+
+
+def long_ones(vectors, room):
+    """The lengths above 1."""
+    cdef torchbridge_parameter[3] parameters
+    cdef PyObject* objects[3]
+    cdef torchbridge_array arrays[3]
+    cdef torchbridge_array item
+    cdef torchbridge_place place
+    cdef int64_t kept = 0
+    memset(parameters, 0, sizeof(parameters))
+    parameters[0].spec.name, parameters[0].kind = "vectors", TORCHBRIDGE_PARAMETER_LIST
+    parameters[1].spec.name, parameters[1].kind = "room", TORCHBRIDGE_PARAMETER_INT
+    parameters[2].spec = torchbridge_spec(
+        "out", "int64", "kept<=room", NULL, NULL, "C", NULL, 8, TORCHBRIDGE_SPEC_ALLOCATE)
+    objects[0], objects[1], objects[2] = <PyObject*>vectors, <PyObject*>room, NULL
+    signature = api.declare_parameters(parameters, 3, NULL, 0)
+    bound = api.bind(signature, objects, 3, None, arrays, &place)
+    try:
+        for i in range(api.bound_items(bound, 0, 0, NULL, 0)):
+            api.bound_items(bound, 0, i, &item, 1)
+            if item.shape[0] > 1 and kept < room:
+                (<int64_t*>arrays[2].data)[kept] = item.shape[0]
+            kept += item.shape[0] > 1
+        api.set_dimension(bound, "kept", kept)
         return api.bound_outputs(bound)
     finally:
         api.unbind(bound)

@@ -46,7 +46,7 @@ def test_all_of_the_header_is_declared_and_every_entry_is_called():
 
 def test_the_entries_work(module):
     t = torch.zeros(6)
-    assert module.version(1) == (1, 1)
+    assert module.version(1) == (1, 2)
     assert module.describe(t, False) == module.describe(t, True) == (t.data_ptr(), "float32", [6])
     module.fill(t[::2], 3)
     assert (t.tolist(), t._version) == ([3, 0] * 3, 1)
@@ -56,6 +56,10 @@ def test_the_entries_work(module):
     new, address = module.allocate_array(5)
     assert (new.shape, new.data_ptr()) == ((5,), address)
     assert torch.equal(module.doubled(module.declare(b"N > 1"), t.numpy()), 2 * t)
+
+
+def test_the_entries_for_lists_and_counts_work(module):
+    assert module.long_ones([torch.ones(3), np.ones(1), torch.ones(2)], 3).tolist() == [3, 2]
 
 
 def test_the_manuals_example(module):
@@ -93,6 +97,7 @@ def test_cython_owns_what_the_entries_return(module):
         (lambda m: m.declare(b"M > 1"), ValueError, "M"),
         (lambda m: m.doubled(m.declare(b"N > 1"), torch.ones(1)), ValueError, "N > 1 does not"),
         (lambda m: m.doubled(m.declare(b"N > 1"), torch.ones(2), b"M"), ValueError, "no dimension"),
+        (lambda m: m.long_ones([torch.ones(2)] * 2, 1), ValueError, "room for 1 rows"),
         (lambda m: m.misuse("commit", 3), TypeError, "pending"),
         (lambda m: m.misuse("bound_outputs", 3), TypeError, "BoundArguments"),
         (lambda m: m.misuse("unbind", 3), TypeError, "BoundArguments"),

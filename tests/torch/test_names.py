@@ -52,7 +52,9 @@ def test_each_name_can_go(part):
     # A few of each kind, to show that the names really went.
     expected = {
         "autograd.graph.increment_version": ["writes"],
-        "Tensor.flip": ["copy", "copy on a stream"][: 1 + torch.cuda.is_available()],
+        "Tensor.flip": ["copy", "copied input", "copy on a stream"][
+            : 2 + torch.cuda.is_available()
+        ],
         "library.infer_schema": ["operator", "traced operator"],
         "sym_max": ["traced operator"],
         "jit": [],

@@ -45,10 +45,26 @@ def _on(array: StridedView, stream: int | None) -> contextlib.AbstractContextMan
     return streams.current(array.device, stream)
 
 
-def copy_into(result: StridedView, source: StridedView, stream: int | None) -> None:
-    if source.size:
-        with _on(result, stream):
-            _units(result, _unit(source))[0].copy_(_in_order(source))
+def require_real_tensors() -> None:
+    if type(torch.empty(0, device="cpu")) is not torch.Tensor:
+        raise BufferError(
+            "a mode such as FakeTensorMode would swallow a copy or a fill; call it outside"
+        )
+
+
+def copy_into(
+    result: StridedView, source: StridedView, stream: int | None, for_autograd: bool
+) -> None:
+    _names.require("copies")
+    original = source.exporting_obj
+    with _on(result, stream):
+        if for_autograd and isinstance(original, torch.Tensor) and original.requires_grad:
+            result.exporting_obj.copy_(original)
+        elif source.size:
+            target, _ = _units(result, _unit(source))
+            # A copy may keep its original's strides, and torch writes through no stride of 0.
+            once = tuple(slice(None if stride else 1) for stride in target.stride())
+            target[once].copy_(_in_order(source)[once])
 
 
 def fill(array: StridedView, number: float, stream: int | None) -> None:
@@ -62,8 +78,8 @@ def fill(array: StridedView, number: float, stream: int | None) -> None:
             units.zero_()
         else:
             element = torch.full((1,), number, dtype=array.torch_dtype, device="cpu")
-            for k, part in enumerate(element.view(units.dtype).tolist()):
-                units[..., k].fill_(part)
+            for k, part in enumerate(element.view(units.dtype)):
+                units[..., k].fill_(int(part))
 
 
 def copy_bytes(source: StridedView, stream: int | None, to_host: bool) -> torch.Tensor:

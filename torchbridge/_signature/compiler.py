@@ -112,8 +112,10 @@ class _Compiler:
         fitting = tuple(one for one in dtypes or _dtypes.DTYPES if _dtypes.can_hold(one, fill))
         if offered and not set(offered) & set(fitting):
             raise ValueError(f"{name}: {offered[0].name} cannot hold fill={fill}")
-        listed = " or ".join(dtype.name for dtype in fitting) if dtypes else "one"
-        return fitting, text if fitting == dtypes else f"{listed} that can hold fill={fill}"
+        listed = (
+            " or ".join(dtype.name for dtype in fitting) + ", so as" if dtypes else "wide enough"
+        )
+        return fitting, text if fitting == dtypes else f"{listed} to hold fill={fill}"
 
     def argument(self, name: str) -> Argument:
         spec, names, likes = self.specs[name], self.names, self.likes
@@ -141,7 +143,7 @@ class _Compiler:
             shape_like=indices(likes.shape[name]),
             order_like=indices(likes.order[name]),
             depth=likes.depth[name],
-            shape=names.pattern(names.shapes[name], spec.shape),
+            shape=names.pattern(names.shapes[name], spec.shape or names.shapes[name]),
             strides=strides,
             order=_ORDERS.get(spec.contiguous, "C"),
             order_rank=_ORDER_RANKS.get(spec.contiguous),

@@ -40,6 +40,7 @@ class Dimensions:
         self.counted_by: dict[str, str] = {}
         self._take_counts()
         self._share_unnamed_axes()
+        self._repeat_shapes_on_request()
         self.indices: dict[str, int] = {}
         self.all: list[Dimension] = []
         for name, scalar in declared.scalars.items():
@@ -101,6 +102,15 @@ class Dimensions:
                 self.shapes[owner] = tuple(
                     shared if a is ... else a for a in self.shapes[owner] or ()
                 )
+
+    def _repeat_shapes_on_request(self) -> None:
+        """What is like an output on request has that shape even where the output is absent."""
+        for name, models in self.likes.shape.items():
+            if not models or not isinstance(self.specs[models[-1]].allocate, str):
+                continue
+            if len(models) > 1:
+                raise ValueError(f"{name}: an output on request cannot be one of several in like=")
+            self.shapes[name] = self.shapes[models[0]]
 
     def _declare(self, name: str, kind: str, optional: bool = False) -> None:
         index = self.indices.setdefault(name, len(self.all))

@@ -1,6 +1,5 @@
 """Works out, from each spec's `like`, which parameters settle its dtype, shape and order."""
 
-import graphlib
 import re
 
 from .parameters import Parameters
@@ -34,6 +33,10 @@ class Likes:
                 raise ValueError(f"{name}: contiguous='like' needs like= to name an array")
             if spec.copy and any(self.specs[model].allocate for model in self.order[name]):
                 raise ValueError(f"{name}: a copy cannot take its order from an output")
+            if any(isinstance(self.specs[model].allocate, str) for model in self.order[name]):
+                raise ValueError(
+                    f"{name}: an output on request cannot give another array its order"
+                )
         self.depth = self._depths()
 
     def _alternatives(self, name: str) -> list[str]:
@@ -90,6 +93,10 @@ class Likes:
         return depth
 
     def _in_order(self, needs: Models) -> list[str]:
+        if not any(needs.values()):
+            return list(needs)
+        import graphlib  # Only now, to keep the package's import light.
+
         try:
             return list(graphlib.TopologicalSorter(needs).static_order())
         except graphlib.CycleError as error:

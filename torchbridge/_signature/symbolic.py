@@ -29,17 +29,20 @@ def decide(judge: Judge, condition: Any) -> bool | None:
     return True if judge(condition) else False if judge(torch.sym_not(condition)) else None
 
 
+class Undecided(Exception):
+    """Of a test that the judge cannot tell, or a name that may or may not have a value."""
+
+
 def _apply(kind: str, judge: Judge, a: Any, b: Any) -> Any:
-    if a is None or b is None:
-        return None
     if kind in COMPARISONS:
-        verdict = decide(judge, COMPARISONS[kind](a, b))
-        return None if verdict is None else int(verdict)
+        if (verdict := decide(judge, COMPARISONS[kind](a, b))) is None:
+            raise Undecided
+        return int(verdict)
     if kind in DIVISIONS and surely(b == 0):
         raise ZeroDivisionError("divides by zero")
     if kind in DIVISIONS and judge is surely and not surely(b != 0):
-        return None
-    if kind == "cdiv" and surely(b > 0):
+        raise Undecided
+    if kind == "cdiv" and not isinstance(a + b, int) and surely(b > 0):
         return (a + b - 1) // b
     result = {**ARITHMETIC, "min": torch.sym_min, "max": torch.sym_max}[kind](a, b)
     if type(result) is int and not -(2**63) <= result < 2**63:
@@ -47,47 +50,44 @@ def _apply(kind: str, judge: Judge, a: Any, b: Any) -> Any:
     return result
 
 
-def evaluate(node: Node, leaf: Callable[[Node], Any], judge: Judge) -> Any:
-    """None where a name is unknown, or the judge cannot tell. May raise ArithmeticError."""
-    if node.kind == "number":
-        return node.value
-    if node.kind == "prod":
-        items = leaf(node)
-        multiply = functools.partial(_apply, "*", judge)
-        return None if items is None else functools.reduce(multiply, items, 1)
+def _work_out(node: Node, leaf: Callable[[Node], Any], judge: Judge) -> Any:
     if not node.operands:
-        return leaf(node)
+        value = node.value if node.kind == "number" else leaf(node)
+        multiply = functools.partial(_apply, "*", judge)
+        return functools.reduce(multiply, value, 1) if isinstance(value, tuple) else value
     if node.kind == "if":
-        test = _apply("!=", judge, evaluate(node.operands[0], leaf, judge), 0)
-        return None if test is None else evaluate(node.operands[1 if test else 2], leaf, judge)
-    if node.kind in ("and", "or"):
-        return _logic(node, leaf, judge)
+        if (test := _work_out(node.operands[0], leaf, judge)) is None:
+            return None
+        return _work_out(node.operands[1 if _apply("!=", judge, test, 0) else 2], leaf, judge)
     values: list[Any] = []
+    if node.kind in ("and", "or"):
+        for operand in node.operands:
+            values.append(value := _work_out(operand, leaf, judge))
+            is_last = len(values) == len(node.operands) and all(v is not None for v in values)
+            if is_last or (
+                value is not None and _apply("!=", judge, value, 0) == (node.kind == "or")
+            ):
+                return value
+        return None
     fault = None  # It counts only once every name has proved to be known.
     for operand in node.operands:
         try:
-            values.append(evaluate(operand, leaf, judge))
+            values.append(_work_out(operand, leaf, judge))
         except ArithmeticError as error:
             fault = fault or error
     if any(value is None for value in values):
         return None
     if fault:
         raise fault
-    return functools.reduce(functools.partial(_apply, node.kind, judge), values)
+    return _apply(node.kind, judge, *values)
 
 
-def _logic(node: Node, leaf: Callable[[Node], Any], judge: Judge) -> Any:
-    is_open = False
-    for operand in node.operands[:-1]:
-        value = evaluate(operand, leaf, judge)
-        truth = _apply("!=", judge, value, 0)
-        if truth is None and node.kind == "or":
-            return None
-        if truth is not None and truth == (node.kind == "or"):
-            return value
-        is_open |= truth is None
-    last = evaluate(node.operands[-1], leaf, judge)
-    return last if not is_open or (last is not None and surely(last == 0)) else None
+def evaluate(node: Node, leaf: Callable[[Node], Any], judge: Judge) -> Any:
+    """None where a name is unknown, or the judge cannot tell. May raise ArithmeticError."""
+    try:
+        return _work_out(node, leaf, judge)
+    except Undecided:
+        return None
 
 
 @dataclass(frozen=True)

@@ -77,6 +77,8 @@ class Checker:
     def _leaf(self, node: Node) -> Any:
         if node.kind == "has array":
             return int(node.value in self.lists or node.value in self.arrays)
+        if node.kind != "has scalar" and node.value in self.unsure - self.values.keys():
+            raise symbolic.Undecided
         return (
             int(node.value in self.scalars)
             if node.kind == "has scalar"
@@ -93,7 +95,8 @@ class Checker:
             else:
                 continue
             if node.kind.startswith("has") or node.value not in self.values:
-                parts.append(f"{name} is {'given' if self._leaf(node) else 'None'}")
+                is_given = node.kind.startswith("has") and self._leaf(node)
+                parts.append(f"{name} is {'given' if is_given else 'None'}")
                 continue
             value = self.values[node.value]
             value = bool(value) if self.rules.dimensions[node.value].type == "bool" else value
@@ -259,10 +262,16 @@ class Checker:
         return None, ""
 
     def strides_like_model(self, i: int, judge: Judge) -> list[Any] | None:
-        """None where the order is unknown."""
+        """In C order where the model is absent. None where the order is not yet known."""
         model, shape = self.first_present(self.rules.arguments[i].order_like), self.arrays[i].shape
         if model is None:
-            return None
+            models = self.rules.arguments[i].order_like
+            is_absent = models and not self.rules.arguments[models[-1]].spec.allocate
+            return (
+                symbolic.packed(shape, symbolic.fastest_first("C", len(shape)))
+                if is_absent
+                else None
+            )
         if (ndim := len(self.arrays[model].shape)) != len(shape):
             self.fail_rank(i, f"{ndim}, for the order of {self.label(model)}")
         return (

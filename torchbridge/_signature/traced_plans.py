@@ -56,14 +56,7 @@ class Planner(Checker):
         shape, ndim, pattern = array.shape, len(array.shape), argument.strides
         strides: list[Any] = self.strides_like_model(i, guarded) or [None] * ndim
         span: Any = 1
-        if (
-            pattern
-            and symbolic.admits(pattern, ndim)
-            and (
-                not argument.spec.contiguous
-                or (argument.order_like and self.first_present(argument.order_like) is None)
-            )
-        ):
+        if pattern and symbolic.admits(pattern, ndim) and not argument.spec.contiguous:
             rest = None if pattern.rest_name is None else self.values.get(pattern.rest_name)
             if rest is not None and len(rest) == ndim - len(pattern.items):
                 strides[symbolic.rest_of(pattern, ndim)] = [
@@ -126,7 +119,7 @@ class Planner(Checker):
     def _has_its_layout(self, i: int) -> bool | None:
         argument, array, judge = self.rules.arguments[i], self.arrays[i], self.chooser
         verdicts = [self.is_packed(i, judge)]
-        if self.first_present(argument.order_like) is not None:
+        if argument.order_like:
             like = self.strides_like_model(i, judge)
             verdicts.append(None if like is None else array.has_strides(like, judge))
         if (pattern := argument.strides) and symbolic.admits(pattern, len(array.shape)):

@@ -148,7 +148,7 @@ typedef struct torchbridge_parameter {
   torchbridge_spec spec;
   int64_t kind;
   const char* wanted; /* Makes it an output that exists only where this condition holds. */
-  /* For TORCHBRIDGE_SPEC_FILL: the real number unless that is 0, and else the integer. */
+  /* For TORCHBRIDGE_SPEC_FILL: the real number unless that is +0, and else the integer. */
   int64_t fill_integer;
   double fill_real;
 } torchbridge_parameter;

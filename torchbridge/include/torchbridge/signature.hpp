@@ -29,7 +29,7 @@
 #ifndef TORCHBRIDGE_SIGNATURE_HPP
 #define TORCHBRIDGE_SIGNATURE_HPP
 
-#include "parameters.hpp"
+#include "spec.hpp"
 
 #include <algorithm>
 #include <memory>
@@ -94,6 +94,10 @@ class Bound {
   const torchbridge_array& operator[](size_t index) const {
     if (index >= Count) detail::fail("no argument %zu: the signature has %zu", index, Count);
     if (finished_) detail::fail("%s: used after finish()", specs_[index].spec.name);
+    if (specs_[index].kind != TORCHBRIDGE_PARAMETER_ARRAY) {
+      detail::fail("%s is not one array; use items() for a list, and dim() for a scalar",
+                   specs_[index].spec.name);
+    }
     return arrays_[index];
   }
   bool has(size_t index) const { return (*this)[index].ndim >= 0; }
@@ -102,10 +106,6 @@ class Bound {
   // unless its spec writes.
   template <class T>
   T* data(size_t index) const {
-    if (!has(index) && specs_[index].kind != TORCHBRIDGE_PARAMETER_ARRAY) {
-      detail::fail("%s is not one array; use items() for a list, and dim() for a scalar",
-                   specs_[index].spec.name);
-    }
     if (!has(index)) return nullptr;
     const torchbridge_array& array = arrays_[index];
     const torchbridge_spec& spec = specs_[index].spec;
@@ -231,11 +231,7 @@ class Signature {
   }
 
  private:
-  void add(const Spec& spec) { specs_.push_back(spec.fields_); }
-  template <class T>
-  void add(const Scalar<T>& scalar) {
-    specs_.push_back(scalar.fields_);
-  }
+  void add(const detail::Parameter& parameter) { specs_.push_back(parameter.fields_); }
   void add(const char* condition) { conditions_.push_back(condition); }
 
   // A declaration that table 1.1 can take still runs on it.

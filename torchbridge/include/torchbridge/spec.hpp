@@ -1,16 +1,26 @@
-// The parameters of a torchbridge::Signature: arrays, lists of arrays and scalars.
-#ifndef TORCHBRIDGE_PARAMETERS_HPP
-#define TORCHBRIDGE_PARAMETERS_HPP
+// The arrays of a torchbridge::Signature, and its lists of them.
+#ifndef TORCHBRIDGE_SPEC_HPP
+#define TORCHBRIDGE_SPEC_HPP
 
 #include "python.hpp"
 
-#include <vector>
-
 namespace torchbridge {
+
+class Signature;
+
+namespace detail {
+
+class Parameter {
+ protected:
+  friend class torchbridge::Signature;
+  torchbridge_parameter fields_{};
+};
+
+}  // namespace detail
 
 // One argument, as in Python's Spec. Commas part the items of a text, and "_" is an axis of any
 // size. Texts are not copied, so pass literals.
-class Spec {
+class Spec : public detail::Parameter {
  public:
   explicit Spec(const char* name) { fields_.spec.name = name; }
 
@@ -36,55 +46,21 @@ class Spec {
   Spec& fill(Number number) {
     static_assert(std::is_arithmetic_v<Number>, "fill() takes a number");
     constexpr bool whole = std::is_integral_v<Number>;
+    static_assert(!whole || std::is_signed_v<Number> || sizeof(Number) < 8, "pass an int64_t");
     fields_.fill_integer = whole ? static_cast<int64_t>(number) : 0;
     fields_.fill_real = whole ? 0 : static_cast<double>(number);
     return add(TORCHBRIDGE_SPEC_FILL);
   }
 
  private:
-  friend class Signature;
-
   template <class Field>
   Spec& set(Field& field, Field value) {
     field = value;
     return *this;
   }
   Spec& add(uint32_t flag) { return set(fields_.spec.flags, fields_.spec.flags | flag); }
-
-  torchbridge_parameter fields_{};
-};
-
-// Stands for torch.dtype in Scalar<ScalarDtype>.
-struct ScalarDtype;
-
-// A parameter that is no array. T is bool, an integer or floating type, std::vector<int64_t> for a
-// tuple, or ScalarDtype. Needs table 1.2.
-template <class T>
-class Scalar {
- public:
-  explicit Scalar(const char* name) {
-    constexpr bool tuple = std::is_same_v<T, std::vector<int64_t>>;
-    static_assert(std::is_arithmetic_v<T> || tuple || std::is_same_v<T, ScalarDtype>,
-                  "a scalar is a number, a bool, a std::vector<int64_t> or a ScalarDtype");
-    fields_.spec.name = name;
-    fields_.kind = std::is_same_v<T, bool>       ? TORCHBRIDGE_PARAMETER_BOOL
-                   : std::is_integral_v<T>       ? TORCHBRIDGE_PARAMETER_INT
-                   : std::is_floating_point_v<T> ? TORCHBRIDGE_PARAMETER_FLOAT
-                   : tuple                       ? TORCHBRIDGE_PARAMETER_TUPLE
-                                                 : TORCHBRIDGE_PARAMETER_DTYPE;
-  }
-
-  Scalar& optional() {
-    fields_.spec.flags = TORCHBRIDGE_SPEC_OPTIONAL;
-    return *this;
-  }
-
- private:
-  friend class Signature;
-
-  torchbridge_parameter fields_{};
 };
 
 }  // namespace torchbridge
 
-#endif  // TORCHBRIDGE_PARAMETERS_HPP
+#endif  // TORCHBRIDGE_SPEC_HPP
