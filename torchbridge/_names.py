@@ -33,6 +33,7 @@ USES = {
         " autograd.profiler.emit_itt"
     ),
     "noticing forward mode": "autograd.forward_ad.dual_level",
+    "knowing what needs a gradient": "Tensor.requires_grad",
     "noticing autocast": "autocast",
     "declared writes": "autograd.graph.increment_version",
     "a tensor's plain alias": "Tensor.detach",
@@ -66,13 +67,27 @@ USES = {
     ),
     "operators": (
         "library.Library library.Library.define library.Library.impl library.infer_schema"
-        " library.register_fake ops Tag.pt2_compliant_tag Tag.needs_exact_strides compiler.disable"
-        " compiler.is_dynamo_compiling compiler.is_compiling"
+        " library.register_fake library.get_kernel ops DispatchKey Tag Tag.pt2_compliant_tag"
+        " Tag.needs_exact_strides compiler.disable compiler.is_dynamo_compiling"
+        " compiler.is_compiling compiler.is_exporting compiler.reset"
+        " is_grad_enabled autograd.Function autograd.forward_ad.unpack_dual"
+        " func.debug_unwrap float32 Tensor.requires_grad Tensor.device Tensor.dtype Tensor.shape"
+        " Tensor.grad_fn Tensor.output_nr Tensor.is_inference Tensor.is_floating_point"
+        " Tensor.is_complex Tensor.new_empty Tensor.to Tensor.expand"
+    ),
+    "an operator's gradient": (
+        "DispatchKeySet DispatchKeySet.raw_repr DispatchKeySet.highestPriorityTypeId"
+        " DispatchKey.CPU DispatchKey.CUDA DispatchKey.AutogradFunctionality"
+        " DispatchKey.AutogradOther DispatchKey.AutogradNestedTensor empty Tensor.detach"
+    ),
+    "compiling an operator": "compiler.allow_in_graph compiler.assume_constant_result",
+    "refusing a gradient, and compiling a write": (
+        "Tag.cudagraph_unsafe autograd.graph.increment_version Tensor.any Tensor.new_zeros"
     ),
     "tracing an operator": (
         "empty_strided sym_max sym_min sym_not fx.experimental.symbolic_shapes.guard_or_false"
         " fx.experimental.symbolic_shapes.statically_known_true Tensor.shape Tensor.stride"
-        " Tensor.dtype Tensor.device"
+        " Tensor.dtype Tensor.device compiler.config"
     ),
     "tracing a size that depends on data": "library.get_ctx",
     "torch before 2.16": (

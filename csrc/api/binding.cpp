@@ -134,8 +134,8 @@ BRIDGE_NOINLINE void Binding::describe_lists(PyObject* const* objects) {
 }
 
 Binding::Binding(const Dimensions& call, int64_t* tuples, PyObject* const* objects,
-                 PyObject* stream)
-    : call_(call), checker_(call, current_device), request_(stream, Rejoin::kYes) {
+                 PyObject* stream, bool lends)
+    : call_(call), checker_(call, current_device), request_(stream, Rejoin::kYes), lends_(lends) {
   const Rules& rules = call.rules;
   if (!rules.scalars.empty()) read_scalars(call, tuples, objects);
   for (const int i : rules.single.members) {

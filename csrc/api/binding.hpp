@@ -68,7 +68,9 @@ class Binding {
   // Describes, checks, plans and allocates, none of which anyone can see. `objects` has one for
   // each parameter, which is null where it was not passed. The arrays and values must be new, the
   // lists must be OwnedLists, and `tuples` has room for kMaxRank numbers for each tuple parameter.
-  Binding(const Dimensions& call, int64_t* tuples, PyObject* const* objects, PyObject* stream);
+  // With `lends`, new outputs may be lent tensors.
+  Binding(const Dimensions& call, int64_t* tuples, PyObject* const* objects, PyObject* stream,
+          bool lends = false);
 
   // Orders the streams, marks the writes, and makes the copies and fills.
   Place commit();
@@ -88,6 +90,7 @@ class Binding {
   const Dimensions& call_;
   Checker checker_;
   StreamRequest request_;
+  bool lends_;
   std::vector<Ref> originals_;  // A view for each of the checker's replacements.
 };
 

@@ -4,6 +4,7 @@
 #include "protocols/exports.hpp"
 #include "torch/contents.hpp"
 #include "torch/devices.hpp"
+#include "torch/lent.hpp"
 #include "torch/listeners.hpp"
 #include "torch/to_tensor.hpp"
 
@@ -49,6 +50,10 @@ void Binding::allocate(Array& array, const Spec& spec, Label label) {
   const bool on_bound_stream = (spec.scratch || spec.copy) && !is_host(device) &&
                                is_allocated_on(request_.consumer(device), device);
   const int status = status_of([&] {
+    // The others need their Python methods.
+    if (lends_ && !on_bound_stream && !spec.copy && !spec.fills && spec.count < 0) {
+      return allocate_lent(array, spec.align);
+    }
     allocate_tensor(array, spec.align, true,
                     on_bound_stream ? request_.consumer(device) : kNoStream);
   });
@@ -80,6 +85,7 @@ BRIDGE_NOINLINE void Binding::allocate_copies() {
   require_working(pytorch.copy_);
   for (const Replacement& replacement : checker_.replacements) {
     Array& array = static_cast<Array&>(*replacement.array);
+    fetch_tensor(array);
     Array& original = array_of(originals_.emplace_back(view_of(array)).get());
     original.layout = replacement.original;
     original.is_new = original.overlaps = array.overlaps = false;

@@ -18,6 +18,19 @@ class GilScope : Immovable {
   PyGILState_STATE state_{};
 };
 
+// Holds the GIL for work that cannot be left out. At exit, CPython ends a daemon thread here.
+class WithGil : Immovable {
+ public:
+  WithGil() : state_(PyGILState_Ensure()) {}
+  ~WithGil() {
+    park_if_killed();
+    PyGILState_Release(state_);
+  }
+
+ private:
+  PyGILState_STATE state_;
+};
+
 // Lets other threads run for a scope, which may throw a Refusal but must not touch Python.
 class WithoutGil : Immovable {
  public:

@@ -82,6 +82,8 @@ inline struct Upcalls {
   Upcall NAME(lasting_stream), NAME(native_handle), NAME(wait_through_torch);
   Module tracing{"torchbridge._runtime.tracing", kLate};
   Upcall NAME(warning);
+  Module operators{"torchbridge._operator.upcalls", kLate};
+  Upcall NAME(run_uncompiled), NAME(fail_again);
   Module from_c{"torchbridge._signature.from_c", kLate};
   Upcall NAME(declare_from_c);
 #undef NAME

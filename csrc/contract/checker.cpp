@@ -91,11 +91,13 @@ void require_device(Label label, dl::Device expected, const Description& array) 
 
 void require_alignment(Label label, uintptr_t align, const Description& array) {
   if (array.layout.data & (align - 1) && array.layout.size() > 0) {
-    fail_for(label, "expected a pointer aligned to " + to_string(align) + " bytes, got alignment " +
-                        to_string(array.layout.alignment()) +
-                        (array.is_tensor && align <= kAllocatorAlignment
-                             ? "; pass a clone()"
-                             : "; pass a copy at such an address"));
+    fail_for(
+        label,
+        "expected a pointer aligned to " + to_string(align) + " bytes, got alignment " +
+            to_string(array.layout.alignment()) +
+            (array.is_tensor && align <= kAllocatorAlignment
+                 ? "; pass a clone(), or declare copy=True, since torch.compile may drop a clone"
+                 : "; pass a copy at such an address"));
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "torch/notices.hpp"
 #include "torch/routes.hpp"
 
 namespace bridge {
@@ -21,12 +22,6 @@ bool succeeded(AOTITorchError status) {
   if (status && PyErr_Occurred()) throw PythonError{};
   return !status;
 }
-
-struct GradMode {
-  const bool before = aoti_torch_grad_mode_is_enabled();
-  explicit GradMode(bool may_be_on) { aoti_torch_grad_mode_set_enabled(before && may_be_on); }
-  ~GradMode() { aoti_torch_grad_mode_set_enabled(before); }
-};
 
 }  // namespace
 

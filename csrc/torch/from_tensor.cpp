@@ -6,6 +6,7 @@
 #include "torch/before_2_14/routes.hpp"
 #include "torch/devices.hpp"
 #include "torch/dtypes.hpp"
+#include "torch/lent.hpp"
 
 namespace bridge {
 namespace {
@@ -14,7 +15,7 @@ namespace {
 [[noreturn]] BRIDGE_COLD void refuse(PyObject* tensor) {
   // A failed shim may leave the exception of a subclass's method.
   clear_ordinary_error();
-  fail(PyExc_BufferError, "%U", upcalls.explain_refusal(tensor).get());
+  fail(PyExc_BufferError, "%U", upcalls.explain_refusal(fetched(Ref::share(tensor))).get());
 }
 
 [[noreturn]] BRIDGE_COLD void refuse_lazy_bit(const char* bit, const char* remedy) {
@@ -188,6 +189,29 @@ void describe_tensor(PyObject* object, Access access, Array& out) {
   out.origin = Ref::share(object);
   out.is_tensor = true;
   if (!out.tensor_identity) out.tensor_identity = object;
+}
+
+BRIDGE_FLAT void describe_lent(PyObject* lent, bool is_new, Array& out) {
+  Tensor tensor(lent, true);
+  const AtenTensorHandle handle = lent_handle(lent);
+  int32_t layout;
+  int64_t* sizes;
+  if (is_new && out.layout.device == kHost && !aoti_torch_get_sizes(handle, &sizes)) {
+    out.tensor_identity = sizes;
+  } else {
+    if (aoti_torch_get_layout(handle, &layout) || layout != aoti_torch_layout_strided()) {
+      refuse(lent);
+    }
+    read_metadata(lent, handle, out);
+  }
+  // The dispatcher has resolved these bits, unless someone went round it.
+  if (has_bit_shims() && !is_new) {
+    if (has_negative_bit(tensor, handle)) refuse_lazy_bit("negative", "resolve_neg");
+    check_conjugate_bit(tensor, handle, *out.dtype);
+  }
+  read_memory(tensor, handle, {false, true, true, handle}, out);
+  out.origin = Ref::share(lent);
+  out.is_tensor = true;
 }
 
 Ref storage_or_alias(const Array& array) {

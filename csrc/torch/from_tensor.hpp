@@ -17,6 +17,9 @@ struct Access {
 // Fills all of a new `out` but its source and streams.
 void describe_tensor(PyObject* tensor, Access access, Array& out);
 
+// The same for a lent tensor. A new one is already described as it was planned.
+void describe_lent(PyObject* lent, bool is_new, Array& out);
+
 // The holder is an UntypedStorage, and the address is its base.
 extern const Watcher kStorage;
 

@@ -95,6 +95,7 @@ void init_methods() {
   pytorch.copy_.find("copies", "Tensor.copy_");
   pytorch.fill_.find("fills", "Tensor.fill_");
   pytorch.zero_.find("fills", "Tensor.zero_");
+  pytorch.requires_grad.find("knowing what needs a gradient", "Tensor.requires_grad.__get__");
   pytorch.record_stream.find("telling the allocator of a stream", "Tensor.record_stream");
   pytorch.exchange_table.find("foreign device memory, and ROCm's streams",
                               "Tensor.__dlpack_c_exchange_api__");

@@ -2,11 +2,19 @@
 #pragma once
 
 #include "core/array.hpp"
+#include "torch/shims.hpp"
 
 namespace bridge {
 
 // Tells autograd of a write to a tensor, or to each in a list. Runs Python code.
 void mark_modified(PyObject* tensors);
+
+// Keeps autograd from recording, for a scope.
+struct GradMode : Immovable {
+  const bool before = aoti_torch_grad_mode_is_enabled();
+  explicit GradMode(bool may_be_on) { aoti_torch_grad_mode_set_enabled(before && may_be_on); }
+  ~GradMode() { aoti_torch_grad_mode_set_enabled(before); }
+};
 
 inline PyObject* lasting_streams;  // A dict, by device and handle. Entries are never removed.
 

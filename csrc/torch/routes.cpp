@@ -46,7 +46,23 @@ bool shims_fail_quietly() { return shim.torch_exception_get_what_without_backtra
 
 void fail_in_shim(const char* context) {
   clear_ordinary_error();
-  fail(PyExc_BufferError, "%s: %s", context, shim.torch_exception_get_what_without_backtrace());
+  fail(PyExc_BufferError, "%s: %s", context, last_shim_failure());
+}
+
+const char* last_shim_failure() { return shim.torch_exception_get_what_without_backtrace(); }
+
+// Until there were shims for these, torch's own headers used new and delete.
+StableIValue* new_cell() {
+  if (!shim.torch_new_stable_ivalue) return new StableIValue(0);
+  StableIValue* cell;
+  if (shim.torch_new_stable_ivalue(&cell)) throw std::bad_alloc();
+  *cell = 0;
+  return cell;
+}
+
+void delete_cell(StableIValue* cell) {
+  if (!shim.torch_delete_stable_ivalue) return delete cell;
+  shim.torch_delete_stable_ivalue(cell);
 }
 
 Handle handle_of(PyObject* tensor) {

@@ -6,6 +6,7 @@
 #include "torch/devices.hpp"
 #include "torch/dtypes.hpp"
 #include "torch/from_tensor.hpp"
+#include "torch/lent.hpp"
 
 namespace bridge {
 namespace {
@@ -83,7 +84,9 @@ Layout without_idle_negative_strides(Layout layout, const char* remedy) {
 
 // Null where Python must do it, since only there does torch warn, fill or fail properly.
 Handle allocate_by_shim(const Layout& layout, const DType& dtype) {
-  if (!has_cheap_handles() || dtype.is_complex) return nullptr;
+  // A shim that fails noisily serves only where it is unlikely to, and the saving matters.
+  constexpr int64_t kLarge = 1 << 24;
+  if (dtype.is_complex || (!shims_fail_quietly() && layout.measure().high > kLarge)) return nullptr;
   const dl::Device device = compute_device(layout.device);
   // On the host the shim passes over the kernel that fills new memory for deterministic programs.
   const TorchName& fills = pytorch.is_deterministic;
@@ -104,7 +107,9 @@ Ref new_tensor(const Layout& layout, const DType& dtype, uintptr_t align, Handle
   require_usable(layout.device);
   const bool pinned = is_host(layout.device) && layout.device.type != dl::kCpu;
   const bool ordinary = !pinned && align <= kAllocatorAlignment && stream == kNoStream;
-  if (ordinary && (handle = allocate_by_shim(layout, dtype))) return object_of_handle(handle.get());
+  if (ordinary && has_cheap_handles() && (handle = allocate_by_shim(layout, dtype))) {
+    return object_of_handle(handle.get());
+  }
   const Ref shape = int_tuple(layout.axes.shape(), layout.axes.ndim());
   const Ref strides = int_tuple(layout.axes.strides(), layout.axes.ndim());
   const Ref device = torch_device(layout.device);
@@ -153,6 +158,18 @@ void allocate_tensor(Array& array, uintptr_t align, bool hold, Stream stream) {
   // A mode may have answered with a subclass, which needs every check.
   describe_tensor(array.source.get(),
                   {false, hold, !is_stock_tensor(array.source.get()), handle.get()}, array);
+}
+
+void allocate_lent(Array& array, uintptr_t align) {
+  Handle handle;
+  if (align <= kAllocatorAlignment && torch_dtype(*array.dtype) != Py_None &&
+      (array.layout.device == kHost ||
+       (array.layout.device.type == gpu_type && is_usable(array.layout.device)))) {
+    handle = allocate_by_shim(array.layout, *array.dtype);
+  }
+  if (!handle) return allocate_tensor(array, align, true, kNoStream);
+  array.source = lend(std::move(handle));
+  describe_lent(array.source.get(), true, array);
 }
 
 void plan_tensor(const DType& dtype, dl::Device device, int64_t ndim, const int64_t* shape,

@@ -19,7 +19,8 @@ CHARTED = {
     "a decorated function; cuda.core's decorator": "a decorated function, against cuda.core's",
     "`bind`, then `ptrs`, `dims` and `stream`; asserts by hand": "bind, against asserts by hand",
     "RMSNorm with its output; the same by hand": "RMSNorm with its output, against by hand",
-    "RMSNorm as `Signature.op`; as `custom_op`": "an operator, against custom_op",
+    "the operator; tvm-ffi in a `Library`": "an operator, against tvm-ffi in a Library",
+    "the operator; `custom_op`": "an operator, against custom_op",
     "a checked C call; tvm-ffi": "a checked C call, against tvm-ffi",
 }
 
@@ -41,11 +42,16 @@ def table(group: str) -> str:
     return "\n".join(rows)
 
 
+def on_cpu_last(run: dict) -> list[dict]:
+    """The operators' rows have the same labels on both devices."""
+    return [run["groups"][name] for name in sorted(run["groups"], key="operators".__eq__)]
+
+
 def draw() -> None:
     plt.rcParams |= {"svg.fonttype": "none", "svg.hashsalt": "torchbridge"}
     figure, axes = plt.subplots(figsize=(8, 5), layout="constrained")
     for place, (index, colour) in enumerate([(0, "#8c959f"), (-1, "#1f6feb")]):
-        races = {k: v for group in runs[index]["groups"].values() for k, v in group.items()}
+        races = {k: v for group in on_cpu_last(runs[index]) for k, v in group.items()}
         positions = [row + (place - 0.5) * 0.4 for row in range(len(CHARTED))]
         widths = [races[label][2] for label in CHARTED]
         bars = axes.barh(positions, widths, 0.38, label=f"torch {releases[index]}", color=colour)

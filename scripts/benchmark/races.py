@@ -71,12 +71,6 @@ SIGNATURES = [
         "norm_by_hand(x, scale, 1e-6)",
         (0.75, 1.05, 1.15),
     ),
-    Race(
-        "RMSNorm as `Signature.op`; as `custom_op`",
-        "norm_op(x, scale, 1e-6)",
-        "norm_custom_op(x, scale, 1e-6)",
-        always(2.05),
-    ),
 ]
 CUDA = [
     Race("`view(g, stream=-1)`; cuda.core", "view(g, stream=-1)", "core(g, -1)", (1.3, 1.5, 2)),
@@ -212,7 +206,6 @@ def cpu_names() -> dict[str, Any]:
         "three": same_shapes(3),
         "decorated": decorated,
         "norm": rmsnorm(norm),
-        "norm_op": rmsnorm.op("races::norm")(norm),
         "core": StridedMemoryView.from_any_interface,
         "tvm_from_dlpack": tvm_ffi.from_dlpack,
         "from_dl": np.from_dlpack,
@@ -221,7 +214,6 @@ def cpu_names() -> dict[str, Any]:
         "three_by_hand": three_by_hand,
         "core_decorated": core_decorated,
         "norm_by_hand": norm_by_hand,
-        "norm_custom_op": torch.library.custom_op("races::by_hand", norm_by_hand, mutates_args=()),
     }
 
 

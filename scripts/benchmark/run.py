@@ -91,6 +91,7 @@ def main() -> None:
         "exchange",
         "signatures",
         "parameters",
+        "operators",
         "launch",
         "cuda",
         "native",
@@ -109,8 +110,8 @@ def main() -> None:
             try:
                 if group == "scaling":
                     sweep_and_weigh(bench)
-                elif group == "parameters":
-                    importlib.import_module("parameter_races").run(bench)
+                elif group in ("parameters", "operators"):
+                    importlib.import_module(f"{group[:-1]}_races").run(bench)
                 elif group in ("launch", "cuda"):
                     race_on_cuda(bench, group)
                 else:

@@ -7,7 +7,7 @@ import re
 import pytest
 from support import ROOT
 
-LAYERS = ["contract", "base", "core", "torch", "cuda", "protocols", "api"]
+LAYERS = ["contract", "base", "core", "torch", "cuda", "protocols", "api", "operator", "module.cpp"]
 PLATFORM = ["contract/compiler.hpp", "base/platform.hpp"]
 SOURCES = {
     path.relative_to(ROOT / "csrc").as_posix(): path.read_text("utf-8")

@@ -50,7 +50,10 @@ def _check_default(name: str, scalar: Dimension, default: object) -> None:
         raise ValueError(f"the default of {name} is None, so add | None to its declared type")
 
 
-def declare(signature: "Signature", function: Callable[..., Any], tensors: bool) -> Declared:
+def declare(
+    signature: "Signature", function: Callable[..., Any], tensors: bool, by_hand: bool = False
+) -> Declared:
+    """With `by_hand`, each parameter will be passed to it, whatever kind of callable it is."""
     if not callable(function):
         raise TypeError("calling a Signature decorates a function; to check arrays, call bind()")
     # Such a function's body would run after its arguments had been handed back.
@@ -82,7 +85,7 @@ def declare(signature: "Signature", function: Callable[..., Any], tensors: bool)
         )
     if missing := [name for name in own if name not in parameters]:
         raise ValueError(f"{function!r} has no parameter named {', '.join(missing)}")
-    if not _is_plain(function):  # It may take a stream among its other keywords.
+    if not by_hand and not _is_plain(function):  # It may take a stream among its other keywords.
         parameters.setdefault("stream", Parameter("stream", "stream", by_position=False))
     return Declared(signature, tuple(parameters.values()), tensors)
 

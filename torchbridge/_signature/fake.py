@@ -100,6 +100,17 @@ def _plan(rules: Rules, named: dict[str, Any]) -> tuple[dict[int, Array], Items]
     return call.arrays, lists
 
 
+def _refuse_writes_from_meta(rules: Rules, arrays: dict[int, Array], lists: Items) -> None:
+    everything = [*arrays.items(), *((i, one) for i in lists for one in lists[i] if one)]
+    meta = [rules.arguments[i].name for i, one in everything if one.device.type == "meta"]
+    for i, array in everything if meta else ():
+        if rules.arguments[i].spec.writes and array.device.type != "meta":
+            raise ValueError(
+                f"{rules.arguments[i].name}: it is on {array.device}, but {meta[0]} is on the meta"
+                " device, so nothing would be written; put both on one device"
+            )
+
+
 def _tensor(array: Array | None) -> torch.Tensor | None:
     if array is None or not array.is_new:
         return None
@@ -110,6 +121,7 @@ def new_outputs(rules: Rules, named: dict[str, Any], wanted: list[str]) -> list[
     """Each of the wanted outputs, or None if it was passed or does not exist in this call."""
     require("tracing an operator")
     arrays, lists = _plan(rules, named)
+    _refuse_writes_from_meta(rules, arrays, lists)
     counts: dict[int, Any] = {}
     made: list[Any] = []
     for i, output in enumerate(rules.arguments):

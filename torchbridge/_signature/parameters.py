@@ -71,6 +71,8 @@ def clean(kind: str, name: str, value: Any) -> Any:
     """A dtype, a tuple or a list as torch's schemas take it. It is plain enough to be compiled."""
     if value is None or (kind == "list" and isinstance(value, torch.Tensor)):
         return value
+    if kind in ("int", "bool", "float"):
+        return value
     if kind == "dtype":
         return value if isinstance(value, torch.dtype) else _dtypes.parse_dtype(value).torch
     if isinstance(value, list | tuple):
@@ -90,4 +92,4 @@ def clean_default(kind: str, name: str, value: Any) -> Any:
         return [_native.parse_int64(item, name) for item in _native.parse_axes(value, name)]
     if kind == "float" and not hasattr(value, "__float__"):
         raise ValueError(f"{name} must be a real number, got {reprlib.repr(value)}")
-    return float(value) if kind == "float" else clean(kind, name, value)
+    return float(value) if kind == "float" else _dtypes.parse_dtype(value).torch

@@ -2,8 +2,8 @@
 
 import functools
 import reprlib
-from collections.abc import Callable
-from typing import Any, Self, TypeVar, overload
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar, overload
 
 from .. import _native
 from . import decorator
@@ -11,7 +11,23 @@ from .compiler import compile_rules
 from .parameters import read_parameters
 from .rules import Rules
 
+if TYPE_CHECKING:
+    import torch
+
+    Tags = torch.Tag | str | Iterable[torch.Tag | str] | None
+
 Result = TypeVar("Result")
+Function = TypeVar("Function", bound=Callable[..., object])
+
+
+class Operator(Protocol):
+    """What op() makes: an ordinary function, with one more attribute."""
+
+    __name__: str
+    __qualname__: str
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
+    def backward(self, formula: Function, /) -> Function: ...
 
 
 class Signature(_native.SignatureBase):
@@ -62,15 +78,14 @@ class Signature(_native.SignatureBase):
         return decorator.decorate(decorator.declare(self, function, tensors), function)
 
     def op(
-        self, name: str, *, tensors: bool = False
-    ) -> Callable[[Callable[..., object]], Callable[..., Any]]:
+        self, name: str, *, tensors: bool = False, tags: "Tags" = ()
+    ) -> Callable[[Callable[..., object]], Operator]:
         """A decorator that also registers the function as the torch operator "namespace::name"."""
-        from . import operators  # Only now, since it needs much of torch's Python API.
+        from .._operator import registration  # Only now, since it needs much of torch's Python API.
 
-        operators.check_name(name)
-        return functools.partial(
-            operators.register, self, name, _native.parse_flag(tensors, "tensors")
-        )
+        registration.check_name(name)
+        tensors, parsed = _native.parse_flag(tensors, "tensors"), registration.parse_tags(tags)
+        return functools.partial(registration.register, self, name, tensors, parsed)  # type: ignore[return-value]
 
     def __reduce__(self) -> tuple[object, ...]:
         return functools.partial(type(self), **self._parameters), self._conditions

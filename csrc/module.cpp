@@ -5,9 +5,11 @@
 #include "api/signature.hpp"
 #include "base/calls.hpp"
 #include "base/gil.hpp"
+#include "operator/operator.hpp"
 #include "protocols/sources.hpp"
 #include "torch/devices.hpp"
 #include "torch/dtypes.hpp"
+#include "torch/listeners.hpp"
 #include "torch/notices.hpp"
 #include "torch/tracers.hpp"
 
@@ -51,6 +53,10 @@ template <Ref (*body)()>
 Ref no_arguments(PyObject*, PyObject*) {
   return body();
 }
+template <bool (*question)()>
+Ref answer(PyObject*, PyObject*) {
+  return boolean(question());
+}
 Ref all_torch_dtypes(PyObject*, PyObject* named) { return torch_dtypes(named); }
 
 // The rules for arguments, as function(value, name), for the declarations that Python reads.
@@ -71,6 +77,9 @@ PyMethodDef private_functions[] = {
     {"dlpack_dtypes", edge<no_arguments<dlpack_dtypes>>, METH_NOARGS, nullptr},
     {"torch_dtypes", edge<all_torch_dtypes>, METH_O, nullptr},
     {"seal_view_class", edge<seal_view_class>, METH_O, nullptr},
+    {"is_transformed", edge<answer<is_transformed>>, METH_NOARGS, nullptr},
+    {"may_be_in_autocast", edge<answer<may_be_in_autocast>>, METH_NOARGS, nullptr},
+    {"run_body", edge<run_body>, METH_NOARGS, nullptr},
     {"parse_flag", parser<flag>, METH_VARARGS, nullptr},
     {"parse_int64", parser<int64>, METH_VARARGS, nullptr},
     {"parse_axes", parser<axes>, METH_VARARGS, nullptr},
@@ -90,7 +99,8 @@ Ref make_module() {
     check(PyModule_AddObjectRef(module.get(), name, value.get()));
   };
   for (PyMethodDef& function : public_functions) add(function.ml_name, make_function(&function));
-  for (auto* make : {make_view_base, make_signature_base, make_bound_class, make_decorated_base}) {
+  for (auto* make : {make_view_base, make_signature_base, make_bound_class, make_decorated_base,
+                     make_operator_class, make_short_way_class}) {
     check(PyModule_AddType(module.get(), make()));
   }
   add("C_API", c_api_capsule());

@@ -1,0 +1,67 @@
+// One of torch's operators, with the declared functions that serve it.
+#pragma once
+
+#include "api/signature.hpp"
+#include "operator/stack.hpp"
+
+namespace bridge {
+
+// A declared function, for one type of device or for any.
+struct Body {
+  explicit Body(const Record& record);
+  const Declaration& rules() const { return declaration_of(declared.get()); }
+
+  Ref declared, function;
+  Ref device;                // The type's name, or None.
+  std::vector<int> sources;  // For each parameter, its place in the schema, or kAny.
+  // For each result, its place among the outputs. And the output's place in the schema, or kAny.
+  std::vector<int> results, passed;
+};
+using Bodies = std::vector<Body>;  // The newest comes first.
+
+// Everything needs the GIL.
+struct Operator : Immovable {
+  explicit Operator(const Record& record);
+  ~Operator() { withdraw(); }
+
+  int count() const { return static_cast<int>(names.size()); }
+  // Of a parameter, or kAny. It looks at `hint` first.
+  int place_of(PyObject* name, int hint = 0) const;
+
+  // In bodies.cpp. `values` has one for each parameter, which may be a lent tensor. With `lends`,
+  // so may the results be. `began` is set once anything has been done that could be seen.
+  Ref run(Ref* values, bool lends, bool* began = nullptr) const;
+
+  // In boxed.cpp. False where the kernel must be registered from Python.
+  bool install();
+  void withdraw();
+  // Through torch's dispatcher, with the GIL held. Null, with no exception set, if that failed
+  // outside our kernel.
+  Ref dispatch(const Ref* values) const;
+
+  PyObject* self = nullptr;  // Which owns this.
+  std::string name;
+  std::vector<Ref> names, defaults;  // A default may be null.
+  std::vector<SlotType> inputs, outputs;
+  Py_ssize_t positional = 0;
+  Ref keywords;                          // A tuple of the other names; null for none.
+  std::shared_ptr<const Bodies> bodies;  // Replaced whole, with `self` Locked.
+
+ private:
+  TorchLibraryHandle library_ = nullptr;
+};
+
+struct OperatorObject {
+  PyObject ob_base;
+  Operator* native;  // Owned.
+};
+// Raises TypeError for any other object.
+Operator& operator_of(PyObject* object);
+
+PyTypeObject* make_operator_class();
+// In short_way.cpp.
+PyTypeObject* make_short_way_class();
+// Calls the function of the operator that is running on this thread.
+Ref run_body(PyObject*, PyObject*);
+
+}  // namespace bridge

@@ -1,0 +1,50 @@
+"""Small operators that do in a compiled graph what eager code does in Python."""
+
+import torch
+
+from .._names import release, require
+
+require("refusing a gradient, and compiling a write")
+_library = torch.library.Library("torchbridge", "FRAGMENT")
+# Until then, Inductor drops a clone() of a written tensor though the same call reads it.
+_DROPS_CLONES = tuple(map(int, release().split(".")[:2])) < (2, 16)
+
+
+def _refuse_gradient(gradient: torch.Tensor, reason: str) -> torch.Tensor:
+    """A gradient of zero needs no formula, and compiled code passes one for an unused output."""
+    if gradient.any():
+        raise RuntimeError(reason)
+    return _zero(gradient, reason)
+
+
+def _zero(gradient: torch.Tensor, reason: str) -> torch.Tensor:
+    return gradient.new_zeros((), dtype=torch.float32)
+
+
+def _after_write(written: list[torch.Tensor], read: list[torch.Tensor]) -> None:
+    """A trace runs this, and keeps only what it calls."""
+    torch.autograd.graph.increment_version(written)
+    at_risk = [one for one in read if any(one.dtype == other.dtype for other in written)]
+    if _DROPS_CLONES and at_risk:
+        still_needed(written, at_risk)
+
+
+def _nothing(written: list[torch.Tensor], read: list[torch.Tensor]) -> None:
+    pass
+
+
+_library.define(
+    "refuse_gradient(Tensor gradient, str reason) -> Tensor",
+    tags=(torch.Tag.pt2_compliant_tag, torch.Tag.cudagraph_unsafe),
+)
+_library.impl("refuse_gradient", _refuse_gradient, "CompositeExplicitAutograd")
+torch.library.register_fake("torchbridge::refuse_gradient", _zero, lib=_library)
+_library.define("after_write(Tensor[] written, Tensor[] read) -> ()")
+_library.impl("after_write", _after_write, "CompositeImplicitAutograd")
+_library.define("still_needed(Tensor(a!)[] written, Tensor[] read) -> ()")
+_library.impl("still_needed", _nothing, "CompositeExplicitAutograd")
+torch.library.register_fake("torchbridge::still_needed", _nothing, lib=_library)
+
+refuse_gradient = torch.ops.torchbridge.refuse_gradient.default
+after_write = torch.ops.torchbridge.after_write.default
+still_needed = torch.ops.torchbridge.still_needed.default

@@ -1,0 +1,191 @@
+"""Registers a declared function. A registration is whole or absent."""
+
+import functools
+import gc
+import inspect
+import reprlib
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import torch
+
+from .. import _native
+from .._names import require
+from .._signature import decorator
+from .._signature.rules import Rules
+from .._signature.signature import Signature
+from .._warn import warn
+from . import calls
+from .definition import Definition, Version, definitions
+from .overloads import Overload, outputs_of, overloads_of
+
+_LAYOUT_TAGS = "flexible_layout", "needs_contiguous_strides", "needs_fixed_stride_order"
+_lock = threading.RLock()
+
+
+class Route(NamedTuple):
+    """For csrc/operator/short_way.cpp."""
+
+    operator: _native.Operator
+    handle: Callable[..., Any]
+    is_boxed: bool
+    positions: tuple[str, ...]
+    omitted: tuple[str, ...]
+    returned: tuple[str, ...]
+
+
+def check_name(name: object) -> None:
+    parts = name.split("::") if isinstance(name, str) else []
+    if len(parts) != 2 or not all(part.isidentifier() and part.isascii() for part in parts):
+        raise ValueError(f"an operator's name has the form 'mylib::rmsnorm', got {name!r}")
+
+
+def parse_tags(tags: Any) -> frozenset[Any]:
+    is_several = isinstance(tags, Iterable) and not isinstance(tags, str)
+    given = list(tags) if is_several else [] if tags is None else [tags]
+    found = [getattr(torch.Tag, tag, tag) if isinstance(tag, str) else tag for tag in given]
+    for tag in found:
+        if not isinstance(tag, torch.Tag):
+            raise ValueError(
+                f"{reprlib.repr(tag)} is not a tag; pass a torch.Tag, such as"
+                " torch.Tag.nondeterministic_seeded, or its name"
+            )
+    return frozenset(found)
+
+
+def _with_our_tags(tags: frozenset[Any]) -> tuple[Any, ...]:
+    tags |= {torch.Tag.pt2_compliant_tag}
+    if not any(tag.name in _LAYOUT_TAGS for tag in tags):
+        tags |= {torch.Tag.needs_exact_strides}
+    return tuple(sorted(tags, key=lambda tag: tag.name))
+
+
+def _device_of(rules: Rules) -> str | None:
+    """The type that the declaration is for. Later arguments on the CPU may serve any."""
+    types = [one.device_type for one in rules.arguments]
+    named = next((kind for kind in types if kind not in ("", "cpu")), None)
+    inputs = [one.device_type for one in rules.arguments if not one.spec.allocate]
+    return named or (inputs or types)[0] or None
+
+
+def _check(name: str, main: Overload) -> None:
+    outputs = outputs_of(main.rules)
+    returns = inspect.signature(main.function).return_annotation
+    if all(one.counted_by is None for one in outputs) and returns not in (
+        inspect.Parameter.empty,
+        None,
+        "None",
+    ):
+        raise ValueError("an operator returns its outputs, so its function must return None")
+    if not outputs and not main.mutated:
+        raise ValueError(
+            f"{name} has no effect that torch can see, so torch.compile would drop it; give an"
+            " argument writes=True or allocate=True"
+        )
+    for tensor in main.tensors:
+        if tensor not in main.arrays:
+            form = "[Spec(...)]" if main.types[tensor].is_list else "Spec(...)"
+            warn(
+                f"{name} takes {tensor} unchecked, and compiled code would miss a write to it;"
+                f" declare it in the signature, as {tensor}={form}"
+            )
+
+
+def _check_against_others(name: str, version: Version, tags: frozenset[Any]) -> None:
+    ours = {name + suffix for suffix in version.overloads}
+    for other in definitions.values():
+        shared = ours & {other.name + suffix for suffix in other.schemas}
+        if shared and other.name != name:
+            raise ValueError(
+                f"{name} and {other.name} would both define {min(shared)}; choose another name"
+            )
+    if (old := definitions.get(name)) is None:
+        return
+    for suffix in sorted(old.schemas.keys() | version.overloads.keys()):
+        schema = version.overloads[suffix].schema if suffix in version.overloads else None
+        if old.schemas.get(suffix) != schema:
+            raise ValueError(
+                f"{name}{suffix} is already an operator with the schema {old.schemas.get(suffix)},"
+                f" which cannot change to {schema}; choose another name, or restart Python"
+            )
+    if tags and _with_our_tags(tags) != old.tags:
+        raise ValueError(
+            f"{name} is already an operator with other tags, which cannot change; choose another"
+            " name, or restart Python"
+        )
+
+
+def _define(name: str, version: Version, tags: frozenset[Any]) -> None:
+    definition = Definition(name, version.overloads, _with_our_tags(tags))
+    definition.add(version)
+    definitions[name] = definition
+
+
+def _install(name: str, version: Version, tags: frozenset[Any]) -> Definition:
+    _check_against_others(name, version, tags)
+    if name in definitions:
+        definitions[name].add(version)
+        return definitions[name]
+    try:
+        _define(name, version, tags)
+    except BaseException as error:
+        # The traceback would keep what was defined so far, and with it the name.
+        cause: BaseException | None = error
+        while cause:
+            traceback.clear_frames(cause.__traceback__)
+            cause = cause.__context__
+        gc.collect()
+        raise
+    return definitions[name]
+
+
+def _short_way(definition: Definition, overloads: dict[str, Overload]) -> _native.ShortWay:
+    main = overloads[""]
+    return _native.ShortWay(
+        *(
+            Route(
+                definition.natives[suffix],
+                definition.handles[suffix],
+                # torch_call_dispatcher reads several results with their types in reverse order.
+                is_boxed=suffix in definition.boxed and len(set(overloads[suffix].returns)) < 2,
+                positions=tuple(main.positional),
+                omitted=overloads[suffix].omitted,
+                returned=tuple(map(sys.intern, main.results)) if suffix else (),
+            )
+            for suffix in ("", "_into")
+            if suffix in overloads
+        )
+    )
+
+
+def register(
+    signature: Signature,
+    name: str,
+    tensors: bool,
+    tags: frozenset[Any],
+    function: Callable[..., Any],
+) -> Callable[..., Any]:
+    declared = decorator.declare(signature, function, tensors, by_hand=True)
+    overloads = overloads_of(declared, function)
+    main = overloads[""]
+    _check(name, main)
+    with _lock:
+        definition = _install(name, Version(_device_of(declared.rules), overloads), tags)
+    way = _short_way(definition, overloads)
+
+    def backward(formula: Callable[..., Any]) -> Callable[..., Any]:
+        """Declares the gradient: a function whose parameters name what it needs."""
+        require("an operator's gradient")
+        from .formulas import Formula, autograd_kernel
+
+        with _lock:
+            definition.set_formula(Formula(name, main, way, formula), autograd_kernel(definition))
+        return formula
+
+    call = functools.update_wrapper(calls.function_for(definition, way), function)
+    written = inspect.signature(function).replace(parameters=list(main.all.values()))
+    vars(call).update(__signature__=written, backward=backward)
+    return call

@@ -1,0 +1,114 @@
+"""A call as one node of autograd's graph, in eager code, in a trace and under torch.func."""
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from itertools import islice
+from typing import Any, NoReturn, Protocol
+
+import torch
+
+from .. import _native
+
+Lengths = list[int | None]
+
+
+def flatten(values: Iterable[Any]) -> tuple[list[Any], Lengths]:
+    """Autograd sees no tensor inside a list."""
+    flat: list[Any] = []
+    lengths: Lengths = []
+    for value in values:
+        is_list = isinstance(value, list | tuple)
+        flat += value if is_list else [value]
+        lengths.append(len(value) if is_list else None)
+    return flat, lengths
+
+
+def unflatten(flat: Iterable[Any], lengths: Lengths) -> tuple[Any, ...]:
+    items = iter(flat)
+    return tuple(next(items) if n is None else list(islice(items, n)) for n in lengths)
+
+
+class Rule(Protocol):
+    name: str
+
+    def save(self, ctx: Any, values: tuple[Any, ...], results: tuple[Any, ...]) -> None: ...
+
+    def gradients(self, ctx: Any, incoming: tuple[Any, ...]) -> Sequence[Any]:
+        """One for each value. That of a list is a list, or None."""
+
+
+class Step:
+    """`run` takes the values, and returns a sequence of results. Either may be a list."""
+
+    def __init__(self, rule: Rule, run: Callable[..., Sequence[Any]]) -> None:
+        self.rule, self._run = rule, run
+
+    def apply(self, values: Iterable[Any]) -> tuple[Any, ...]:
+        flat, self._inputs = flatten(values)
+        node = _node_class(self.rule.name, _native.is_transformed())
+        return unflatten(node.apply(self, *flat), self._outputs)
+
+    def run(self, flat: Sequence[Any]) -> tuple[Any, ...]:
+        results, self._outputs = flatten(self._run(*unflatten(flat, self._inputs)))
+        return tuple(results)
+
+    def save(self, ctx: Any, flat: Sequence[Any], results: Sequence[Any]) -> None:
+        # Not the step itself, since `run` may hold tensors.
+        ctx.rule, ctx.inputs, ctx.outputs = self.rule, self._inputs, self._outputs
+        self.rule.save(ctx, unflatten(flat, self._inputs), unflatten(results, self._outputs))
+
+
+class _Node(torch.autograd.Function):
+    @staticmethod
+    def backward(ctx: Any, *incoming: Any) -> tuple[Any, ...]:
+        gradients = ctx.rule.gradients(ctx, unflatten(incoming, ctx.outputs))
+        flat, _ = flatten(
+            [None] * length if gradient is None and length is not None else gradient
+            for gradient, length in zip(gradients, ctx.inputs, strict=True)
+        )
+        return None, *needed(flat, ctx.needs_input_grad[1:])
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Any) -> NoReturn:
+        raise NotImplementedError(
+            f"{ctx.rule.name} has no derivative in forward mode, as torch.func.jvp needs; use"
+            " reverse mode, or call it in an autograd.Function that has a jvp"
+        )
+
+
+class _Plain(_Node):
+    @staticmethod
+    def forward(ctx: Any, step: Step, *flat: Any) -> tuple[Any, ...]:
+        results = step.run(flat)
+        step.save(ctx, flat, results)
+        return results
+
+
+class _Transformable(_Node):
+    """torch.func needs this form, which is several times as slow."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(step: Step, *flat: Any) -> tuple[Any, ...]:
+        return step.run(flat)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        inputs[0].save(ctx, inputs[1:], output)
+
+
+def needed(gradients: Sequence[Any], are_needed: Sequence[bool]) -> list[Any]:
+    return [
+        one if is_needed else None for one, is_needed in zip(gradients, are_needed, strict=True)
+    ]
+
+
+def named_after(operator: str, base: type) -> Any:
+    """Autograd's messages and profiles show the class's name."""
+    return type(operator.replace("::", "_"), (base,), {})
+
+
+@functools.cache
+def _node_class(operator: str, is_transformed: bool) -> Any:
+    return named_after(operator, _Transformable if is_transformed else _Plain)
