@@ -9,6 +9,7 @@
 #include "protocols/sources.hpp"
 #include "torch/devices.hpp"
 #include "torch/dtypes.hpp"
+#include "torch/lent.hpp"
 #include "torch/listeners.hpp"
 #include "torch/notices.hpp"
 #include "torch/tracers.hpp"
@@ -40,6 +41,7 @@ Ref start() {
   init_dtypes();
   init_methods();
   init_routes();
+  init_lent();
   init_torch_dtypes();
   init_devices();
   lasting_streams = own(PyDict_New()).release();

@@ -104,7 +104,7 @@ void fail_for_argument(Label label) {
 BRIDGE_FLAT void Binding::describe_argument(const Spec& spec, Label label, PyObject* object,
                                             Array& array) {
   const int status = status_of([&] {
-    describe(object, Access(), request_, array);
+    describe(object, {false, true, true, nullptr, lends_}, request_, array);
     if (!spec.writes || array.tensor() == object) return;
     check_markable(array);
     settle_readonly(array);

@@ -68,7 +68,7 @@ class Binding {
   // Describes, checks, plans and allocates, none of which anyone can see. `objects` has one for
   // each parameter, which is null where it was not passed. The arrays and values must be new, the
   // lists must be OwnedLists, and `tuples` has room for kMaxRank numbers for each tuple parameter.
-  // With `lends`, new outputs may be lent tensors.
+  // With `lends`, new outputs may be lent tensors, and anchors are to be settled after the call.
   Binding(const Dimensions& call, int64_t* tuples, PyObject* const* objects, PyObject* stream,
           bool lends = false);
 

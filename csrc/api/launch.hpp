@@ -68,6 +68,11 @@ Ref launch(const Declaration& rules, PyObject** objects, bool lends, Invoke invo
   });
   // As at the end of a `with` block, the streams are handed back even after a failure.
   Ref failure = status ? take_exception() : Ref();
+  for (int i = 0; lends && i < count; ++i) {
+    if (kHasGil && Py_REFCNT(owned[i].get()) == 1) continue;
+    const Locked lock(owned[i].get());  // The function has kept this view.
+    array_at(call, i).anchor.settle();
+  }
   if (place.stream != kNoStream && status_of([&] { hand_back_views(call, owned.data()); })) {
     Ref later = take_exception();
     if (failure) PyException_SetContext(later.get(), failure.release());

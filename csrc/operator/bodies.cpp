@@ -93,7 +93,7 @@ Ref run_body(PyObject*, PyObject*) {
                         rules.positional | kArgumentsOffset, rules.keywords.get()));
 }
 
-Ref Operator::run(Ref* values, bool lends, bool* began) const {
+Ref Operator::run(Ref* values, bool are_lent, bool* began) const {
   const std::shared_ptr<const Bodies> all = (Locked(self), bodies);
   if (!all) fail(PyExc_RuntimeError, "%s is still being registered", name.c_str());
   const Body& body = all->size() == 1 ? all->front() : body_for(*all, values, count());
@@ -102,7 +102,7 @@ Ref Operator::run(Ref* values, bool lends, bool* began) const {
   PyObject** objects = stack.data() + 1;
   for (size_t at = 0; at < body.sources.size(); ++at) {
     const int source = body.sources[at];
-    if (lends && source >= 0 && inputs[source].kind == SlotType::kTensor) {
+    if (are_lent && source >= 0 && inputs[source].kind == SlotType::kTensor) {
       const Parameter& parameter = rules.parameters[at];
       if (rules.gives_tensors || parameter.kind == Parameter::kOther ||
           rules.specs[parameter.index].writes) {
@@ -111,14 +111,15 @@ Ref Operator::run(Ref* values, bool lends, bool* began) const {
     }
     objects[at] = source < 0 ? Py_None : values[source].get();
   }
-  Ref made = launch(rules, objects, lends && !rules.gives_tensors, [&](const Ref& outputs) {
+  Ref made = launch(rules, objects, !rules.gives_tensors, [&](const Ref& outputs) {
     if (began) *began = true;
     return invoke(*this, {body, objects}, outputs).release();
   });
   const auto result = [&](size_t k) {
     if (body.passed[k] >= 0 && !values[body.passed[k]].is_none()) return none();
-    return rules.returned.size() == 1 ? made
-                                      : Ref::share(PyTuple_GetItem(made.get(), body.results[k]));
+    Ref one = rules.returned.size() == 1 ? std::move(made)
+                                         : Ref::share(PyTuple_GetItem(made.get(), body.results[k]));
+    return are_lent ? one : with_tensors_fetched(std::move(one));
   };
   return outputs.size() > 1 ? tuple_of(outputs.size(), result)
          : outputs.empty()  ? none()

@@ -66,7 +66,15 @@ Ref run(PyObject* self, PyObject* const* args, Py_ssize_t nargs, PyObject* kwnam
   return op.run(values.data(), false);
 }
 
+// Of a tuple of arguments.
+Ref needs_gradient(PyObject*, PyObject* args) {
+  return boolean(aoti_torch_grad_mode_is_enabled() && any_tensor(args, [](PyObject* one) {
+                   return pytorch.requires_grad.holds_for(one);
+                 }));
+}
+
 PyMethodDef methods[] = {
+    {"needs_gradient", edge<needs_gradient>, METH_O, nullptr},
     {"install", edge<install>, METH_NOARGS, nullptr},
     {"serve", edge<serve>, METH_VARARGS | METH_STATIC, nullptr},
     {"run", as_method(edge<run>), METH_FASTCALL | METH_KEYWORDS, nullptr},

@@ -3,6 +3,7 @@
 
 #include "api/signature.hpp"
 #include "operator/stack.hpp"
+#include "torch/methods.hpp"
 
 namespace bridge {
 
@@ -28,9 +29,9 @@ struct Operator : Immovable {
   // Of a parameter, or kAny. It looks at `hint` first.
   int place_of(PyObject* name, int hint = 0) const;
 
-  // In bodies.cpp. `values` has one for each parameter, which may be a lent tensor. With `lends`,
-  // so may the results be. `began` is set once anything has been done that could be seen.
-  Ref run(Ref* values, bool lends, bool* began = nullptr) const;
+  // In bodies.cpp. `values` has one for each parameter, and the tensors among them `are_lent` or
+  // not, as the results then are. `began` is set once anything has been done that could be seen.
+  Ref run(Ref* values, bool are_lent, bool* began = nullptr) const;
 
   // In boxed.cpp. False where the kernel must be registered from Python.
   bool install();
@@ -50,6 +51,18 @@ struct Operator : Immovable {
  private:
   TorchLibraryHandle library_ = nullptr;
 };
+
+// Whether `test` holds for a tensor that is this value, or is in this list or tuple.
+template <class Test>
+bool any_tensor(PyObject* value, Test test) {
+  if (is_stock_tensor(value)) return test(value);
+  if (!PyList_Check(value) && !PyTuple_Check(value)) return is_tensor(value) && test(value);
+  const Ref items = own(PySequence_Tuple(value));
+  for (Py_ssize_t i = 0; i < Py_SIZE(items.get()); ++i) {
+    if (any_tensor(PyTuple_GetItem(items.get(), i), test)) return true;
+  }
+  return false;
+}
 
 struct OperatorObject {
   PyObject ob_base;

@@ -73,25 +73,11 @@ struct Route {
   std::vector<int> places;  // For each of the function's positions.
 };
 
-// What an operator's tensors allow.
-struct Tensors {
-  bool are_plain = true, need_gradient = false;
-
-  void look_at(PyObject* value, bool records) {
-    if (value == Py_None) return;
-    if (PyList_CheckExact(value)) {
-      const Ref items = own(PyList_AsTuple(value));
-      for (Py_ssize_t i = 0; i < Py_SIZE(items.get()); ++i)
-        look_at(PyTuple_GetItem(items.get(), i), records);
-      return;
-    }
-    are_plain = are_plain && (is_stock_tensor(value) ||
-                              !(pytorch.has_torch_function.holds_for(pack(value).get()) ||
-                                Tensor(value, false).handles_own_operators()));
-    if (are_plain && records && !need_gradient)
-      need_gradient = pytorch.requires_grad.holds_for(value);
-  }
-};
+// Whether its class would take part in a call.
+bool has_overrides(PyObject* tensor) {
+  return !is_stock_tensor(tensor) && (pytorch.has_torch_function.holds_for(pack(tensor).get()) ||
+                                      Tensor(tensor, false).handles_own_operators());
+}
 
 // Names a call for a profiler that was started without a `with`.
 class ProfiledCall : Immovable {
@@ -134,21 +120,30 @@ const ShortWay& way_of(PyObject* self) { return *reinterpret_cast<ShortWayObject
 
 Ref take(const Route& route, Ref* values, PyObject* state) {
   const Operator& op = *route.op;
-  Tensors tensors;
   const bool records = aoti_torch_grad_mode_is_enabled();
+  bool needs_gradient = false;
+  const auto is_unusual = [&](PyObject* tensor) {
+    if (has_overrides(tensor)) return true;
+    needs_gradient = needs_gradient || (records && pytorch.requires_grad.holds_for(tensor));
+    return false;
+  };
   for (int i = 0; i < op.count(); ++i) {
-    if (op.inputs[i].kind == SlotType::kTensor) tensors.look_at(values[i].get(), records);
+    if (op.inputs[i].kind == SlotType::kTensor && any_tensor(values[i].get(), is_unusual))
+      return not_taken();
   }
-  if (!tensors.are_plain || python_listens()) return not_taken();
   PyObject* recorder = Py_SIZE(route.returned.get()) ? Py_None : PyTuple_GetItem(state, 1);
-  if (tensors.need_gradient) {
+  if (!needs_gradient && recorder == Py_None && !(has_cheap_handles() && route.is_boxed)) {
+    // Under vmap, a tensor may hide one that needs a gradient.
+    return records && python_listens() ? not_taken() : route.by_torch_ops(values);
+  }
+  if (python_listens()) return not_taken();
+  if (needs_gradient) {
     if (recorder == Py_None) return not_taken();
     Scratch<PyObject*> stack(op.count());
     for (int i = 0; i < op.count(); ++i) stack[i] = values[i].get();
     return own(vectorcall(recorder, stack.data(), op.count(), nullptr));
   }
   if (recorder != Py_None) return round_the_dispatcher(route, values);
-  if (!has_cheap_handles() || !route.is_boxed) return route.by_torch_ops(values);
   if (Ref result = op.dispatch(values)) return result;
   return upcalls.fail_again(string(op.name.c_str()), string(last_shim_failure()),
                             tuple_of(op.count(), [&](Py_ssize_t i) { return values[i]; }));

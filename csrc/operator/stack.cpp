@@ -74,6 +74,8 @@ AtenTensorHandle new_handle(PyObject* object) {
   AtenTensorHandle handle;
   if (object == Py_None) {
     require(aoti_torch_new_uninitialized_tensor(&handle));
+  } else if (is_lent(object) && kHasGil && Py_REFCNT(object) == 1) {  // No view has kept it.
+    handle = std::exchange(lent_handle(object), nullptr);
   } else if (is_lent(object)) {
     require(aoti_torch_new_tensor_handle(lent_handle(object), &handle));
   } else {

@@ -21,7 +21,8 @@ struct SlotType {
 // converts or refuses all the rest.
 Ref as_kernel_gets(SlotType type, PyObject* object);
 
-// Fills a slot that is zero. If it throws, the slot may still need discard().
+// Fills a slot that is zero, and may empty a lent tensor that has no other owner. If it throws, the
+// slot may still need discard().
 void box(SlotType type, PyObject* object, StableIValue& slot);
 
 // Takes the tensors out of the slot. With `lends`, they become lent tensors.

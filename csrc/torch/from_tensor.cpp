@@ -61,6 +61,21 @@ constexpr Watcher kAlias = {
     },
     [](void* alias) { DeleteHandle()(static_cast<AtenTensorHandle>(alias)); }};
 
+void* alias_of(void* handle) {
+  AtenTensorHandle alias;
+  if (aoti_torch__reinterpret_tensor(static_cast<AtenTensorHandle>(handle), 0, nullptr, nullptr, 0,
+                                     &alias)) {
+    reject("torch cannot share this tensor's storage; pass a clone()");
+  }
+  return alias;
+}
+
+// An operator's call holds the tensor itself, as torch's own operators do. The token is its handle,
+// which is owned, or else belongs to the lent tensor that is the array's origin.
+constexpr Watcher kOwnHandle = {kAlias<false>.check, kAlias<false>.free_token, alias_of,
+                                &kAlias<false>};
+constexpr Watcher kLentHandle = {kAlias<false>.check, nullptr, alias_of, &kAlias<false>};
+
 void read_metadata(PyObject* tensor, AtenTensorHandle handle, Array& out) {
   int64_t ndim, *shape, *strides;
   int32_t code;
@@ -77,8 +92,9 @@ void read_metadata(PyObject* tensor, AtenTensorHandle handle, Array& out) {
   out.set_dtype(*dtype);
 }
 
-// Checks that the storage holds every element, reads the pointer, and anchors the memory.
-void read_memory(Tensor& tensor, AtenTensorHandle handle, Access access, Array& out) {
+// Checks that the storage holds every element, reads the pointer, and anchors the memory if it is
+// to be held. Returns the bytes of storage that are needed.
+int64_t read_memory(Tensor& tensor, AtenTensorHandle handle, Access access, Array& out) {
   Layout& layout = out.layout;
   int64_t size, offset, needed;
   if (aoti_torch_get_storage_size(handle, &size) ||
@@ -90,7 +106,7 @@ void read_memory(Tensor& tensor, AtenTensorHandle handle, Access access, Array& 
     // With no element there is no pointer to show that a subclass has no memory.
     if (!tensor.is_stock() && truth(upcalls.is_hollow(tensor.get()))) refuse(tensor);
     layout.data = 0;
-    return;
+    return 0;
   }
   if (multiply_overflows(offset, layout.itemsize, offset) ||
       add_overflows(offset, extent.high, needed) || offset < -extent.low) {
@@ -113,25 +129,23 @@ void read_memory(Tensor& tensor, AtenTensorHandle handle, Access access, Array& 
   if (!tensor.is_stock()) read_base(true);
   const uintptr_t base = read_base(access.readonly);
 
-  if (!access.hold) return;
+  if (!access.hold) return needed;
   // A new tensor has no storage object yet, and making one costs more than an alias.
   if (!access.readonly && !access.handle && tensor.is_stock() && pytorch.untyped_storage &&
       tensor.is_direct()) {
     if (Ref storage = pytorch.untyped_storage.or_null(tensor)) {
-      return out.anchor.watch(kStorage, std::move(storage), nullptr, base, needed);
+      out.anchor.watch(kStorage, std::move(storage), nullptr, base, needed);
+      return needed;
     }
   }
-  AtenTensorHandle alias;
-  if (aoti_torch__reinterpret_tensor(handle, 0, nullptr, nullptr, 0, &alias)) {
-    reject("torch cannot share this tensor's storage; pass a clone()");
-  }
-  out.anchor.watch(access.readonly ? kAlias<true> : kAlias<false>, Ref(), alias, layout.data,
-                   needed);
+  out.anchor.watch(access.readonly ? kAlias<true> : kAlias<false>, Ref(), alias_of(handle),
+                   layout.data, needed);
+  return needed;
 }
 
 void describe_by_handle(Tensor& tensor, Access access, Array& out) {
   if (!shims_fail_quietly() && !before_2_14::is_safe_for_shims(tensor, access)) refuse(tensor);
-  const Handle owned = access.handle ? nullptr : handle_of(tensor);
+  Handle owned = access.handle ? nullptr : handle_of(tensor);
   const AtenTensorHandle handle = owned ? owned.get() : access.handle;
   // The bit checks may let other threads run, so neither comes between the sizes and the pointer.
   if (access.checked && has_negative_bit(tensor, handle))
@@ -144,7 +158,10 @@ void describe_by_handle(Tensor& tensor, Access access, Array& out) {
     read_metadata(tensor, handle, out);
   }
   if (access.checked || access.hold) {
-    read_memory(tensor, handle, access, out);
+    const int64_t needed = read_memory(tensor, handle, access, out);
+    if (access.for_call && needed) {
+      out.anchor.watch(kOwnHandle, Ref(), owned.release(), out.layout.data, needed);
+    }
   } else if (!read_pointer(handle, access.readonly, out.layout.data)) {
     refuse(tensor);
   }
@@ -152,6 +169,8 @@ void describe_by_handle(Tensor& tensor, Access access, Array& out) {
 }
 
 BRIDGE_INLINE void describe_by_best_route(Tensor& tensor, Access access, Array& out) {
+  access.for_call = access.for_call && has_cheap_handles() && !access.readonly;
+  access.hold = access.hold && !access.for_call;
   if (has_cheap_handles() || !before_2_14::describe_by_table(tensor, access, out)) {
     describe_by_handle(tensor, access, out);
   }
@@ -209,17 +228,17 @@ BRIDGE_FLAT void describe_lent(PyObject* lent, bool is_new, Array& out) {
     if (has_negative_bit(tensor, handle)) refuse_lazy_bit("negative", "resolve_neg");
     check_conjugate_bit(tensor, handle, *out.dtype);
   }
-  read_memory(tensor, handle, {false, true, true, handle}, out);
+  if (const int64_t needed = read_memory(tensor, handle, {false, false}, out)) {
+    out.anchor.watch(kLentHandle, Ref(), handle, out.layout.data, needed);
+  }
   out.origin = Ref::share(lent);
   out.is_tensor = true;
 }
 
 Ref storage_or_alias(const Array& array) {
-  if (void* alias = array.anchor.token()) {
-    const Ref keeps_alias = array.anchor.holder();
-    return object_of_handle(static_cast<AtenTensorHandle>(alias));
-  }
-  return array.anchor.holder();
+  const Ref holder = array.anchor.holder();
+  void* alias = array.anchor.token();
+  return alias ? object_of_handle(static_cast<AtenTensorHandle>(alias)) : holder;
 }
 
 }  // namespace bridge

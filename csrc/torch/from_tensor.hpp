@@ -12,6 +12,8 @@ struct Access {
   bool hold = true;  // The tensor alone keeps no memory: `t.data = other` frees what it had.
   bool checked = true;
   AtenTensorHandle handle = nullptr;  // Borrowed, for a tensor that was just allocated.
+  bool for_call =
+      false;  // Of an operator: it may be held more cheaply, until the anchor is settled.
 };
 
 // Fills all of a new `out` but its source and streams.

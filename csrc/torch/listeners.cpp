@@ -75,7 +75,8 @@ Blocks profilers("noticing a profiler"), dual_levels("noticing forward mode"),
 }  // namespace
 
 bool python_listens() {
-  static const Question question("torchbridge::_listens",
+  // The name is short enough for torch to look it up with no allocation.
+  static const Question question("torchbridge::_q",
                                  {"PythonDispatcher", "PreDispatch", "PythonTLSSnapshot", "Python",
                                   kTransformKey, "Tracer", "Functionalize"});
   return profilers.may_be_open() || question.ask();

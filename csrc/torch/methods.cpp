@@ -49,6 +49,12 @@ void TorchName::find_method(const char* use, const char* name, PyObject* instanc
     method_ = c_function(attribute(instance, std::strrchr(name, '.') + 1).get(), METH_NOARGS);
 }
 
+void TorchName::find_getter(const char* use, const char* name) {
+  find(use, name);
+  if (!object_) return;
+  getter_ = reinterpret_cast<descrgetfunc>(PyType_GetSlot(Py_TYPE(object_), Py_tp_descr_get));
+}
+
 PyObject* TorchName::fail_missing() const {
   upcalls.require(string(use_));
   fail(PyExc_RuntimeError, "torch lacked a name for %s when torchbridge was imported", use_);
@@ -95,7 +101,7 @@ void init_methods() {
   pytorch.copy_.find("copies", "Tensor.copy_");
   pytorch.fill_.find("fills", "Tensor.fill_");
   pytorch.zero_.find("fills", "Tensor.zero_");
-  pytorch.requires_grad.find("knowing what needs a gradient", "Tensor.requires_grad.__get__");
+  pytorch.requires_grad.find_getter("knowing what needs a gradient", "Tensor.requires_grad");
   pytorch.record_stream.find("telling the allocator of a stream", "Tensor.record_stream");
   pytorch.exchange_table.find("foreign device memory, and ROCm's streams",
                               "Tensor.__dlpack_c_exchange_api__");

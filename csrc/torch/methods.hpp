@@ -13,6 +13,9 @@ class TorchName {
   // With an instance, a method of no arguments can be called directly.
   void find_method(const char* use, const char* name, PyObject* instance);
 
+  // A property of tensors, which is then called as a method is.
+  void find_getter(const char* use, const char* name);
+
   explicit operator bool() const { return object_; }
   PyObject* get() const { return object_ ? object_ : fail_missing(); }
 
@@ -20,6 +23,7 @@ class TorchName {
   // is called directly, which skips CPython's dispatch.
   PyObject* operator()(PyObject* argument) const {
     if (method_) return method_(argument, nullptr);
+    if (getter_) return getter_(object_, argument, nullptr);
     return function_ ? function_(self_, argument) : try_call(get(), argument);
   }
   bool holds_for(PyObject* argument) const { return own((*this)(argument)).get() != Py_False; }
@@ -34,6 +38,7 @@ class TorchName {
   BRIDGE_COLD PyObject* fail_missing() const;
 
   PyCFunction method_ = nullptr, function_ = nullptr;
+  descrgetfunc getter_ = nullptr;
   PyObject *object_ = nullptr, *self_ = nullptr;
   const char* use_ = nullptr;
 };

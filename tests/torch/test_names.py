@@ -171,7 +171,8 @@ def test_the_extension_uses_no_other_name():
     source = "".join(path.read_text("utf-8") for path in ROOT.glob("csrc/**/*.?pp"))
     assert not re.search(r'PyImport_\w+\("torch\b', source)
     calls = re.findall(
-        r'(?<!name\.)\b(?:find|find_method|watch)\(\s*(?:("[^"]*"|k\w+),\s*)?"([\w.]+)"', source
+        r'(?<!name\.)\b(?:find|find_method|find_getter|watch)\(\s*(?:("[^"]*"|k\w+),\s*)?"([\w.]+)"',
+        source,
     )
     assert len(calls) > 20
     assert unlisted(name for _, name in calls) == set()

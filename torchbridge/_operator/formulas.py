@@ -1,5 +1,6 @@
 """The gradient that `@operator.backward` declares."""
 
+import functools
 import inspect
 import marshal
 from collections.abc import Callable, Sequence
@@ -12,7 +13,7 @@ from .definition import Definition
 from .dispatch import tensors_in
 from .overloads import Overload, packed
 from .refusals import Refusal, has_gradients
-from .steps import Step, flatten, named_after, needed, unflatten
+from .steps import Step, flatten, named_after, unflatten
 
 _AUTOGRAD_KEYS = (
     torch.DispatchKeySet(torch.DispatchKey.AutogradFunctionality)
@@ -53,131 +54,144 @@ class Formula:
         _check(name, main, parameters)
         self.name, self.function, self.main = name, function, main
         self.code = marshal.dumps(getattr(function, "__code__", None), 2)
-        self.parameters = [p.name for p in parameters]
-        self.positional = sum(p.kind is not p.KEYWORD_ONLY for p in parameters)
+        names = [p.name for p in parameters]
+        self.keywords = [p.name for p in parameters if p.kind is p.KEYWORD_ONLY]
         self.all = [*main.order, *main.results]
-        wanted = [i for i, one in enumerate(self.all) if one in self.parameters]
+        wanted = [i for i, one in enumerate(self.all) if one in names]
         self.saved = [i for i in wanted if self.all[i] in (*main.tensors, *main.results)]
         self.kept = [i for i in wanted if i not in self.saved]
-        self.constant = [
-            self.all.index(one) for one in main.results if f"grad_{one}" not in self.parameters
-        ]
+        incoming = [f"grad_{one}" for one in main.results]
+        self.constant = [len(main.order) + k for k, one in enumerate(incoming) if one not in names]
+        at_hand = [*incoming, *(self.all[i] for i in self.saved + self.kept)]
+        self.picks = list(map(at_hand.index, names))
         self.arrays = [one for one in main.all if one in main.arrays]
+        self.places = list(map(main.order.index, self.arrays))
         self.has_lists = any(one.scope and not one.spec.scratch for one in main.rules.arguments)
-        # Autograd would otherwise make zeros for each constant output.
-        self.has_one_source = len(main.results) - len(self.constant) == 1 and not self.has_lists
+        # With one gradient to wait for, autograd need make no zeros for the constant outputs.
+        sources = [k for k, one in enumerate(incoming) if one in names]
+        self.only_source = (
+            sources[0] if self.constant and len(sources) == 1 and not self.has_lists else None
+        )
         self.record = self._recorder(way.forward)
 
     def _recorder(self, run: Callable[..., Any]) -> Callable[..., Any]:
         """For the short way, with one argument for each of the schema's."""
-        save, gradients, has_several = self.save, self.gradients, len(self.main.results) > 1
         if self.has_lists:
-            return lambda *values: self.apply(run, values)
+            return functools.partial(self.apply, run)
+        # As save() does, with no loop: that would cost as much as all the checks.
+        count = len(self.main.order)
+        names = [f"v{i}" for i in range(len(self.all))]
+        values, results = ", ".join(names[:count]), ", ".join(names[count:])
+        lines = [f"def forward(ctx, {values}):", f"{results} = run({values})"]
+        lines.append(f"ctx.save_for_backward({', '.join(names[i] for i in self.saved)})")
+        if self.kept:
+            lines.append(f"ctx.kept = [{', '.join(names[i] for i in self.kept)}]")
+        if self.constant:
+            lines.append(f"mark_constant(ctx, [{', '.join(names[i] for i in self.constant)}])")
+        made: dict[str, Any] = {"run": run, "mark_constant": self._mark_constant}
+        exec("\n ".join([*lines, f"return {results}"]), made)
+        members = {
+            "forward": staticmethod(made["forward"]),
+            "backward": staticmethod(lambda ctx, *incoming: tuple(self.gradients(ctx, incoming))),
+        }
+        node = named_after(self.name, torch.autograd.Function, members)
+        # Function.apply adds only what torch.func needs, and the short way has ruled that out.
+        return super(torch.autograd.Function, node).apply  # type: ignore[misc, no-any-return]
 
-        class Node(torch.autograd.Function):
-            @staticmethod
-            def forward(ctx: Any, *values: Any) -> Any:
-                results = run(*values)
-                save(ctx, values, results if has_several else (results,))
-                return results
-
-            @staticmethod
-            def backward(ctx: Any, *incoming: Any) -> tuple[Any, ...]:
-                return tuple(needed(gradients(ctx, incoming), ctx.needs_input_grad))
-
-        return named_after(self.name, Node).apply  # type: ignore[no-any-return]
-
-    def apply(self, run: Callable[..., Any], values: Sequence[Any]) -> Any:
+    def apply(self, run: Callable[..., Any], *values: Any) -> Any:
         has_several = len(self.main.results) > 1
         return packed(Step(self, run if has_several else lambda *all: [run(*all)]).apply(values))
 
+    def _mark_constant(self, ctx: Any, results: list[Any]) -> None:
+        ctx.mark_non_differentiable(*tensors_in(results))
+        ctx.set_materialize_grads(self.only_source is None)
+
     def save(self, ctx: Any, values: tuple[Any, ...], results: tuple[Any, ...]) -> None:
         values += results
-        saved = [values[i] for i in self.saved]
-        if self.has_lists:
-            saved, ctx.saved_lengths = flatten(saved)
-            ctx.shapes = flatten(values)[1]
+        saved, ctx.saved_lengths = flatten(values[i] for i in self.saved)
         ctx.save_for_backward(*saved)
-        if self.kept:
-            ctx.kept = [values[i] for i in self.kept]
-        if self.has_one_source:
-            ctx.set_materialize_grads(False)
-        if self.constant:
-            ctx.mark_non_differentiable(*tensors_in(values[i] for i in self.constant))
+        ctx.kept = [values[i] for i in self.kept]
+        self._mark_constant(ctx, [values[i] for i in self.constant])
 
     def gradients(self, ctx: Any, incoming: tuple[Any, ...]) -> Sequence[Any]:
-        named = {f"grad_{one}": g for one, g in zip(self.main.results, incoming, strict=True)}
-        if all(named[one] is None for one in self.parameters if one in named):
-            return [None] * len(self.main.order)
+        gradients = [None] * len(self.main.order)
+        if self.only_source is not None and incoming[self.only_source] is None:
+            return gradients
         saved = ctx.saved_tensors
-        saved = unflatten(saved, ctx.saved_lengths) if self.has_lists else saved
-        named |= {self.all[i]: one for i, one in zip(self.saved, saved, strict=True)}
-        named |= {self.all[i]: ctx.kept[k] for k, i in enumerate(self.kept)}
-        if torch.is_grad_enabled():
-            self._refuse_second_order(named, tensors_in(saved))
-        first, rest = self.parameters[: self.positional], self.parameters[self.positional :]
-        found = self.function(*(named[one] for one in first), **{one: named[one] for one in rest})
-        by_name = self._by_name(found, ctx.shapes if self.has_lists else [None] * len(self.all))
-        return [by_name.get(one) for one in self.main.order]
+        if self.has_lists:
+            saved = unflatten(saved, ctx.saved_lengths)
+        if self.constant and torch.is_grad_enabled():
+            saved = self._refusing_second_order(saved)
+        at_hand = (*incoming, *saved, *ctx.kept) if self.kept else (*incoming, *saved)
+        arguments = [at_hand[k] for k in self.picks]
+        named = {name: arguments.pop() for name in reversed(self.keywords)} if self.keywords else {}
+        found = self.function(*arguments, **named)
+        if self.has_lists or type(found) is not tuple or len(found) != len(self.places):
+            found = self._one_for_each(found, ctx.inputs if self.has_lists else gradients)
+        for place, gradient in zip(self.places, found, strict=True):
+            # Autograd refuses one for an absent input. A Step sees to that for a list's items.
+            if self.has_lists or ctx.needs_input_grad[place - len(gradients)]:
+                gradients[place] = gradient
+        return gradients
 
-    def _refuse_second_order(self, named: dict[str, Any], saved: list[torch.Tensor]) -> None:
+    def _refusing_second_order(self, saved: Sequence[Any]) -> list[Any]:
         """The function would take a saved output for a constant, though it is not."""
-        sources = [one for one in saved if one.requires_grad]
+        sources = [one for one in tensors_in(saved) if one.requires_grad]
         if not sources and not _native.is_transformed():
             sources = [torch.empty(0, device="cpu", requires_grad=True)]
-        for name in (self.all[i] for i in self.constant if i in self.saved):
+
+        def refusing(name: str, one: Any) -> Any:
+            if isinstance(one, list):
+                return [refusing(name, item) for item in one]
+            if one is None or not has_gradients(one):
+                return one
             reason = (
                 f"{self.name} has no second derivative, since its backward function takes {name}"
                 f" and not grad_{name}; take that too, or compute {name} there from the inputs"
             )
+            step = Step(Refusal(self.name, reason), lambda own, *_: [own.detach()])
+            return step.apply([one, *sources])[0]
 
-            def refusing(one: Any, reason: str = reason) -> Any:
-                if one is None or not has_gradients(one):
-                    return one
-                step = Step(Refusal(self.name, reason), lambda own, *_: [own.detach()])
-                return step.apply([one, *sources])[0]
+        pairs = zip(self.saved, saved, strict=True)
+        return [refusing(self.all[i], one) if i in self.constant else one for i, one in pairs]
 
-            value = named[name]
-            named[name] = list(map(refusing, value)) if isinstance(value, list) else refusing(value)
-
-    def _by_name(self, found: Any, lengths: Sequence[int | None]) -> dict[str, Any]:
-        def fits(name: str, gradient: Any) -> bool:
-            if (length := lengths[self.all.index(name)]) is None or gradient is None:
+    def _one_for_each(self, found: Any, lengths: Sequence[int | None]) -> Sequence[Any]:
+        def fits(place: int, gradient: Any) -> bool:
+            if lengths[place] is None or gradient is None:
                 return isinstance(gradient, torch.Tensor | None)
-            return isinstance(gradient, list | tuple) and len(gradient) == length
+            return isinstance(gradient, list | tuple) and len(gradient) == lengths[place]
 
-        is_alone = len(self.arrays) == 1 and fits(self.arrays[0], found)
+        is_alone = len(self.places) == 1 and fits(self.places[0], found)
         all_found = found if isinstance(found, list | tuple) and not is_alone else [found]
-        if len(all_found) != len(self.arrays) or not all(map(fits, self.arrays, all_found)):
+        if len(all_found) != len(self.places) or not all(map(fits, self.places, all_found)):
             raise ValueError(
                 f"the backward function of {self.name} must return one gradient or None for each"
                 f" of {', '.join(self.arrays)}, and a list of those for a list, but it returned"
                 f" {', '.join(type(one).__name__ for one in all_found) or 'nothing'}"
             )
-        return dict(zip(self.arrays, all_found, strict=True))
+        return all_found
 
 
 def autograd_kernel(definition: Definition) -> Callable[..., Any]:
     """Gives torch.ops the gradient, and so every traced graph."""
-    handle, run = definition.handles[""], definition.natives[""].run
+    handle, native = definition.handles[""], definition.natives[""]
     below: dict[int, tuple[Any, bool]] = {}
 
     def kernel(keys: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if native.needs_gradient(args):
+            main = definition.formula.main
+            named = main.named(args, kwargs)
+            again = functools.partial(kernel, keys)  # With grad mode off, this time.
+            values = [named[name] for name in main.order]
+            return definition.formula.apply(lambda *all: main.call(again, all), *values)
         if (known := below.get(number := keys.raw_repr())) is None:
             rest = keys - _AUTOGRAD_KEYS
             known = below[number] = rest, rest.highestPriorityTypeId() in _PLAIN_KEYS
         rest, is_plain = known
         if definition.decided_in is None:
             definition.decide_on_short_way()
-        if torch.is_grad_enabled() and any(one.requires_grad for one in tensors_in(args)):
-            main = definition.formula.main
-            named = main.named(args, kwargs)
-            return definition.formula.apply(
-                lambda *values: main.call(lambda *a, **k: kernel(keys, *a, **k), values),
-                [named[name] for name in main.order],
-            )
         if is_plain and definition.short_way:
-            return run(*args, **kwargs)
+            return native.run(*args, **kwargs)
         return handle.redispatch(rest, *args, **kwargs)
 
     return kernel

@@ -102,5 +102,5 @@ def call(name: str, named: dict[str, Any]) -> list[Any]:
         return dispatch.all_results(named)
     # torch.func takes a node only from outside the dispatcher.
     run = functools.partial(formula.main.call, definition.handles[""])
-    results = formula.apply(lambda *values: run(values), [inputs[n] for n in formula.main.order])
+    results = formula.apply(lambda *values: run(values), *[inputs[n] for n in formula.main.order])
     return list(results) if len(dispatch.outputs) > 1 else [results]

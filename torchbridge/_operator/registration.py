@@ -30,7 +30,7 @@ class Route(NamedTuple):
     """For csrc/operator/short_way.cpp."""
 
     operator: _native.Operator
-    handle: Callable[..., Any]
+    handle: Callable[..., Any]  # What torch.ops calls, which spares a frame of Python.
     is_boxed: bool
     positions: tuple[str, ...]
     omitted: tuple[str, ...]
@@ -148,7 +148,7 @@ def _short_way(definition: Definition, overloads: dict[str, Overload]) -> _nativ
         *(
             Route(
                 definition.natives[suffix],
-                definition.handles[suffix],
+                getattr(definition.handles[suffix], "op", definition.handles[suffix]),
                 # torch_call_dispatcher reads several results with their types in reverse order.
                 is_boxed=suffix in definition.boxed and len(set(overloads[suffix].returns)) < 2,
                 positions=tuple(main.positional),

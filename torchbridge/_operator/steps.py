@@ -66,7 +66,8 @@ class _Node(torch.autograd.Function):
             [None] * length if gradient is None and length is not None else gradient
             for gradient, length in zip(gradients, ctx.inputs, strict=True)
         )
-        return None, *needed(flat, ctx.needs_input_grad[1:])
+        pairs = zip(flat, ctx.needs_input_grad[1:], strict=True)
+        return None, *(gradient if is_needed else None for gradient, is_needed in pairs)
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Any) -> NoReturn:
@@ -98,17 +99,11 @@ class _Transformable(_Node):
         inputs[0].save(ctx, inputs[1:], output)
 
 
-def needed(gradients: Sequence[Any], are_needed: Sequence[bool]) -> list[Any]:
-    return [
-        one if is_needed else None for one, is_needed in zip(gradients, are_needed, strict=True)
-    ]
-
-
-def named_after(operator: str, base: type) -> Any:
+def named_after(operator: str, base: type, members: dict[str, Any]) -> Any:
     """Autograd's messages and profiles show the class's name."""
-    return type(operator.replace("::", "_"), (base,), {})
+    return type(operator.replace("::", "_"), (base,), members)
 
 
 @functools.cache
 def _node_class(operator: str, is_transformed: bool) -> Any:
-    return named_after(operator, _Transformable if is_transformed else _Plain)
+    return named_after(operator, _Transformable if is_transformed else _Plain, {})

@@ -80,8 +80,8 @@ bool is_safe_for_shims(Tensor& tensor, Access access) {
 }
 
 void init_table() {
-  dtype_of_tensor.find(kBefore2_16, "Tensor.dtype.__get__");
-  is_nested.find(kBefore2_16, "Tensor.is_nested.__get__");
+  dtype_of_tensor.find_getter(kBefore2_16, "Tensor.dtype");
+  is_nested.find_getter(kBefore2_16, "Tensor.is_nested");
   storage_offset.find_method(kBefore2_16, "Tensor.storage_offset", pytorch.plain_tensor);
   filename.find(kBefore2_16, "UntypedStorage.filename.fget");
 }
