@@ -55,10 +55,7 @@ template <Ref (*body)()>
 Ref no_arguments(PyObject*, PyObject*) {
   return body();
 }
-template <bool (*question)()>
-Ref answer(PyObject*, PyObject*) {
-  return boolean(question());
-}
+Ref in_autocast() { return boolean(may_be_in_autocast()); }
 Ref all_torch_dtypes(PyObject*, PyObject* named) { return torch_dtypes(named); }
 
 // The rules for arguments, as function(value, name), for the declarations that Python reads.
@@ -79,8 +76,7 @@ PyMethodDef private_functions[] = {
     {"dlpack_dtypes", edge<no_arguments<dlpack_dtypes>>, METH_NOARGS, nullptr},
     {"torch_dtypes", edge<all_torch_dtypes>, METH_O, nullptr},
     {"seal_view_class", edge<seal_view_class>, METH_O, nullptr},
-    {"is_transformed", edge<answer<is_transformed>>, METH_NOARGS, nullptr},
-    {"may_be_in_autocast", edge<answer<may_be_in_autocast>>, METH_NOARGS, nullptr},
+    {"may_be_in_autocast", edge<no_arguments<in_autocast>>, METH_NOARGS, nullptr},
     {"run_body", edge<run_body>, METH_NOARGS, nullptr},
     {"parse_flag", parser<flag>, METH_VARARGS, nullptr},
     {"parse_int64", parser<int64>, METH_VARARGS, nullptr},

@@ -69,11 +69,12 @@ USES = {
         "library.Library library.Library.define library.Library.impl library.infer_schema"
         " library.register_fake library.get_kernel ops DispatchKey Tag Tag.pt2_compliant_tag"
         " Tag.needs_exact_strides compiler.disable compiler.is_dynamo_compiling"
-        " compiler.is_compiling compiler.is_exporting compiler.reset"
-        " is_grad_enabled autograd.Function autograd.forward_ad.unpack_dual"
+        " compiler.is_compiling compiler.is_exporting compiler.reset is_grad_enabled"
+        " autograd.Function autograd.forward_ad.unpack_dual overrides.has_torch_function"
         " func.debug_unwrap float32 Tensor.requires_grad Tensor.device Tensor.dtype Tensor.shape"
         " Tensor.grad_fn Tensor.output_nr Tensor.is_inference Tensor.is_floating_point"
-        " Tensor.is_complex Tensor.new_empty Tensor.to Tensor.expand"
+        " Tensor.is_complex Tensor.new_empty Tensor.to Tensor.expand Tensor.copy_ Tensor.clone"
+        " Tensor.detach"
     ),
     "an operator's gradient": (
         "DispatchKeySet DispatchKeySet.raw_repr DispatchKeySet.highestPriorityTypeId"

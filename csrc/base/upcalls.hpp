@@ -84,6 +84,8 @@ inline struct Upcalls {
   Upcall NAME(warning);
   Module operators{"torchbridge._operator.upcalls", kLate};
   Upcall NAME(run_uncompiled), NAME(fail_again);
+  Module exceptions{"torchbridge._operator.exceptions", kLate};
+  Upcall NAME(carry);
   Module from_c{"torchbridge._signature.from_c", kLate};
   Upcall NAME(declare_from_c);
 #undef NAME

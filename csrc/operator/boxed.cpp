@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <array>
 
-#include "operator/carried_error.hpp"
+#include "base/gil.hpp"
 #include "operator/operator.hpp"
 #include "torch/routes.hpp"
 
@@ -40,9 +40,13 @@ BRIDGE_NOINLINE void run_boxed(size_t number, StableIValue* stack) {
   const Ref keeps_operator = Ref::share(op->self);
   Ref* for_caller = std::exchange(failure_for_caller, nullptr);
   if (!status_of([&] { run_on_stack(*op, stack); })) return;
-  Ref exception = take_exception();
+  const Ref exception = take_exception();
   if (for_caller) *for_caller = exception;
-  throw CarriedError(std::move(exception));
+  std::string message = "an operator's function has failed";
+  if (status_of([&] { message = as_utf8(upcalls.carry(exception, boolean(!for_caller)).get()); })) {
+    PyErr_Clear();
+  }
+  throw std::runtime_error(message);
 }
 
 template <size_t Number>

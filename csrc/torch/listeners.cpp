@@ -13,34 +13,25 @@ void answer(StableIValue* stack, uint64_t, uint64_t) {
   stack[0] = Answer;
 }
 
-// An operator that says whether one of these keys is on. It is kept for good.
-class Question {
- public:
-  Question(const char* name, std::initializer_list<const char*> keys) : name_(name) {
-    const char* bare = name + sizeof "torchbridge:";
-    TorchLibraryHandle library;
-    const auto implement = [&](const char* key, auto* kernel) {
-      return aoti_torch_library_init_impl("torchbridge", key, "torchbridge", 0, &library) ||
-             torch_library_impl(library, bare, kernel, TORCH_ABI_VERSION);
-    };
-    is_sound_ = !aoti_torch_library_init_fragment("torchbridge", "torchbridge", 0, &library) &&
-                !aoti_torch_library_def(library, (bare + std::string("() -> bool")).c_str()) &&
-                !implement("CompositeExplicitAutograd", answer<false>);
-    for (const char* key : keys) is_sound_ = is_sound_ && !implement(key, answer<true>);
+// The name is short enough for torch to look it up with no allocation.
+constexpr const char* kQuestion = "torchbridge::_q";
+
+// An operator that says whether any of these keys is on. Its libraries are kept for good.
+bool define_question() {
+  TorchLibraryHandle library;
+  const auto implement = [&](const char* key, auto* kernel) {
+    return !aoti_torch_library_init_impl("torchbridge", key, "torchbridge", 0, &library) &&
+           !torch_library_impl(library, kQuestion, kernel, TORCH_ABI_VERSION);
+  };
+  bool is_sound = !aoti_torch_library_init_fragment("torchbridge", "torchbridge", 0, &library) &&
+                  !aoti_torch_library_def(library, "_q() -> bool") &&
+                  implement("CompositeExplicitAutograd", answer<false>);
+  for (const char* key : {"PythonDispatcher", "PreDispatch", "PythonTLSSnapshot", "Python",
+                          "FuncTorchDynamicLayerFrontMode", "Tracer", "Functionalize"}) {
+    is_sound = is_sound && implement(key, answer<true>);
   }
-
-  // True where torch cannot say.
-  bool ask() const {
-    StableIValue slot = 0;
-    return !is_sound_ || torch_call_dispatcher(name_, "", &slot, TORCH_ABI_VERSION) || slot;
-  }
-
- private:
-  const char* name_;
-  bool is_sound_;
-};
-
-constexpr const char* kTransformKey = "FuncTorchDynamicLayerFrontMode";
+  return is_sound;
+}
 
 // The __exit__ functions of some classes, kept for good.
 class Blocks {
@@ -75,16 +66,10 @@ Blocks profilers("noticing a profiler"), dual_levels("noticing forward mode"),
 }  // namespace
 
 bool python_listens() {
-  // The name is short enough for torch to look it up with no allocation.
-  static const Question question("torchbridge::_q",
-                                 {"PythonDispatcher", "PreDispatch", "PythonTLSSnapshot", "Python",
-                                  kTransformKey, "Tracer", "Functionalize"});
-  return profilers.may_be_open() || question.ask();
-}
-
-bool is_transformed() {
-  static const Question question("torchbridge::_transformed", {kTransformKey});
-  return question.ask();
+  static const bool can_ask = define_question();
+  StableIValue slot = 0;
+  return !can_ask || profilers.may_be_open() ||
+         torch_call_dispatcher(kQuestion, "", &slot, TORCH_ABI_VERSION) || slot;
 }
 
 bool may_be_in_dual_level() { return dual_levels.may_be_open(); }

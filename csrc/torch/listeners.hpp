@@ -8,8 +8,6 @@ namespace bridge {
 // A dispatch mode, a transform of torch.func, or a tracer. True, to be safe, under a profiler,
 // which would show the question.
 bool python_listens();
-// A transform of torch.func.
-bool is_transformed();
 
 // Whether any thread is in a `with` block of that kind. Torch has no public way to ask that costs
 // less than a tenth of a call. But such a block holds a reference to its class's __exit__.

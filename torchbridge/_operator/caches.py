@@ -1,9 +1,11 @@
-"""The compiler's caches on disk know an operator only by its name, so their key gets the rest."""
+"""The compiler's caches know an operator only by its name, and must be told of the rest."""
 
 import functools
 import hashlib
 import re
 from typing import Any
+
+import torch
 
 from .._names import find, require
 from .._release import VERSION
@@ -17,9 +19,14 @@ def _digest(identities: tuple[Any, ...]) -> str:
 
 
 def stamp(identities: tuple[Any, ...]) -> None:
-    """Called as an operator is traced, so that it follows any tag that the program has set."""
+    """For those on disk. Each trace calls it, since the program may have set a tag of its own."""
     require("tracing an operator")
     config = find("compiler.config")
     config.cache_key_tag = (
         f"{_OURS.sub('', config.cache_key_tag)}|torchbridge:{_digest(identities)}"
     )
+
+
+def forget_kernels(handle: Any) -> None:
+    """A tracer remembers that an operator had no gradient, until the operator gets a new rule."""
+    handle.py_impl(type("Unused", (torch.Tensor,), {}))(None)

@@ -56,7 +56,7 @@ def function_for(definition: Definition, way: _native.ShortWay) -> Callable[...,
 
         tensors = tensors_in(named.values())
         records = torch.is_grad_enabled() and any(one.requires_grad for one in tensors)
-        if (records or compiled.is_transformed()) and not torch.compiler.is_exporting():
+        if (records or compiled.is_transformed()) and not compiled.is_exporting():
             return compiled.call(name, named)
         return dispatch.all_results(named)
 

@@ -4,7 +4,6 @@ from typing import Any
 
 import torch
 
-from .. import _native
 from .._names import require
 from . import gradients
 
@@ -13,11 +12,17 @@ require("compiling an operator")
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def is_transformed() -> bool:
-    return _native.is_transformed() or gradients.is_in_dual_level()
+    return gradients.is_transformed() or gradients.is_in_dual_level()
+
+
+# On torch 2.11, Dynamo takes torch's own function to be true in any trace.
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def is_exporting() -> bool:
+    return torch.compiler.is_exporting()
 
 
 # Torch caches no graph that has such a function before it has traced the backward pass. So it never
 # serves an older gradient, whatever has changed in the code that a backward function calls.
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
-def call(name: str, named: dict[str, Any]) -> list[Any]:
+def call(name: str, named: dict[str, Any]) -> Any:
     return gradients.call(name, named)

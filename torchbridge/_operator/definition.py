@@ -136,7 +136,9 @@ class Definition:
 
     def note_trace(self) -> None:
         self.was_traced = True
-        self._has_foreign_gradient = self.has_foreign_kernel("", ["AutogradCPU"])
+        if self._has_foreign_gradient != self.has_foreign_kernel("", ["AutogradCPU"]):
+            self._has_foreign_gradient = not self._has_foreign_gradient
+            caches.forget_kernels(self.handles[""])
         # All of them, since a backward pass is traced only after the cache has been searched.
         caches.stamp(tuple(one.identity() for one in list(definitions.values())))
 
@@ -149,7 +151,19 @@ class Definition:
     def _forget_compiled_code(self) -> None:
         if self.was_traced:
             torch.compiler.reset()
+            caches.forget_kernels(self.handles[""])
             self.was_traced = False
 
 
 definitions: dict[str, Definition] = {}
+
+
+def owner_of(operator: str) -> tuple[Definition, str] | None:
+    """With what follows that definition's name."""
+    for suffix in "", "_into", "_into_some", "_lists":
+        found = (
+            definitions.get(operator.removesuffix(suffix)) if operator.endswith(suffix) else None
+        )
+        if found and suffix in found.schemas:
+            return found, suffix
+    return None

@@ -60,10 +60,14 @@ class Dispatch:
             found.update(self._results("_lists", self.lists, {**inputs, **found}))
         names = {"": self.outputs, "_into": [], "_into_some": self.singles}[suffix]
         found.update(self._results(suffix, names, {**inputs, **found} if suffix else inputs))
-        if is_compiling() and not torch.compiler.is_exporting() and self.written(named):
-            from .helpers import after_write
-
-            written = self.written(named)
-            read = [value for name, value in named.items() if name not in written]
-            after_write(tensors_in([named[name] for name in written]), tensors_in(read))
+        if is_compiling() and self.written(named):
+            self._tell_compiler_of_writes(named)
         return [found.get(name) for name in self.outputs]
+
+    def _tell_compiler_of_writes(self, named: dict[str, Any]) -> None:
+        from . import compiled, helpers
+
+        written = self.written(named)
+        read = [value for name, value in named.items() if name not in written]
+        if not compiled.is_exporting():
+            helpers.after_write(tensors_in([named[name] for name in written]), tensors_in(read))

@@ -137,7 +137,7 @@ class Formula:
     def _refusing_second_order(self, saved: Sequence[Any]) -> list[Any]:
         """The function would take a saved output for a constant, though it is not."""
         sources = [one for one in tensors_in(saved) if one.requires_grad]
-        if not sources and not _native.is_transformed():
+        if not sources:
             sources = [torch.empty(0, device="cpu", requires_grad=True)]
 
         def refusing(name: str, one: Any) -> Any:
@@ -172,6 +172,12 @@ class Formula:
         return all_found
 
 
+def _below_autograd(keys: Any) -> Any:
+    while (keys - _AUTOGRAD_KEYS).raw_repr() != keys.raw_repr():
+        keys -= torch.DispatchKeySet(keys.highestPriorityTypeId())
+    return keys
+
+
 def autograd_kernel(definition: Definition) -> Callable[..., Any]:
     """Gives torch.ops the gradient, and so every traced graph."""
     handle, native = definition.handles[""], definition.natives[""]
@@ -185,7 +191,7 @@ def autograd_kernel(definition: Definition) -> Callable[..., Any]:
             values = [named[name] for name in main.order]
             return definition.formula.apply(lambda *all: main.call(again, all), *values)
         if (known := below.get(number := keys.raw_repr())) is None:
-            rest = keys - _AUTOGRAD_KEYS
+            rest = _below_autograd(keys)
             known = below[number] = rest, rest.highestPriorityTypeId() in _PLAIN_KEYS
         rest, is_plain = known
         if definition.decided_in is None:

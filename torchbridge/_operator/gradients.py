@@ -5,7 +5,6 @@ from typing import Any
 
 import torch
 
-from .. import _native
 from .._names import find
 from .definition import Definition, definitions
 from .dispatch import tensors_in
@@ -21,12 +20,31 @@ def is_in_dual_level() -> bool:
     return False
 
 
-def _needs_gradient(tensor: torch.Tensor) -> bool:
-    """Under vmap, only the tensor inside says so."""
-    if tensor.requires_grad:
+class _AnyNeedsGradient(torch.autograd.Function):
+    """Unlike reading requires_grad, this is seen by no __torch_function__."""
+
+    @staticmethod
+    def forward(ctx: Any, *tensors: torch.Tensor) -> bool:
+        return any(ctx.needs_input_grad)
+
+
+def is_transformed() -> bool:
+    try:
+        _AnyNeedsGradient.apply()
+    except RuntimeError:
         return True
+    return False
+
+
+def _is_wrapped(tensor: torch.Tensor) -> bool:
+    """By a transform of torch.func."""
+    return torch.func.debug_unwrap(tensor, recurse=False) is not tensor
+
+
+def _needs_gradient_at_any_level(tensor: torch.Tensor) -> bool:
+    """Under vmap, only the tensor inside says so."""
     inner = torch.func.debug_unwrap(tensor, recurse=False)
-    return inner is not tensor and _needs_gradient(inner)
+    return tensor.requires_grad or (inner is not tensor and _needs_gradient_at_any_level(inner))
 
 
 def _reason(definition: Definition, written: list[str]) -> str:
@@ -66,41 +84,45 @@ def _refusing(definition: Definition, named: dict[str, Any]) -> list[Any]:
 
 
 def _is_recorded(tensors: list[torch.Tensor]) -> bool:
-    """A graph that outlives the process can hold only the operator."""
-    if not torch.is_grad_enabled() or not any(map(_needs_gradient, tensors)):
+    # A graph that outlives the process can hold only the operator.
+    is_saved = torch.compiler.is_exporting() or find("jit.is_tracing", bool)()
+    if is_saved or not torch.is_grad_enabled():
         return False
-    return not torch.compiler.is_exporting() and not find("jit.is_tracing", bool)()
+    if any(map(_is_wrapped, tensors)):
+        return any(map(_needs_gradient_at_any_level, tensors))
+    if torch.overrides.has_torch_function(tensors) and not is_transformed():
+        return bool(_AnyNeedsGradient.apply(*tensors))
+    return any(tensor.requires_grad for tensor in tensors)
 
 
-def _takes_nodes(name: str, tensors: list[torch.Tensor]) -> bool:
-    """Raises if a tensor has a tangent. False under torch.func.functionalize."""
-    try:
-        Step(Refusal(name, ""), lambda *all: [all[0].new_empty(0)]).apply(tensors)
-    except RuntimeError as error:
-        if "Functionalize" in str(error):
-            return False
-        raise
-    return True
-
-
-def call(name: str, named: dict[str, Any]) -> list[Any]:
-    definition, tensors = definitions[name], tensors_in(named.values())
-    dispatch, formula = definition.dispatch, definition.formula
-    if tensors and is_in_dual_level():
-        _takes_nodes(name, tensors)
-    if not _is_recorded(tensors):
-        return dispatch.all_results(named)
-    is_transformed, suffix = _native.is_transformed(), dispatch.suffix(named)
-    if definition.has_foreign_gradient(suffix, tensors[0].device) or (
-        is_transformed and not _takes_nodes(name, tensors)
-    ):
+def _recorded(definition: Definition, named: dict[str, Any], tensors: list[torch.Tensor]) -> Any:
+    dispatch, formula, suffix = (
+        definition.dispatch,
+        definition.formula,
+        definition.dispatch.suffix(named),
+    )
+    if definition.has_foreign_gradient(suffix, tensors[0].device):
         return dispatch.all_results(named)
     if suffix or not formula:
         return _refusing(definition, named)
     inputs = formula.main.defaults | {n: v for n, v in named.items() if n not in dispatch.outputs}
-    if not is_transformed or inputs.keys() != set(formula.main.order):
+    if not any(map(_is_wrapped, tensors)) or inputs.keys() != set(formula.main.order):
         return dispatch.all_results(named)
     # torch.func takes a node only from outside the dispatcher.
     run = functools.partial(formula.main.call, definition.handles[""])
     results = formula.apply(lambda *values: run(values), *[inputs[n] for n in formula.main.order])
     return list(results) if len(dispatch.outputs) > 1 else [results]
+
+
+def call(name: str, named: dict[str, Any]) -> Any:
+    """Returns a list of the outputs."""
+    definition, tensors = definitions[name], tensors_in(named.values())
+    try:
+        if tensors and is_in_dual_level():  # This raises if one has a tangent.
+            Step(Refusal(name, ""), lambda *all: [all[0].new_empty(0)]).apply(tensors)
+        if _is_recorded(tensors):
+            return _recorded(definition, named, tensors)
+    except RuntimeError as error:
+        if "Functionalize rule for custom_function_call" not in str(error):  # It takes no node.
+            raise
+    return definition.dispatch.all_results(named)

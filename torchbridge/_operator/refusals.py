@@ -97,7 +97,10 @@ def _refuse_write(tensor: torch.Tensor, origin: tuple[Any, int], token: Any, rea
     if is_of_a_leaf or tensor.is_inference():
         return False
     try:
-        _Written.apply(tensor, token, reason)
+        if torch.compiler.is_compiling():  # That heeds no mark_dirty on an input of the graph.
+            tensor.copy_(_Written.apply(tensor.detach().clone(), token, reason))
+        else:
+            _Written.apply(tensor, token, reason)
     except RuntimeError:  # As for one of several chunks.
         if node is None:
             return False

@@ -6,7 +6,6 @@ import inspect
 import reprlib
 import sys
 import threading
-import traceback
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -19,7 +18,7 @@ from .._signature.rules import Rules
 from .._signature.signature import Signature
 from .._warn import warn
 from . import calls
-from .definition import Definition, Version, definitions
+from .definition import Definition, Version, definitions, owner_of
 from .overloads import Overload, outputs_of, overloads_of
 
 _LAYOUT_TAGS = "flexible_layout", "needs_contiguous_strides", "needs_fixed_stride_order"
@@ -95,12 +94,11 @@ def _check(name: str, main: Overload) -> None:
 
 
 def _check_against_others(name: str, version: Version, tags: frozenset[Any]) -> None:
-    ours = {name + suffix for suffix in version.overloads}
-    for other in definitions.values():
-        shared = ours & {other.name + suffix for suffix in other.schemas}
-        if shared and other.name != name:
+    for suffix in version.overloads:
+        other, _ = owner_of(name + suffix) or (None, "")
+        if other and other.name != name:
             raise ValueError(
-                f"{name} and {other.name} would both define {min(shared)}; choose another name"
+                f"{name} and {other.name} would both define {name}{suffix}; choose another name"
             )
     if (old := definitions.get(name)) is None:
         return
@@ -135,8 +133,7 @@ def _install(name: str, version: Version, tags: frozenset[Any]) -> Definition:
         # The traceback would keep what was defined so far, and with it the name.
         cause: BaseException | None = error
         while cause:
-            traceback.clear_frames(cause.__traceback__)
-            cause = cause.__context__
+            cause = cause.with_traceback(None).__context__
         gc.collect()
         raise
     return definitions[name]

@@ -7,8 +7,6 @@ from typing import Any, NoReturn, Protocol
 
 import torch
 
-from .. import _native
-
 Lengths = list[int | None]
 
 
@@ -41,14 +39,21 @@ class Step:
     """`run` takes the values, and returns a sequence of results. Either may be a list."""
 
     def __init__(self, rule: Rule, run: Callable[..., Sequence[Any]]) -> None:
-        self.rule, self._run = rule, run
+        self.rule, self._run, self.has_run = rule, run, False
 
     def apply(self, values: Iterable[Any]) -> tuple[Any, ...]:
         flat, self._inputs = flatten(values)
-        node = _node_class(self.rule.name, _native.is_transformed())
-        return unflatten(node.apply(self, *flat), self._outputs)
+        try:
+            results = _node_class(self.rule.name, _Plain).apply(self, *flat)
+        except RuntimeError:
+            if self.has_run:
+                raise
+        if not self.has_run:  # Only by refusing that form does torch say that it is in a transform.
+            results = _node_class(self.rule.name, _Transformable).apply(self, *flat)
+        return unflatten(results, self._outputs)
 
     def run(self, flat: Sequence[Any]) -> tuple[Any, ...]:
+        self.has_run = True
         results, self._outputs = flatten(self._run(*unflatten(flat, self._inputs)))
         return tuple(results)
 
@@ -105,5 +110,5 @@ def named_after(operator: str, base: type, members: dict[str, Any]) -> Any:
 
 
 @functools.cache
-def _node_class(operator: str, is_transformed: bool) -> Any:
-    return named_after(operator, _Transformable if is_transformed else _Plain, {})
+def _node_class(operator: str, form: type) -> Any:
+    return named_after(operator, form, {})

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from .._native import run_body
-from .definition import definitions
+from .definition import owner_of
 
 is_dynamo_compiling = torch.compiler.is_dynamo_compiling
 
@@ -22,12 +22,9 @@ def run_uncompiled() -> object:
 
 def fail_again(name: str, message: str, values: tuple[Any, ...]) -> Any:
     """The short way has failed outside our kernel, and torch has kept only the message."""
-    definition, suffix = next(
-        (one, suffix)
-        for one in list(definitions.values())
-        for suffix in one.schemas
-        if one.name + suffix == name
-    )
+    owner = owner_of(name)
+    assert owner
+    definition, suffix = owner
     definition.decided_in = None
     definition.decide_on_short_way()
     if message.startswith("KeyboardInterrupt"):

@@ -46,11 +46,6 @@ def add_(x, amount: int):
     x.numpy()[:] += amount
 
 
-@pytest.fixture(autouse=True)
-def nothing_compiled():
-    torch.compiler.reset()
-
-
 @pytest.mark.parametrize(
     ("name", "schema"),
     [

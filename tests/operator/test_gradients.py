@@ -1,0 +1,323 @@
+"""A backward pass is right, or it raises."""
+
+import numpy as np
+import pytest
+import torch
+from operators import double, names, new_double, one_to_one, square, triple_
+from torch import ones
+
+from torchbridge import Signature, Spec
+
+FORMS = {
+    "eager": lambda f: f,
+    "dynamo": lambda f: torch.compile(f, fullgraph=True, backend="eager"),
+    "aot_eager": lambda f: torch.compile(f, fullgraph=True, backend="aot_eager"),
+    "inductor": lambda f: torch.compile(f, fullgraph=True),
+}
+every_form = pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
+quick_forms = pytest.mark.parametrize("form", list(FORMS.values())[:3], ids=list(FORMS)[:3])
+
+
+def leaf(*shape, dtype=torch.float32):
+    return (torch.rand(*shape, dtype=dtype) + 1).requires_grad_()
+
+
+@Signature(
+    x=Spec("float64", ("T", "D")),
+    weight=Spec(like="x", shape="D", optional=True),
+    out=Spec(like="x", allocate=True),
+    rstd=Spec(like="x", shape=("T", 1), allocate=True),
+).op("gradients::norm")
+def norm(x, weight=None, out=None, rstd=None, *, eps: float = 1e-3):
+    rstd.numpy()[:] = (np.mean(x.numpy() ** 2, 1, keepdims=True) + eps) ** -0.5
+    out.numpy()[:] = x.numpy() * rstd.numpy() * (weight.numpy() if weight else 1)
+
+
+@norm.backward
+def _(grad_out, x, rstd, *, weight):
+    unit, weighted = x * rstd, grad_out if weight is None else grad_out * weight
+    along = (weighted * unit).mean(1, keepdim=True)
+    return rstd * (weighted - unit * along), (grad_out * unit).sum(0)
+
+
+@Signature(xs=[Spec("float64")], power=int, outs=[Spec(like="xs", allocate=True)]).op(
+    "gradients::raised"
+)
+def raised(xs, power=2, outs=None):
+    for x, out in zip(xs, outs, strict=True):
+        out.numpy()[...] = x.numpy() ** power
+
+
+@raised.backward
+def _(grad_outs, xs, power):
+    return [power * x ** (power - 1) * g for x, g in zip(xs, grad_outs, strict=True)]
+
+
+@Signature(x=Spec(), y=Spec(like="x", writes=True)).op("gradients::copy_")
+def copy_(x, y):
+    y.numpy()[...] = x.numpy()
+
+
+def reference(x, weight):
+    return torch.nn.functional.rms_norm(x, x.shape[1:], weight, 1e-3)
+
+
+@every_form
+def test_a_formula_gives_torchs_gradient(form):
+    x, weight = leaf(3, 4, dtype=torch.float64), leaf(4, dtype=torch.float64)
+    run = form(lambda x, weight: norm(x, weight))
+    for _ in range(2):
+        out, rstd = run(x, weight)
+        assert not rstd.requires_grad
+        torch.testing.assert_close(
+            torch.autograd.grad(out.sin().sum(), [x, weight]),
+            torch.autograd.grad(reference(x, weight).sin().sum(), [x, weight]),
+        )
+
+
+@pytest.mark.parametrize(
+    "operator", [norm, torch.ops.gradients.norm], ids=["function", "torch.ops"]
+)
+def test_gradcheck(operator):
+    x, weight = leaf(3, 4, dtype=torch.float64), leaf(4, dtype=torch.float64)
+    assert torch.autograd.gradcheck(lambda *args: operator(*args, eps=0.1)[0], (x, weight))
+    assert torch.autograd.gradcheck(lambda x: operator(x)[0], (x,))
+    assert torch.autograd.gradcheck(lambda w: operator(x.detach(), w)[0], (weight,))
+
+
+def test_opcheck():
+    x, weight = leaf(3, 4, dtype=torch.float64), leaf(4, dtype=torch.float64)
+    for operator, args in [
+        (torch.ops.gradients.norm, (x, weight)),
+        (torch.ops.gradients.raised, ([x, weight], 3)),
+    ]:
+        assert set(torch.library.opcheck(operator.default, args).values()) == {"SUCCESS"}
+
+
+@quick_forms
+def test_lists(form):
+    xs = leaf(2, dtype=torch.float64), leaf(1, 3, dtype=torch.float64)
+    run = form(lambda *xs: tuple(raised([*xs, xs[0].detach()], 3)[:2]))
+    assert torch.autograd.gradcheck(run, xs, check_undefined_grad=False)
+
+
+def test_only_what_is_named_is_saved():
+    x, saved = leaf(3, 4, dtype=torch.float64), []
+    doubled = new_double(gradient=True)
+    with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t.shape), lambda t: t):
+        for _ in range(2):
+            norm(x), doubled(x.float())
+    assert saved == [(3, 4), (3, 1)] * 2
+
+
+@quick_forms
+def test_torch_func(form):
+    x, weight = leaf(3, 4, dtype=torch.float64).detach(), leaf(4, dtype=torch.float64).detach()
+
+    def gradients(f):
+        return lambda x, w: torch.func.grad(lambda x, w: f(x, w).sin().sum(), (0, 1))(x, w)
+
+    found = form(gradients(lambda x, w: norm(x, w)[0]))(x, weight)
+    torch.testing.assert_close(found, gradients(reference)(x, weight))
+
+
+@pytest.mark.filterwarnings("ignore:There is a performance drop")
+def test_vmap_and_grad_in_either_order():
+    x = torch.arange(6.0).view(2, 3)
+    assert torch.func.vmap(torch.func.grad(lambda x: square(x).sum()))(x).equal(2 * x)
+    assert torch.func.grad(lambda x: torch.func.vmap(square)(x).sum())(x).equal(2 * x)
+    assert torch.func.jacrev(square)(x[0]).equal(torch.diag(2 * x[0]))
+    with pytest.raises(RuntimeError, match="small::double has no gradient"):
+        torch.func.grad(lambda x: (torch.func.vmap(double)(x) + x).sum())(x)
+    with pytest.raises(RuntimeError, match="small::double has no gradient"):
+        (torch.func.vmap(double)(x.requires_grad_()) + x).sum().backward()
+
+
+def test_a_second_derivative_is_right_or_raises():
+    x = leaf(3)
+    (first,) = torch.autograd.grad(square(x).sum(), x, create_graph=True)
+    assert torch.autograd.grad(first.sum(), x)[0].tolist() == [2] * 3
+    x = leaf(3, 4, dtype=torch.float64)
+    (first,) = torch.autograd.grad(norm(x)[0].sin().sum(), x, create_graph=True)
+    with pytest.raises(RuntimeError, match="no second derivative.* takes rstd and not grad_rstd"):
+        torch.autograd.grad(first.sum(), x)
+
+
+def no_formula(x):
+    return double(x) + x
+
+
+def passed_output(x):
+    return square(x, out=torch.empty_like(x)) + x
+
+
+def passed_and_read_by_its_own_name(x):
+    out = torch.zeros(2, *x.shape)
+    square(x, out=out[0])
+    return out + x
+
+
+def in_place(x):
+    y = x * 1
+    triple_(y)
+    return y
+
+
+def in_a_view(x):
+    y = x * 1
+    triple_(y[1:])
+    return y
+
+
+def in_a_chunk(x):
+    y = x * 1
+    triple_(y.chunk(2)[0])
+    return y
+
+
+def into_a_buffer(x):
+    buffer = torch.zeros_like(x)
+    copy_(x, buffer)
+    return buffer + x
+
+
+WRONG = {
+    no_formula: "small::double has no gradient; declare one with @backward",
+    passed_output: "small::square has no gradient where it is passed out; leave that out",
+    passed_and_read_by_its_own_name: "where it is passed out",
+    in_place: "small::triple_ has no gradient, since it writes x in place; make that an output",
+    in_a_view: "writes x in place",
+    in_a_chunk: "writes x in place",
+    into_a_buffer: "writes y in place",
+}
+
+
+@every_form
+@pytest.mark.parametrize("function", WRONG)
+@pytest.mark.filterwarnings("error:.*autograd")
+def test_what_cannot_be_differentiated_runs_forwards_and_raises_backwards(function, form):
+    x = leaf(4)
+    expected = function(x.detach())
+    result = form(function)(x)
+    assert result.equal(expected)
+    with pytest.raises(RuntimeError, match=WRONG[function]):
+        result.sum().backward()
+
+
+@pytest.mark.parametrize("function", WRONG)
+def test_the_same_under_torch_func(function):
+    with pytest.raises(RuntimeError, match=WRONG[function]):
+        torch.func.grad(lambda x: function(x).sum())(ones(4))
+
+
+@every_form
+def test_a_write_to_an_input_of_the_graph(form):
+    y = leaf(4) * 1
+    expected = 3 * y.detach()
+    form(lambda y: triple_(y))(y)
+    assert y.equal(expected)
+    with pytest.raises(RuntimeError, match="writes x in place"):
+        y.sum().backward()
+
+
+@quick_forms
+def test_a_backward_pass_that_does_not_reach_the_call_is_right(form):
+    def function(x):
+        y = x * 5
+        before = y.sum()
+        triple_(y[:1])
+        return before + y[1:].sum(), double(x)
+
+    x = leaf(3)
+    form(function)(x)[0].backward()
+    assert x.grad.tolist() == [5, 10, 10]
+
+
+@quick_forms
+@pytest.mark.filterwarnings("error:.*autograd")
+def test_a_leaf_may_be_written_and_stays_a_leaf(form):
+    weight = torch.nn.Parameter(ones(2, 2))
+    form(lambda w: (triple_(w), triple_(w[0])))(weight)
+    weight.sum().backward()
+    assert (weight.is_leaf, weight.tolist(), weight.grad.sum()) == (True, [[9, 9], [3, 3]], 4)
+
+
+def test_a_write_that_autograd_cannot_be_told_of_warns():
+    for target in leaf(2), torch.zeros(4).chunk(2)[0]:
+        with pytest.warns(UserWarning, match="gradients::copy_ has written to a leaf"):
+            copy_(leaf(2), target)
+
+
+@every_form
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.no_grad])
+def test_a_write_to_what_was_saved_is_noticed(form, mode):
+    def function(w, saved):
+        result = (w * saved).sum()
+        with mode():
+            triple_(saved)
+        return result
+
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        form(function)(leaf(3), ones(3)).backward()
+
+
+@quick_forms
+@pytest.mark.parametrize("function", [double, square, in_place, passed_output])
+def test_forward_mode_raises(function, form):
+    def under_no_grad(x):
+        with torch.no_grad():
+            return function(x)
+
+    for f in function, under_no_grad:
+        with pytest.raises(RuntimeError, match="has no derivative in forward mode"):
+            form(lambda x: torch.func.jvp(f, (x,), (x,)))(ones(3))  # noqa: B023
+
+
+def test_forward_mode_passes_over_a_call_with_no_tangent():
+    constant = ones(3)
+    assert (
+        torch.func.jvp(lambda x: x * double(constant), (ones(3),), (ones(3),))[1].tolist()
+        == [2] * 3
+    )
+
+
+@quick_forms
+def test_register_autograd_still_works(form):
+    operator, x = new_double(name=(name := next(names))), leaf(2)
+    operator(x), operator(x.detach()), form(lambda x: operator(x))(x)
+    torch.library.register_autograd(name, lambda ctx, grad: 7 * grad)
+    assert torch.autograd.grad(form(operator)(x).sum(), x)[0].tolist() == [7, 7]
+
+
+@quick_forms
+def test_a_later_formula_replaces_the_first(form):
+    operator, x = new_double(), leaf(1)
+    run = form(lambda x: operator(x))
+    run(x)
+    for factor in 2, 5:
+        operator.backward(lambda grad_out: factor * grad_out)  # noqa: B023
+        assert torch.autograd.grad(run(x), x)[0] == torch.autograd.grad(run(x), x)[0] == factor
+
+
+def test_wrong_formulas():
+    for operator, formula, message in [
+        (new_double(), lambda grad: None, "'grad' .* names nothing; it may take grad_out, x, out"),
+        (new_double(), lambda x: None, "must take grad_out"),
+        (new_double(), lambda grad_out, *x: None, r"'\*x'"),
+        (triple_, lambda x: None, "writes x, and torch differentiates no operator that writes"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            operator.backward(formula)
+    for result in (), (None, None), 1.0:
+        operator = new_double()
+        operator.backward(lambda grad_out: result)  # noqa: B023
+        for _ in range(2):
+            with pytest.raises(ValueError, match="must return one gradient or None for each of x"):
+                operator(leaf(1)).backward()
+
+
+def test_a_function_that_takes_tensors_is_not_recorded():
+    operator = one_to_one.op(next(names), tensors=True)(lambda x, out: torch.mul(x, 2, out=out))
+    operator.backward(lambda grad_out: 2 * grad_out)
+    x = leaf(2)
+    assert torch.autograd.grad(operator(x).sum(), x)[0].tolist() == [2, 2]

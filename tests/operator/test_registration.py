@@ -1,0 +1,200 @@
+"""Names, devices, tags and what the function returns."""
+
+import itertools
+import math
+import sys
+import textwrap
+import threading
+
+import numpy as np
+import pytest
+import torch
+from operators import double, doubling, names, new_double, one_to_one
+from support import run_python
+from torch import ones
+
+from torchbridge import Signature, Spec
+
+two_outputs = Signature(x=Spec(), a=Spec(like="x", allocate=True), b=Spec(like="x", allocate=True))
+
+
+def is_defined(name):
+    return hasattr(torch.ops.small, name.partition("::")[2])
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_two_operators_cannot_share_a_name(order):
+    name = next(names)
+    first, second = [name, f"{name}_into"][::order]
+    operator = new_double(name=first)
+    with pytest.raises(ValueError, match=f"would both define {name}_into; choose another name"):
+        new_double(name=second)
+    assert operator(ones(1), out=ones(1)) == operator(ones(1)) == 2
+
+
+def test_a_refusal_by_torch_leaves_nothing():
+    name, library = next(names), torch.library.Library("small", "FRAGMENT")
+    library.define(f"{name.partition('::')[2]}_into_some() -> ()")
+    with pytest.raises(RuntimeError, match="multiple times") as kept:
+        two_outputs.op(name)(lambda x, a, b: None)
+    assert (is_defined(name), is_defined(f"{name}_into"), bool(kept.tb)) == (False, False, True)
+    assert new_double(name=name)(ones(1)) == 2
+
+
+def test_an_interrupt_anywhere_leaves_it_whole_or_absent(capfd):
+    new_double()
+    seen, kept = set(), []
+    for step in itertools.count(0, 4):
+        name, lines = next(names), set()
+
+        def trace(frame, event, _):
+            if not frame.f_code.co_filename.endswith(
+                ("definition.py", "registration.py", "library.py")
+            ):
+                return None
+            lines.add((frame.f_code, frame.f_lineno))  # noqa: B023
+            if len(lines) > step:  # noqa: B023
+                raise KeyboardInterrupt
+            return trace
+
+        sys.settrace(trace)
+        try:
+            new_double(name=name)
+            break
+        except KeyboardInterrupt as error:
+            kept.append(error)  # As a notebook does.
+        finally:
+            sys.settrace(None)
+        seen.add(is_whole := is_defined(name))
+        assert is_defined(f"{name}_into") == is_whole
+        if is_whole:
+            assert getattr(torch.ops.small, name.partition("::")[2])(ones(1)) == 2
+            assert new_double(name=name)(ones(1), out=ones(1)) == 2
+        else:
+            assert two_outputs.op(name)(lambda x, a, b: b.numpy().fill(3))(ones(1))[1] == 3
+    assert (seen, capfd.readouterr().err) == ({False, True}, "")
+
+
+def test_threads_may_register_one_name_at_once():
+    shared, barrier, results = [next(names) for _ in range(20)], threading.Barrier(4), []
+
+    def work():
+        for name in shared:
+            barrier.wait(60)
+            results.append(new_double(name=name)(ones(1)).item())
+
+    threads = [threading.Thread(target=work) for _ in range(4)]
+    [thread.start() for thread in threads]
+    [thread.join() for thread in threads]
+    assert results == [2] * 80
+
+
+def test_more_operators_than_there_are_native_kernels():
+    program = """
+        import torch
+        from torchbridge import Signature, Spec
+        signature = Signature(x=Spec(), out=Spec(like="x", allocate=True))
+        def filling(i):
+            return signature.op(f"many::op{i}")(lambda x, out: out.numpy().fill(i))
+        all = list(map(filling, range(600)))
+        for _ in range(2):
+            assert [op(torch.ones(1)).item() for op in all] == list(range(600))
+        print(all[-1](torch.ones(1), torch.ones(1)).item())
+    """
+    done = run_python("-c", textwrap.dedent(program))
+    assert (done.stdout, done.stderr) == ("599.0\n", "")
+
+
+def on(device, name, size):
+    signature = Signature(x=Spec(device=device), out=Spec(like="x", shape=size, allocate=True))
+    return signature.op(name)(lambda x, out: None)
+
+
+def test_each_device_has_its_own_kernel_and_declaration():
+    name = next(names)
+    on(None, name, 1), on("cpu", name, 2), on("cuda", name, 3)
+    operator = on("cpu", name, 4)
+    with torch._subclasses.FakeTensorMode():
+        assert [len(operator(torch.empty(1, device=d))) for d in ("cpu", "cuda", "meta")] == [
+            4,
+            3,
+            1,
+        ]
+    assert len(operator(ones(1))) == len(operator(ones(1))) == 4
+    if torch.cuda.is_available():
+        assert len(operator(torch.empty(1, device="cuda"))) == 3
+    assert len(on(None, name, 5)(ones(1))) == 5
+    with pytest.raises(ValueError, match="x: expected device cuda"):
+        on("cuda", next(names), 1)(ones(1))
+
+
+def test_tags():
+    def tags_of(tags, name=None):
+        name = name or next(names)
+        one_to_one.op(name, tags=tags)(doubling)
+        bare = name.partition("::")[2]
+        first, second = (getattr(torch.ops.small, bare + s).default.tags for s in ("", "_into"))
+        assert first == second
+        return {tag.name for tag in first} - {"pt2_compliant_tag"}
+
+    unsafe = torch.Tag.cudagraph_unsafe
+    for tags in unsafe, [unsafe], "cudagraph_unsafe", iter({unsafe}):
+        assert tags_of(tags) == {"cudagraph_unsafe", "needs_exact_strides"}
+    name = next(names)
+    assert tags_of("flexible_layout", name) == tags_of((), name) == {"flexible_layout"}
+    with pytest.raises(ValueError, match="other tags"):
+        tags_of(unsafe, name)
+    with pytest.raises(ValueError, match="'random' is not a tag"):
+        tags_of("random")
+
+
+@pytest.mark.parametrize("result", [lambda x: ones(1), lambda x: 0, lambda x: x.exporting_obj])
+def test_a_function_that_returns_something_else_is_refused(result):
+    operator = one_to_one.op(next(names))(lambda x, out: result(x))
+    for out in None, None, ones(1):
+        with pytest.raises(ValueError, match="must write the outputs .* and return None"):
+            operator(ones(1), out)
+
+
+def test_a_function_may_return_its_own_outputs():
+    operator = two_outputs.op(next(names))(
+        lambda x, a, b: (a.exporting_obj, b.exporting_obj.fill_(3))
+    )
+    assert operator(ones(1))[1] == operator(ones(1))[1] == 3
+
+
+def test_a_tensor_with_no_spec_draws_a_warning():
+    def function(x, out, others: list[torch.Tensor]):
+        out.numpy()[:] = sum(others)
+
+    with pytest.warns(UserWarning, match=r"declare it in the signature, as others=\[Spec"):
+        operator = one_to_one.op(next(names))(function)
+    for _ in range(2):
+        assert operator(ones(1), None, [ones(1), ones(1)]) == 2
+    with pytest.raises(ValueError, match="needs a Spec for others"):
+        operator.backward(lambda grad_out: None)
+
+
+def test_a_meta_input_cannot_fill_a_real_output():
+    with pytest.raises(ValueError, match="out: it is on cpu, but x is on the meta device"):
+        double(ones(1, device="meta"), out=ones(1))
+
+
+def test_a_default_that_no_schema_can_spell():
+    def clamp(x, limit: float = math.inf, out=None):
+        np.minimum(x.numpy(), limit, out=out.numpy())
+
+    operator = one_to_one.op(next(names))(clamp)
+    for run in operator, operator, torch.compile(operator, fullgraph=True, backend="aot_eager"):
+        assert (run(ones(1)), run(ones(1), 0.5)) == (1, 0.5)
+
+
+@pytest.mark.parametrize(("k", "flag"), [(2.0, True), (2, "no"), (None, True)])
+def test_a_declared_scalar_is_refused_as_by_the_decorator(k, flag):
+    signature = Signature(x=Spec(writes=True), k=int, flag=bool)
+    messages = set()
+    for decorator in signature, signature.op(next(names)):
+        with pytest.raises(ValueError) as caught:
+            decorator(lambda x, k, flag: None)(ones(1), k, flag)
+        messages.add(str(caught.value))
+    assert len(messages) == 1
