@@ -1,9 +1,8 @@
 """RMSNorm on rows that may be a slice of wider ones, as a torch operator with a gradient."""
 
-from typing import Any
-
 import torch
 from c_kernels import library
+from torch import Tensor
 
 from torchbridge import Signature, Spec, StridedView
 
@@ -23,20 +22,12 @@ def rmsnorm(
     library.rmsnorm(x, weight, out, T, D, ld, eps)
 
 
-def save_inputs(ctx: Any, inputs: tuple[Any, ...], output: torch.Tensor) -> None:
-    x, weight, ctx.eps = inputs
-    ctx.save_for_backward(x, weight)
-
-
-def backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, None]:
-    x, weight = ctx.saved_tensors
-    scale = torch.rsqrt(x.square().mean(1, keepdim=True) + ctx.eps)
-    unit, weighted = x * scale, grad * weight
+@rmsnorm.backward
+def _(grad_out: Tensor, x: Tensor, weight: Tensor, eps: float) -> tuple[Tensor, Tensor]:
+    scale = torch.rsqrt(x.square().mean(1, keepdim=True) + eps)
+    unit, weighted = x * scale, grad_out * weight
     along = (weighted * unit).mean(1, keepdim=True)
-    return scale * (weighted - unit * along), (grad * unit).sum(0), None
-
-
-torch.library.register_autograd("example::rmsnorm", backward, setup_context=save_inputs)
+    return scale * (weighted - unit * along), (grad_out * unit).sum(0)
 
 
 def main() -> None:

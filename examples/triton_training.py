@@ -100,16 +100,9 @@ def norm_backward(
     norm_backward_kernel[(len(rstd),)](grad, x, weight, rstd, dx, dw, D, BLOCK=block)
 
 
-def save_for_norm(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    ctx.mark_non_differentiable(output[1])
-    ctx.save_for_backward(*inputs[:2], output[1])
-
-
-torch.library.register_autograd(
-    "triton_training::norm",
-    lambda ctx, grad, _: (*norm_backward(grad, *ctx.saved_tensors), None),
-    setup_context=save_for_norm,
-)
+@norm.backward
+def _(grad_y: Tensor, x: Tensor, weight: Tensor, rstd: Tensor) -> tuple[Tensor, Tensor]:
+    return norm_backward(grad_y, x, weight, rstd)
 
 
 @triton.jit
@@ -172,18 +165,11 @@ def logits_to_gradient_(grad: Tensor, logits: Tensor, targets: Tensor, *, V: int
     loss_backward_kernel[(len(grad),)](grad, logits, targets, V, ld, BLOCK=block)
 
 
-def cross_entropy_backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
-    logits, targets = ctx.saved_tensors
+@cross_entropy.backward
+def _(grad_loss: Tensor, logits: Tensor, targets: Tensor) -> tuple[Tensor, None]:
     result = logits.clone(memory_format=torch.contiguous_format)
-    logits_to_gradient_(grad, result, targets)
+    logits_to_gradient_(grad_loss, result, targets)
     return result, None
-
-
-torch.library.register_autograd(
-    "triton_training::cross_entropy",
-    cross_entropy_backward,
-    setup_context=lambda ctx, inputs, output: ctx.save_for_backward(*inputs),
-)
 
 
 def ours(x: Tensor, weight: Tensor, targets: Tensor) -> Tensor:

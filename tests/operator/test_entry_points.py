@@ -8,9 +8,12 @@ each_entry = pytest.mark.parametrize("name", ENTRIES)
 
 
 @pytest.fixture(autouse=True)
-def nothing_compiled():
-    torch.compiler.reset()
+def seeded():
     torch.manual_seed(0)
+
+
+def listed(value):
+    return [value] if isinstance(value, torch.Tensor) else value
 
 
 def assert_agrees(run, name, arguments):
@@ -42,6 +45,35 @@ def test_in_compiled_code(name):
         with torch.compiler.set_stance(stance):
             for arguments in calls(size):
                 assert_agrees(compiled, name, arguments)
+
+
+# The inputs that have a gradient, and how many of the outputs do.
+TRAINED = {
+    "add_norm": ("x residual weight", 2),
+    "swiglu": ("a b", 1),
+    "rotary": ("q k", 2),
+    "attention": ("q k v", 1),
+    "roi_pool": ("x", 1),
+    "grouped_matmul": ("left right", 2),
+}
+
+
+@pytest.mark.parametrize("is_compiled", [False, True])
+@pytest.mark.parametrize("name", TRAINED)
+def test_gradients(name, is_compiled):
+    (operator, reference, calls), (trained, count) = ENTRIES[name], TRAINED[name]
+    compiled = torch.compile(
+        lambda **named: operator(**named), fullgraph=True, dynamic=True, backend="aot_eager"
+    )
+    for arguments in calls(5)[:2]:
+        inputs = [one.requires_grad_() for key in trained.split() for one in listed(arguments[key])]
+        ours, theirs = (
+            torch.autograd.grad(
+                sum(y.sin().sum() for y in listed(run(**arguments))[:count]), inputs
+            )
+            for run in (compiled if is_compiled else operator, reference)
+        )
+        torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=1e-4)
 
 
 @each_entry

@@ -2,6 +2,7 @@
 
 import importlib
 import os
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -21,10 +22,20 @@ def test_a_kernel_agrees_with_torch(name, capsys):
     assert "agrees with torch" in capsys.readouterr().out
 
 
-def test_the_operator_in_a_transformer(capsys):
-    # Inductor would take a minute over this model. tests/api/test_operator.py has a smaller one.
-    example("transformer").main(backend="aot_eager")
-    assert capsys.readouterr().out.count("agrees with torch") == 3
+@pytest.mark.parametrize(
+    "use", ["generate", "train", "checkpoint", "autocast", "compile", "export"]
+)
+def test_three_kernels_in_a_llama(use, capsys):
+    pytest.importorskip("transformers")
+    llama, norms = example("llama"), example("c_kernels").library
+    with (
+        patch.object(llama, "library", wraps=llama.library) as kernels,
+        patch.object(norms, "rmsnorm", wraps=norms.rmsnorm) as norm,
+    ):
+        llama.main(use)
+    assert capsys.readouterr().out == f"{use}: the model agrees with torch\n"
+    assert norm.called and kernels.gate.called and kernels.turn.called
+    assert kernels.gate_backward.called == (use != "generate")
 
 
 def test_the_operators_pass_opcheck():

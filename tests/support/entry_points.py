@@ -27,9 +27,9 @@ class Entry(NamedTuple):
 ENTRIES = {}
 
 
-def entry(signature, reference, calls):
+def entry(signature, reference, calls, tags=()):
     def register(body):
-        operator = signature.op(f"entry::{body.__name__}", tensors=True)(body)
+        operator = signature.op(f"entry::{body.__name__}", tensors=True, tags=tags)(body)
         ENTRIES[body.__name__] = Entry(operator, reference, calls)
         return operator
 
@@ -123,6 +123,14 @@ def norm_backward(grad, x, rstd, dx, dw, partial, weight=None, *, T, D):
         torch.sum(partial, 0, out=dw)
 
 
+@add_norm.backward
+def _(grad_y, grad_total, weight, total, rstd):
+    flat = [one.flatten(0, -2) for one in (grad_y, total)]
+    dx, dw = norm_backward(*flat, rstd.float(), weight=weight)
+    dx = dx.view(total.shape) + grad_total
+    return dx, dx, dw
+
+
 @entry(
     Signature(a=packed_input(REAL), b=packed_input(like="a"), out=output(like="a")),
     lambda a, b: F.silu(a) * b,
@@ -130,6 +138,11 @@ def norm_backward(grad, x, rstd, dx, dw, partial, weight=None, *, T, D):
 )
 def swiglu(a, b, out):
     memory(out).copy_(memory(a) * memory(a).sigmoid() * memory(b))
+
+
+@swiglu.backward
+def _(grad_out, a, b):
+    return grad_out * b * a.sigmoid() * (1 + a * (1 - a.sigmoid())), grad_out * F.silu(a)
 
 
 def turned(x, cos, sin):
@@ -158,6 +171,12 @@ def turned(x, cos, sin):
 def rotary(q, k, cos, sin, new_q, new_k):
     for old, new in (q, new_q), (k, new_k):
         new.copy_(turned(*(memory(one).view(one.shape) for one in (old, cos, sin))))
+
+
+@rotary.backward
+def _(grad_new_q, grad_new_k, cos, sin):
+    swapped = -sin.roll(sin.shape[2] // 2, 2)
+    return turned(grad_new_q, cos, swapped), turned(grad_new_k, cos, swapped), None, None
 
 
 def cross_entropy_in_torch(logits, targets, weights=None, with_z=False):
@@ -281,6 +300,7 @@ PROBABILITIES = "ends-1", "H", "cdiv(max_q, 128)*128", "cdiv(max_k, 128)*128"
         attention_inputs(n) | {"max_q": n, "max_k": n + 1} | more
         for more in ({}, {"with_probabilities": True}, {"out": randn(n, 4, 9)[..., :8]})
     ],
+    tags="nondeterministic_seeded",
 )
 def attention(
     q, k, v, offsets, max_q, max_k, lse, probabilities, with_probabilities=False, out=None
@@ -324,6 +344,11 @@ def attention_backward(grad, q, k, v, offsets, dq=None, dk=None, dv=None, *, H, 
         dq[at] = torch.einsum("hts,shd->thd", back, keys)
         dk[at] = torch.einsum("hts,thd->shd", back, q[at]).unflatten(1, (G, -1)).sum(2)
         dv[at] = torch.einsum("hts,thd->shd", weights, grad[at]).unflatten(1, (G, -1)).sum(2)
+
+
+@attention.backward
+def _(grad_out, q, k, v, offsets):
+    return *attention_backward(grad_out, q, k, v, offsets), None
 
 
 def scaled_gemm_in_torch(out, a, b, scale):
@@ -460,6 +485,7 @@ def sample_in_torch(probabilities, seed, each_p=None, p=None):
         {"probabilities": randn(n, 9).softmax(1), "seed": n} | limit
         for limit in ({"p": 0.6}, {"each_p": torch.rand(n)})
     ],
+    tags=[torch.Tag.nondeterministic_seeded],
 )
 def sample(probabilities, seed, out, each_p=None, p=None, *, B):
     for b, draw in enumerate(torch.rand(B, generator=torch.Generator().manual_seed(seed))):
@@ -621,6 +647,11 @@ def roi_pool_backward(grad, regions, places, size, out):
         out[b].flatten(1).scatter_add_(1, places[k].flatten(1), grad[k].flatten(1))
 
 
+@roi_pool.backward
+def _(grad_out, x, regions, places):
+    return roi_pool_backward(grad_out, regions, places, x.shape), None
+
+
 def scatter_max_in_torch(values, index, length):
     most = torch.full((length,), -math.inf).scatter_reduce(0, index, values, "amax")
     found = values == most[:, None]
@@ -657,3 +688,9 @@ def scatter_max(values, index, length, most, places):
 def grouped_matmul(left, right, products, *, k, n):
     for item, (a, b, product) in enumerate(zip(left, right, products, strict=True)):
         torch.mm(rows(a, k[item]), rows(b, n[item]), out=product)
+
+
+@grouped_matmul.backward
+def _(grad_products, left, right):
+    turned_left, turned_right = ([one.T for one in side] for side in (left, right))
+    return grouped_matmul(grad_products, turned_right), grouped_matmul(turned_left, grad_products)

@@ -6,6 +6,7 @@ import torch
 
 from .._names import require
 from . import gradients
+from .dispatch import is_in_graph
 
 require("compiling an operator")
 
@@ -25,4 +26,8 @@ def is_exporting() -> bool:
 # serves an older gradient, whatever has changed in the code that a backward function calls.
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def call(name: str, named: dict[str, Any]) -> Any:
-    return gradients.call(name, named)
+    token = is_in_graph.set(True)
+    try:
+        return gradients.call(name, named)
+    finally:
+        is_in_graph.reset(token)

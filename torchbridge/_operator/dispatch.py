@@ -1,13 +1,19 @@
 """Picks among the operators of one name. Dynamo can trace it."""
 
 from collections.abc import Iterable
+from contextvars import ContextVar
 from typing import Any
 
 import torch
 
 from .overloads import Overload, outputs_of
 
-is_compiling = torch.compiler.is_compiling
+# On torch 2.11, is_compiling() is false once Dynamo has handed its graph on.
+is_in_graph = ContextVar("is_in_graph", default=False)
+
+
+def is_compiling() -> bool:
+    return torch.compiler.is_compiling() or is_in_graph.get()
 
 
 def tensors_in(values: Iterable[Any]) -> list[torch.Tensor]:

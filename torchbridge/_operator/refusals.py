@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from .._warn import warn
+from .dispatch import is_compiling
 from .steps import Step
 
 # The nodes that torch's views leave in autograd's graph.
@@ -31,7 +32,7 @@ class Refusal:
 
     def __init__(self, name: str, reason: str, has_token: bool = False) -> None:
         self.name, self.reason, self.has_token = name, reason, has_token
-        self.is_traced = torch.compiler.is_compiling()
+        self.is_traced = is_compiling()
 
     def save(self, ctx: Any, values: tuple[Any, ...], results: tuple[Any, ...]) -> None:
         ctx.set_materialize_grads(False)
@@ -97,7 +98,7 @@ def _refuse_write(tensor: torch.Tensor, origin: tuple[Any, int], token: Any, rea
     if is_of_a_leaf or tensor.is_inference():
         return False
     try:
-        if torch.compiler.is_compiling():  # That heeds no mark_dirty on an input of the graph.
+        if is_compiling():  # That heeds no mark_dirty on an input of the graph.
             tensor.copy_(_Written.apply(tensor.detach().clone(), token, reason))
         else:
             _Written.apply(tensor, token, reason)
