@@ -121,7 +121,7 @@ def training(model: Loss, batches: list[Tensor]) -> list[Tensor]:
 
 
 def checkpointing(model: Loss, batches: list[Tensor]) -> list[Tensor]:
-    model.llama.gradient_checkpointing_enable()
+    model.llama.activation_checkpointing_enable()
     return training(model, batches)
 
 

@@ -67,12 +67,9 @@ def test_gradients(name, is_compiled):
     )
     for arguments in calls(5)[:2]:
         inputs = [one.requires_grad_() for key in trained.split() for one in listed(arguments[key])]
-        ours, theirs = (
-            torch.autograd.grad(
-                sum(y.sin().sum() for y in listed(run(**arguments))[:count]), inputs
-            )
-            for run in (compiled if is_compiled else operator, reference)
-        )
+        runs = compiled if is_compiled else operator, reference
+        losses = [sum(y.sin().sum() for y in listed(run(**arguments))[:count]) for run in runs]
+        ours, theirs = (torch.autograd.grad(loss, inputs) for loss in losses)
         torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=1e-4)
 
 

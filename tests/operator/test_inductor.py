@@ -6,7 +6,7 @@ import textwrap
 import numpy as np
 import pytest
 import torch
-from operators import names, one_to_one
+from operators import RELEASE, names, one_to_one
 from support import run_python
 
 from torchbridge import Signature, Spec
@@ -47,14 +47,17 @@ def both_(q, k):
     k.numpy()[:] += 2
 
 
+@pytest.mark.skipif(RELEASE < (2, 12), reason="a fault of Inductor's, which the manual names")
 def test_two_chunks_that_are_inputs_of_the_graph():
-    buffer = torch.zeros(2, 4)
+    buffer = torch.arange(0.0, 80, 10).view(2, 4)
     torch.compile(lambda q, k: both_(q, k), fullgraph=True)(*buffer.chunk(2, 1))
-    assert buffer.tolist() == [[1, 1, 2, 2]] * 2
+    assert buffer.tolist() == [[1, 11, 22, 32], [41, 51, 62, 72]]
 
 
 @pytest.mark.parametrize("requires_grad", [False, True])
 def test_a_random_kernel_is_neither_merged_nor_replayed(requires_grad):
+    if requires_grad and RELEASE < (2, 14):
+        pytest.skip("a fault of the compiler's, which the manual names")
     calls = []
 
     @one_to_one.op(next(names), tags=torch.Tag.nondeterministic_seeded)

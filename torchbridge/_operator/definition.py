@@ -59,11 +59,17 @@ class Definition:
         for suffix, overload in overloads.items():
             self._define(bare, suffix, overload)
         self._own_kernels = {(s, key): self._kernel(s, key) for s in overloads for key in _KEYS}
-        self.handles: dict[str, Any] = {
-            suffix: getattr(getattr(torch.ops, namespace), bare + suffix).default
-            for suffix in overloads
-        }
-        self.dispatch = Dispatch(overloads, self.handles)
+
+    @functools.cached_property
+    def handles(self) -> dict[str, Any]:
+        """Not before the registration is whole, since torch.ops would keep a dangling one."""
+        namespace, _, bare = self.name.partition("::")
+        operators = getattr(torch.ops, namespace)
+        return {suffix: getattr(operators, bare + suffix).default for suffix in self.schemas}
+
+    @functools.cached_property
+    def dispatch(self) -> Dispatch:
+        return Dispatch(self.versions[0].overloads, self.handles)
 
     def _define(self, bare: str, suffix: str, overload: Overload) -> None:
         name = self.name + suffix
