@@ -47,7 +47,7 @@ def both_(q, k):
     k.numpy()[:] += 2
 
 
-@pytest.mark.skipif(RELEASE < (2, 12), reason="a fault of Inductor's, which the manual names")
+@pytest.mark.skipif(RELEASE < (2, 13), reason="a fault of Inductor's, which the manual names")
 def test_two_chunks_that_are_inputs_of_the_graph():
     buffer = torch.arange(0.0, 80, 10).view(2, 4)
     torch.compile(lambda q, k: both_(q, k), fullgraph=True)(*buffer.chunk(2, 1))
