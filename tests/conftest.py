@@ -3,6 +3,7 @@ import gc
 import pytest
 import stand_in
 import torch
+from casters import native as native
 from hypothesis import HealthCheck, settings
 from support import ROOT, STRICT
 from toolchain import build_extension

@@ -66,6 +66,7 @@ cdef extern from "torchbridge.h":
         TORCHBRIDGE_SPEC_COPY
         TORCHBRIDGE_SPEC_SCRATCH
         TORCHBRIDGE_SPEC_FILL
+        TORCHBRIDGE_SPEC_DEFAULT
 
     enum:
         TORCHBRIDGE_PARAMETER_ARRAY
@@ -114,12 +115,45 @@ cdef extern from "torchbridge.h":
         torchbridge_spec spec
         int64_t kind
         const char* wanted
-        int64_t fill_integer
-        double fill_real
+        int64_t integer
+        double real
+        const int64_t* items
 
     ctypedef struct torchbridge_place:
         torchbridge_device device
         void* stream
+
+    ctypedef struct torchbridge_value:
+        const char* name
+        int32_t kind
+        int32_t writes
+        int64_t count
+        const torchbridge_array* arrays
+        const int64_t* items
+        int64_t integer
+        double real
+
+    ctypedef struct torchbridge_call:
+        const char* name
+        torchbridge_place place
+        int64_t count
+        torchbridge_value* values
+
+    ctypedef struct torchbridge_kernel:
+        int32_t device_type
+        int (*run)(torchbridge_call* call, void* context) except -1 nogil
+        void* context
+
+    ctypedef struct torchbridge_operator:
+        const char* name
+        const char* module
+        const char* tags
+        const torchbridge_parameter* parameters
+        const char* const* conditions
+        const torchbridge_kernel* kernels
+        int32_t parameter_count
+        int32_t condition_count
+        int32_t kernel_count
 
     struct AtenTensorOpaque
 
@@ -173,6 +207,14 @@ cdef extern from "torchbridge.h":
             object bound, int32_t position, int32_t first, torchbridge_array* out,
             int32_t capacity) except -1
         int (*set_dimension)(object bound, const char* name, int64_t count) except -1
+        object (*define_operator)(const torchbridge_operator* declaration)
+        int (*fail_call)(torchbridge_call* call, PyObject* type, const char* message) noexcept nogil
+        int (*parallel_for)(
+            int64_t begin, int64_t end, int64_t grain,
+            void (*body)(int64_t begin, int64_t end, void* context) noexcept nogil,
+            void* context) noexcept nogil
 
+    torchbridge_value* torchbridge_find(
+        const torchbridge_call* call, const char* name) noexcept nogil
     const torchbridge_api* torchbridge_import() except NULL
     const torchbridge_api* torchbridge_import_minor(unsigned minor) except NULL

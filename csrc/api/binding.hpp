@@ -72,6 +72,8 @@ class Binding {
   Binding(const Dimensions& call, int64_t* tuples, PyObject* const* objects, PyObject* stream,
           bool lends = false);
 
+  dl::Device device() const { return checker_.device(); }
+
   // Orders the streams, marks the writes, and makes the copies and fills.
   Place commit();
 

@@ -1,8 +1,8 @@
 #include "api/c_api.hpp"
 
 #include "api/binding.hpp"
+#include "api/kernels.hpp"
 #include "base/gil.hpp"
-#include "contract/checker.hpp"
 #include "core/view_object.hpp"
 #include "cuda/launch.hpp"
 #include "protocols/sources.hpp"
@@ -18,15 +18,6 @@ namespace {
 static_assert(kMaxRank == TORCHBRIDGE_MAX_RANK);
 
 constexpr uint32_t kKnownFlags = TORCHBRIDGE_READONLY | TORCHBRIDGE_WRITES | TORCHBRIDGE_UNCHECKED;
-
-const DType& require_dtype(uint32_t code) {
-  const DType* dtype = dtype_of_dlpack(code);
-  if (!dtype) {
-    fail(PyExc_ValueError, "0x%x names no dtype; pass a constant such as TORCHBRIDGE_FLOAT32",
-         code);
-  }
-  return *dtype;
-}
 
 BRIDGE_INLINE void check_flags(uint32_t flags) {
   if (flags & ~kKnownFlags) fail(PyExc_ValueError, "unknown flags 0x%x", flags & ~kKnownFlags);
@@ -224,9 +215,19 @@ constexpr torchbridge_api kApi = {
     dtype_name, edge<as_dltensor>, edge<declare_in_c>, edge<bind_in_c>, bound_dimension,
     edge<bound_outputs>, edge<unbind>,
     // 1.2
-    edge<declare_parameters>, bound_items, edge<set_dimension>};
+    edge<declare_parameters>, bound_items, set_dimension, edge<define_operator>, fail_call,
+    parallel_for};
 
 }  // namespace
+
+const DType& require_dtype(uint32_t code) {
+  const DType* dtype = dtype_of_dlpack(code);
+  if (!dtype) {
+    fail(PyExc_ValueError, "0x%x names no dtype; pass a constant such as TORCHBRIDGE_FLOAT32",
+         code);
+  }
+  return *dtype;
+}
 
 void write_snapshot(const Array& array, torchbridge_array& out) {
   const Layout& layout = array.layout;
@@ -242,6 +243,16 @@ void write_snapshot(const Array& array, torchbridge_array& out) {
     out.shape[axis] = shape[axis];
     out.strides[axis] = strides[axis];
   }
+}
+
+void write_argument(const Array* array, torchbridge_array& out) {
+  if (array && array->source) {
+    write_snapshot(*array, out);
+  } else {
+    out = {};
+    out.ndim = -1;
+  }
+  out.owner = nullptr;
 }
 
 Ref c_api_capsule() {

@@ -1,6 +1,8 @@
-// The function table behind torchbridge.h. c_signature.cpp has the entries for signatures.
+// The function table behind torchbridge.h. c_signature.cpp and c_operator.cpp have its entries for
+// signatures and operators.
 #pragma once
 
+#include "contract/checker.hpp"
 #include "core/array.hpp"
 #include "torchbridge.h"
 
@@ -9,8 +11,15 @@ namespace bridge {
 Ref c_api_capsule();
 
 inline void require_argument(const void* pointer, const char* name) {
-  if (!pointer) fail(PyExc_ValueError, "%s is a null pointer", name);
+  if (!pointer) fail_for(nullptr, name + std::string(" is a null pointer"));
 }
+
+inline void require_items(const void* items, int32_t count, const char* name) {
+  if (count < 0) fail(PyExc_ValueError, "the count of %s is negative", name);
+  if (count) require_argument(items, name);
+}
+
+const DType& require_dtype(uint32_t code);
 
 inline void* stream_pointer(Stream stream) {
   return stream == kNoStream ? nullptr : reinterpret_cast<void*>(stream);
@@ -18,6 +27,12 @@ inline void* stream_pointer(Stream stream) {
 
 // Fills all but the owner.
 void write_snapshot(const Array& array, torchbridge_array& out);
+// Fills all, for an argument that its call owns. Null stands for one that has no array.
+void write_argument(const Array* array, torchbridge_array& out);
+
+// Tuples, for torchbridge/_signature/from_c.py.
+Ref parameters_for_python(const torchbridge_parameter* parameters, int32_t count);
+Ref conditions_for_python(const char* const* conditions, int32_t count);
 
 Ref declare_in_c(const torchbridge_spec* specs, int32_t spec_count, const char* const* conditions,
                  int32_t condition_count);
@@ -30,6 +45,10 @@ Ref declare_parameters(const torchbridge_parameter* parameters, int32_t paramete
                        const char* const* conditions, int32_t condition_count);
 int bound_items(PyObject* bound, int32_t position, int32_t first, torchbridge_array* out,
                 int32_t capacity);
-void set_dimension(PyObject* bound, const char* name, int64_t count);
+int set_dimension(PyObject* bound, const char* name, int64_t count);
+
+Ref define_operator(const torchbridge_operator* declaration);
+int parallel_for(int64_t begin, int64_t end, int64_t grain, void (*body)(int64_t, int64_t, void*),
+                 void* context);
 
 }  // namespace bridge

@@ -4,13 +4,32 @@
 
 #include "api/binding.hpp"
 #include "api/c_api.hpp"
+#include "api/scalars.hpp"
+#include "base/gil.hpp"
 
 namespace bridge {
 namespace {
 
-constexpr uint32_t kKnownFlags = 2 * TORCHBRIDGE_SPEC_FILL - 1;
+constexpr uint32_t kKnownFlags = 2 * TORCHBRIDGE_SPEC_DEFAULT - 1;
 
-// The keywords of Spec, and the name and kind.
+Ref number_of(const torchbridge_parameter& parameter) {
+  const bool is_real = parameter.real != 0 || std::signbit(parameter.real);
+  return is_real ? own(PyFloat_FromDouble(parameter.real)) : integer(parameter.integer);
+}
+
+Ref default_of(const torchbridge_parameter& parameter) {
+  if (parameter.kind == TORCHBRIDGE_PARAMETER_DTYPE) {
+    return string(require_dtype(static_cast<uint32_t>(parameter.integer)).name.c_str());
+  }
+  if (parameter.kind != TORCHBRIDGE_PARAMETER_TUPLE) return number_of(parameter);
+  if (parameter.integer < 0 || parameter.integer > kMaxRank) {
+    fail(PyExc_ValueError, "%s: a default has from 0 to %d items", parameter.spec.name, kMaxRank);
+  }
+  if (parameter.integer) require_argument(parameter.items, "a tuple's default");
+  return int_tuple(parameter.items, static_cast<int>(parameter.integer));
+}
+
+// The keywords of Spec, and the name, kind and default.
 Ref fields_of(const torchbridge_parameter& parameter) {
   const torchbridge_spec& spec = parameter.spec;
   require_argument(spec.name, "a spec's name");
@@ -20,35 +39,42 @@ Ref fields_of(const torchbridge_parameter& parameter) {
   const auto has = [&](uint32_t flag) { return spec.flags & flag ? Py_True : Py_False; };
   const Ref allocate =
       parameter.wanted ? string(parameter.wanted) : Ref::share(has(TORCHBRIDGE_SPEC_ALLOCATE));
-  const Ref fill = !(spec.flags & TORCHBRIDGE_SPEC_FILL) ? none()
-                   : parameter.fill_real != 0 || std::signbit(parameter.fill_real)
-                       ? own(PyFloat_FromDouble(parameter.fill_real))
-                       : integer(parameter.fill_integer);
+  const Ref fill = spec.flags & TORCHBRIDGE_SPEC_FILL ? number_of(parameter) : none();
+  const Ref preset = spec.flags & TORCHBRIDGE_SPEC_DEFAULT ? default_of(parameter) : none();
   return own(Py_BuildValue(
-      "{szsLszszszszszszsIsOsOsOsOszsOsOsO}", "name", spec.name, "kind",
+      "{szsLszszszszszszsIsOsOsOsOszsOsOsOsO}", "name", spec.name, "kind",
       static_cast<long long>(parameter.kind), "dtype", spec.dtype, "shape", spec.shape, "strides",
       spec.strides, "like", spec.like, "contiguous", spec.contiguous, "device", spec.device,
       "align", std::max(spec.align, 1U), "writes", has(TORCHBRIDGE_SPEC_WRITES), "optional",
       has(TORCHBRIDGE_SPEC_OPTIONAL), "restrict", has(TORCHBRIDGE_SPEC_RESTRICT), "allocate",
       allocate.get(), "index", spec.flags & TORCHBRIDGE_SPEC_INDEX32 ? "int32" : nullptr, "copy",
-      has(TORCHBRIDGE_SPEC_COPY), "scratch", has(TORCHBRIDGE_SPEC_SCRATCH), "fill", fill.get()));
+      has(TORCHBRIDGE_SPEC_COPY), "scratch", has(TORCHBRIDGE_SPEC_SCRATCH), "fill", fill.get(),
+      "default", preset.get()));
 }
 
-void require_items(const void* items, int32_t count, const char* name) {
-  if (count < 0) fail(PyExc_ValueError, "the count of %s is negative", name);
-  if (count) require_argument(items, name);
+// Reading a later argument may have run any code.
+void write_if_in_place(const Array* array, torchbridge_array& out) {
+  if (array && array->source) array->anchor.check_in_place();
+  write_argument(array, out);
 }
 
-// Null stands for an argument that has no array.
-void write_argument(const Array* array, torchbridge_array& out) {
-  if (array && array->source) {
-    array->anchor.check_in_place();  // Reading a later argument may have run any code.
-    write_snapshot(*array, out);
-  } else {
-    out = {};
-    out.ndim = -1;
+// For an entry that authors call from their kernels. `use(call)` throws only C++ exceptions. A
+// thread that Python does not know must not wait for the GIL, which its joiner may hold.
+template <class Use>
+int without_needing_gil(PyObject* bound, Use use) {
+  std::optional<WithGil> attached;
+  if (!kHasGil) attached.emplace();
+  try {
+    require_argument(bound, "bound");
+    const Locked lock(bound);
+    return use(live_bound(bound).call);
+  } catch (const PythonError&) {
+  } catch (const std::exception& error) {
+    if (!PyGILState_GetThisThreadState()) return -1;
+    const WithGil gil;
+    set_python_error(error);
   }
-  out.owner = nullptr;
+  return -1;
 }
 
 int dimension_named(const Rules& rules, const char* name) {
@@ -57,22 +83,29 @@ int dimension_named(const Rules& rules, const char* name) {
     const std::string& text = rules.dimensions[i].text;
     if (text == name && text != "...") return static_cast<int>(i);
   }
-  fail(PyExc_ValueError, "the signature has no dimension named '%s'", name);
+  throw Violation("the extension's code asks for '" + std::string(name) +
+                  "', but its signature has no dimension of that name");
 }
 
 }  // namespace
 
-Ref declare_parameters(const torchbridge_parameter* parameters, int32_t parameter_count,
-                       const char* const* conditions, int32_t condition_count) {
-  require_items(parameters, parameter_count, "parameters");
-  require_items(conditions, condition_count, "conditions");
-  const auto condition = [&](Py_ssize_t i) {
+Ref parameters_for_python(const torchbridge_parameter* parameters, int32_t count) {
+  require_items(parameters, count, "parameters");
+  return tuple_of(count, [&](Py_ssize_t i) { return fields_of(parameters[i]); });
+}
+
+Ref conditions_for_python(const char* const* conditions, int32_t count) {
+  require_items(conditions, count, "conditions");
+  return tuple_of(count, [&](Py_ssize_t i) {
     require_argument(conditions[i], "a condition");
     return string(conditions[i]);
-  };
-  return upcalls.declare_from_c(
-      tuple_of(parameter_count, [&](Py_ssize_t i) { return fields_of(parameters[i]); }),
-      tuple_of(condition_count, condition));
+  });
+}
+
+Ref declare_parameters(const torchbridge_parameter* parameters, int32_t parameter_count,
+                       const char* const* conditions, int32_t condition_count) {
+  return upcalls.declare_from_c(parameters_for_python(parameters, parameter_count),
+                                conditions_for_python(conditions, condition_count));
 }
 
 Ref declare_in_c(const torchbridge_spec* specs, int32_t spec_count, const char* const* conditions,
@@ -105,49 +138,26 @@ Ref bind_in_c(PyObject* signature, PyObject* const* objects, int32_t count, PyOb
   for (int at = 0; at < count; ++at) {
     const Parameter& parameter = rules.parameters[at];
     const bool is_scalar = parameter.kind == Parameter::kScalar;
-    write_argument(is_scalar ? nullptr : &array_at(bound.call, parameter.index), arrays[at]);
+    write_if_in_place(is_scalar ? nullptr : &array_at(bound.call, parameter.index), arrays[at]);
   }
   *place = {{bound.place.device.type, bound.place.device.id}, stream_pointer(bound.place.stream)};
   return result;
 }
 
 int bound_dimension(PyObject* bound, const char* name, int64_t* out, int32_t capacity) {
-  int count = -1;
-  status_of([&] {
-    require_argument(bound, "bound");
+  return without_needing_gil(bound, [&](const Dimensions& call) {
     require_argument(out, "out");
-    const Locked lock(bound);
-    const Dimensions& call = live_bound(bound).call;
     const int index = dimension_named(call.rules, name);
-    const Dimension& dimension = call.rules.dimensions[index];
-    if (dimension.type == Dimension::kFloat) {
-      fail(PyExc_ValueError, "%s is a float, and not a dimension; read the object itself", name);
+    if (call.rules.dimensions[index].type == Dimension::kFloat) {
+      fail_for(name, "a float is not a dimension, so the extension must read the object itself");
     }
-    int found = 0;
-    const auto append = [&](const int64_t* numbers, int64_t length) {
-      for (int64_t k = 0; k < length; ++k, ++found) {
-        if (found < capacity) out[found] = numbers[k];
-      }
-    };
-    int64_t values[kMaxRank];
-    if (dimension.type != Dimension::kDType) {
-      append(values, call.read(index, values));
-    } else if (call.is_known(index)) {
-      append(&(values[0] = call.values[index].dtype->dlpack.packed()), 1);
-    }
-    if (dimension.scope) {
-      const std::vector<int64_t>& all = call.lists->of_name[index];
-      const int64_t absent = 0;
-      for (size_t at = 0; at < all.size(); at += 1 + std::max<int64_t>(all[at], 0)) {
-        all[at] < 0 ? append(&absent, !dimension.is_tuple()) : append(all.data() + at + 1, all[at]);
-      }
-    }
+    const int64_t found = read_numbers(call, index, out, capacity);
     if (found > capacity) {
-      fail(PyExc_ValueError, "%s has %d numbers, and there is room for %d", name, found, capacity);
+      throw Violation(name + (" has " + std::to_string(found)) +
+                      " numbers, and there is room for " + std::to_string(capacity));
     }
-    count = found;
+    return static_cast<int>(found);
   });
-  return count;
 }
 
 int bound_items(PyObject* bound, int32_t position, int32_t first, torchbridge_array* out,
@@ -167,23 +177,23 @@ int bound_items(PyObject* bound, int32_t position, int32_t first, torchbridge_ar
     const List& list = call.lists->of_spec[spec - specs.begin()];
     const int count = list.present ? static_cast<int>(list.items.size()) : 0;
     for (int k = 0; k < std::min(capacity, count - first); ++k) {
-      write_argument(static_cast<const Array*>(list.items[first + k]), out[k]);
+      write_if_in_place(static_cast<const Array*>(list.items[first + k]), out[k]);
     }
     length = count;
   });
   return length;
 }
 
-void set_dimension(PyObject* bound, const char* name, int64_t count) {
-  require_argument(bound, "bound");
-  const Locked lock(bound);
-  const Dimensions& call = live_bound(bound).call;
-  const std::vector<int>& counts = call.rules.counts;
-  const int index = dimension_named(call.rules, name);
-  if (!std::count(counts.begin(), counts.end(), index)) {
-    fail(PyExc_ValueError, "the arguments give %s; only a name as in 'kept<=N' can be set", name);
-  }
-  report_count(call, index, count);
+int set_dimension(PyObject* bound, const char* name, int64_t count) {
+  return without_needing_gil(bound, [&](const Dimensions& call) {
+    const std::vector<int>& counts = call.rules.counts;
+    const int index = dimension_named(call.rules, name);
+    if (!std::count(counts.begin(), counts.end(), index)) {
+      fail_for(name, "the arguments give it; the extension can set only a name as in 'kept<=N'");
+    }
+    report_count(call, index, count);
+    return 0;
+  });
 }
 
 Ref bound_outputs(PyObject* bound) {

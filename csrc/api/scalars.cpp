@@ -92,6 +92,29 @@ void read_scalars(const Dimensions& call, int64_t* tuples, PyObject* const* obje
   }
 }
 
+int64_t read_numbers(const Dimensions& call, int name, int64_t* out, int64_t capacity) {
+  const Dimension& dimension = call.rules.dimensions[name];
+  int64_t found = 0;
+  const auto append = [&](const int64_t* numbers, int64_t length) {
+    for (int64_t k = 0; k < length; ++k, ++found) {
+      if (found < capacity) out[found] = numbers[k];
+    }
+  };
+  int64_t values[kMaxRank];
+  if (dimension.type != Dimension::kDType) {
+    append(values, call.read(name, values));
+  } else if (call.is_known(name)) {
+    append(&(values[0] = call.values[name].dtype->dlpack.packed()), 1);
+  }
+  if (!dimension.scope) return found;
+  const std::vector<int64_t>& all = call.lists->of_name[name];
+  const int64_t absent = 0;
+  for (size_t at = 0; at < all.size(); at += 1 + std::max<int64_t>(all[at], 0)) {
+    all[at] < 0 ? append(&absent, !dimension.is_tuple()) : append(all.data() + at + 1, all[at]);
+  }
+  return found;
+}
+
 Ref dimension_object(const Dimensions& call, int name) {
   const Dimension& dimension = call.rules.dimensions[name];
   if (!call.is_known(name)) return dimension.scope ? object_of_each_item(call, name) : Ref();

@@ -18,6 +18,10 @@ inline bool is_clean(const Dimension& dimension, PyObject* object) {
              : PyFloat_CheckExact(object) && dimension.type == Dimension::kFloat;
 }
 
+// For C, and with no need of the GIL. Writes as many of a name's numbers as there is room for, and
+// returns how many it has. A dtype gives its code, and a name of some lists each item's in turn.
+int64_t read_numbers(const Dimensions& call, int name, int64_t* out, int64_t capacity);
+
 // Null where the name has no value. One that has a value for each item gives a tuple of them.
 Ref dimension_object(const Dimensions& call, int name);
 

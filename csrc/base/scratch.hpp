@@ -4,19 +4,35 @@
 #include <cstddef>
 #include <memory>
 
+#include "base/platform.hpp"
+
 namespace bridge {
 
+// Only the items in use are made and destroyed.
 template <class T, ptrdiff_t Inline = 12>
-class Scratch {
+class Scratch : Immovable {
  public:
-  explicit Scratch(ptrdiff_t count) : heap_(count > Inline ? new T[count] : nullptr) {}
+  explicit Scratch(ptrdiff_t count)
+      : count_(count), data_(count > Inline ? new T[count] : inline_) {
+    if (count <= Inline) std::uninitialized_default_construct_n(inline_, count);
+  }
+  ~Scratch() {
+    if (count_ > Inline) {
+      delete[] data_;
+    } else {
+      std::destroy_n(inline_, count_);
+    }
+  }
 
-  T* data() { return heap_ ? heap_.get() : inline_; }
-  T& operator[](size_t i) { return data()[i]; }
+  T* data() { return data_; }
+  T& operator[](size_t i) { return data_[i]; }
 
  private:
-  std::unique_ptr<T[]> heap_;
-  T inline_[Inline];
+  ptrdiff_t count_;
+  T* data_;
+  union {
+    T inline_[Inline];
+  };
 };
 
 }  // namespace bridge

@@ -88,6 +88,8 @@ inline struct Upcalls {
   Upcall NAME(carry);
   Module from_c{"torchbridge._signature.from_c", kLate};
   Upcall NAME(declare_from_c);
+  Module operator_from_c{"torchbridge._operator.from_c", kLate};
+  Upcall NAME(define_from_c);
 #undef NAME
 } upcalls;
 

@@ -46,6 +46,7 @@ void Rules::derive() {
     if (spec.fills) filled.push_back(i);
     if (spec.count >= 0 && !std::count(counts.begin(), counts.end(), spec.count)) {
       counts.push_back(spec.count);
+      dimensions.at(spec.count).is_count = true;
     }
     scope.choices = std::max(scope.choices, spec.choice + 1);
     scope.outputs_are_related |= spec.allocate && spec.strides.given;
@@ -53,6 +54,9 @@ void Rules::derive() {
   }
   for (int i = 0; i < static_cast<int>(dimensions.size()); ++i) {
     scope_at(dimensions[i].scope).names.push_back(i);
+    const auto declares_it = [&](int position) { return parameters[position].index == i; };
+    const bool is_parameter = std::any_of(scalars.begin(), scalars.end(), declares_it);
+    if (!is_parameter && dimensions[i].text != "...") named.push_back(i);
   }
   for (int i = 0; i < static_cast<int>(conditions.size()); ++i) {
     scope_at(conditions[i].scope).conditions.push_back(i);

@@ -96,6 +96,7 @@ struct Dimension {
   enum Type : uint8_t { kInt, kTuple, kBool, kFloat, kDType } type;
   int scope = 0;          // Above zero for a name that has a value for each item of some lists.
   bool optional = false;  // Of a scalar parameter.
+  bool is_count = false;  // Derived: whether the kernel reports it.
 
   bool is_tuple() const { return type == kTuple; }
 };
@@ -121,6 +122,7 @@ struct Rules {
   std::vector<int> allocated, returned, written, filled;  // Indices into `specs`.
   std::vector<int> scalars, received;  // The positions of the scalars, and of the dimensions.
   std::vector<int> counts;             // The dimensions that the kernel reports, in order.
+  std::vector<int> named;              // Those that have a name, and are no parameter.
   int stream = kAny;                   // The position of the stream.
   int tuples = 0;                      // How many of the scalars are tuples.
   bool copies_to_separate = false;     // Whether an argument has both `copy` and `restrict`.

@@ -36,7 +36,8 @@ BRIDGE_NOINLINE const Body& body_for(const Bodies& bodies, const Ref* values, in
   Ref type;
   for (int i = 0; i < count && !type; ++i) type = device_type_in(values[i].get());
   for (const Body& body : bodies) {
-    if (body.device.is_none() || same_name(body.device.get(), type ? type.get() : kCpuName)) {
+    if (body.devices.is_none() ||
+        check(PySequence_Contains(body.devices.get(), type ? type.get() : kCpuName))) {
       return body;
     }
   }
@@ -93,7 +94,7 @@ Ref run_body(PyObject*, PyObject*) {
                         rules.positional | kArgumentsOffset, rules.keywords.get()));
 }
 
-Ref Operator::run(Ref* values, bool are_lent, bool* began) const {
+Ref Operator::run(Ref* values, bool are_lent, bool& began) const {
   const std::shared_ptr<const Bodies> all = (Locked(self), bodies);
   if (!all) fail(PyExc_RuntimeError, "%s is still being registered", name.c_str());
   const Body& body = all->size() == 1 ? all->front() : body_for(*all, values, count());
@@ -111,10 +112,12 @@ Ref Operator::run(Ref* values, bool are_lent, bool* began) const {
     }
     objects[at] = source < 0 ? Py_None : values[source].get();
   }
-  Ref made = launch(rules, objects, !rules.gives_tensors, [&](const Ref& outputs) {
-    if (began) *began = true;
+  const auto call_function = [&](const Ref& outputs) {
+    began = true;
     return invoke(*this, {body, objects}, outputs).release();
-  });
+  };
+  Ref made = body.kernels ? launch_kernel(rules, *body.kernels, objects, began)
+                          : launch(rules, objects, !rules.gives_tensors, call_function);
   const auto result = [&](size_t k) {
     if (body.passed[k] >= 0 && !values[body.passed[k]].is_none()) return none();
     Ref one = rules.returned.size() == 1 ? std::move(made)

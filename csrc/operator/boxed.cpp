@@ -23,7 +23,8 @@ void run_on_stack(const Operator& op, StableIValue* stack) {
     const OwnedSlots arguments(op.inputs, stack);
     for (int i = 0; i < op.count(); ++i) values[i] = unbox(op.inputs[i], stack[i], true);
   }
-  const Ref result = op.run(values.data(), true);
+  bool began;
+  const Ref result = op.run(values.data(), true, began);
   const size_t count = op.outputs.size();
   std::fill_n(stack, count, 0);
   OwnedSlots results(op.outputs, stack);

@@ -63,7 +63,8 @@ Ref run(PyObject* self, PyObject* const* args, Py_ssize_t nargs, PyObject* kwnam
       fail(PyExc_TypeError, "the call is missing the argument %R", op.names[i].get());
     }
   }
-  return op.run(values.data(), false);
+  bool began;
+  return op.run(values.data(), false, began);
 }
 
 // Of a tuple of arguments.
@@ -86,7 +87,8 @@ PyMethodDef methods[] = {
 Body::Body(const Record& record)
     : declared(record["declared"]),
       function(record["function"]),
-      device(record["device"]),
+      kernels(PyCapsule_CheckExact(function.get()) ? &kernels_in(function.get()) : nullptr),
+      devices(record["devices"]),
       sources(places_in(record, "sources")),
       results(places_in(record, "results")),
       passed(places_in(record, "passed")) {}

@@ -1,19 +1,20 @@
 // One of torch's operators, with the declared functions that serve it.
 #pragma once
 
-#include "api/signature.hpp"
+#include "api/kernels.hpp"
 #include "operator/stack.hpp"
 #include "torch/methods.hpp"
 
 namespace bridge {
 
-// A declared function, for one type of device or for any.
+// A declared function or some kernels, for some types of device or for any.
 struct Body {
   explicit Body(const Record& record);
   const Declaration& rules() const { return declaration_of(declared.get()); }
 
   Ref declared, function;
-  Ref device;                // The type's name, or None.
+  const Kernels* kernels;    // Where `function` is their capsule; else null.
+  Ref devices;               // A tuple of the types' names, or None.
   std::vector<int> sources;  // For each parameter, its place in the schema, or kAny.
   // For each result, its place among the outputs. And the output's place in the schema, or kAny.
   std::vector<int> results, passed;
@@ -31,7 +32,7 @@ struct Operator : Immovable {
 
   // In bodies.cpp. `values` has one for each parameter, and the tensors among them `are_lent` or
   // not, as the results then are. `began` is set once anything has been done that could be seen.
-  Ref run(Ref* values, bool are_lent, bool* began = nullptr) const;
+  Ref run(Ref* values, bool are_lent, bool& began) const;
 
   // In boxed.cpp. False where the kernel must be registered from Python.
   bool install();

@@ -100,7 +100,7 @@ Ref round_the_dispatcher(const Route& route, Ref* values) {
   Ref result;
   if (!status_of([&] {
         const ProfiledCall profiled(*route.op);
-        result = route.op->run(values, false, &began);
+        result = route.op->run(values, false, began);
       })) {
     return result;
   }

@@ -1,81 +1,92 @@
-"""Compares the installed package with torch's own RMSNorm."""
+"""Compares the installed package with torch's own RMSNorm. For a GPU, set DEVICE=cuda."""
 
-import ml_dtypes
-import numpy as np
+import io
+import os
+from collections.abc import Callable
+
 import pytest
 import torch
-from rmsnorm import has_cuda, rmsnorm
+from rmsnorm import rmsnorm
 from torch.testing import assert_close
 
-EPS = 1e-6
-DEVICES = ["cpu", "cuda"] if has_cuda and torch.cuda.is_available() else ["cpu"]
-NUMPY_TYPES = {torch.float32: "f4", torch.float16: "f2", torch.bfloat16: ml_dtypes.bfloat16}
-each_dtype = pytest.mark.parametrize("dtype", NUMPY_TYPES, ids=str)
-each_device = pytest.mark.parametrize("device", DEVICES)
+DEVICE = os.environ.get("DEVICE", "cpu")
 
 
 def random(*shape: int) -> torch.Tensor:
-    return torch.randn(shape, generator=torch.Generator().manual_seed(sum(shape)))
+    return torch.randn(shape, generator=torch.Generator().manual_seed(sum(shape))).to(DEVICE)
 
 
-def expected(x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
-    return torch.nn.functional.rms_norm(x.float(), weight.shape, weight.float(), EPS).to(x.dtype)
+def reference(x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+    return torch.nn.functional.rms_norm(x.double(), weight.shape, weight.double(), 1e-6).to(x.dtype)
 
 
-@each_device
-@each_dtype
-@pytest.mark.parametrize(("rows", "width"), [(5, 1000), (1, 8), (0, 8)])
-def test_tensors(rows: int, width: int, dtype: torch.dtype, device: str) -> None:
-    x = random(rows, 2 * width).to(device, dtype)[:, :width]
-    weight = random(width).to(device, dtype)
-    assert_close(rmsnorm(x, weight, EPS), expected(x, weight))
+class Block(torch.nn.Module):
+    def __init__(self, norm: Callable[..., torch.Tensor]) -> None:
+        super().__init__()
+        self.norm = norm
+        self.mix, self.weight = torch.nn.Parameter(random(8, 8)), torch.nn.Parameter(random(8))
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return self.norm(x @ self.mix, self.weight).sin()
 
 
-@each_dtype
-def test_numpy_arrays(dtype: torch.dtype) -> None:
-    tensors = random(4, 64).to(dtype), random(64).to(dtype)
-    x, weight = (tensor.float().numpy().astype(NUMPY_TYPES[dtype]) for tensor in tensors)
-    assert_close(rmsnorm(x, weight), expected(*tensors))
-    out = np.zeros_like(x)
+def losses(model: torch.nn.Module) -> list[float]:
+    optimizer, found = torch.optim.SGD(model.parameters(), lr=0.1), []
+    for rows in 3, 5, 7, 3:
+        optimizer.zero_grad()
+        loss = model(random(rows, 8)).square().mean()
+        loss.backward()
+        optimizer.step()
+        found.append(loss.item())
+    return found
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("shape", [(2, 3, 4104), (8,), (0, 8), (70_000, 8)], ids=str)
+def test_values_and_gradients(shape: tuple[int, ...], dtype: torch.dtype) -> None:
+    x = random(*shape, 2).to(dtype)[..., 0].requires_grad_()  # It is copied, as it has gaps.
+    weight = random(shape[-1]).to(dtype).requires_grad_()
+    found, expected = rmsnorm(x, weight), reference(x, weight)
+    assert_close(found, expected)
+    grad_out = random(*shape).to(dtype)
+    gradients = [torch.autograd.grad(y, (x, weight), grad_out) for y in (found, expected)]
+    assert_close(*gradients, rtol=max(1e-4, 2 * torch.finfo(dtype).eps), atol=1e-3)
+
+
+def test_it_trains() -> None:
+    assert losses(Block(rmsnorm)) == pytest.approx(losses(Block(reference)), rel=1e-4)
+
+
+def test_it_compiles() -> None:
+    compiled = torch.compile(Block(rmsnorm), fullgraph=True, dynamic=True)
+    assert losses(compiled) == pytest.approx(losses(Block(reference)), rel=1e-4)
+
+
+def test_it_exports() -> None:
+    rows, file = {"x": {0: torch.export.Dim("rows")}}, io.BytesIO()
+    program = torch.export.export(Block(rmsnorm), (random(3, 8),), dynamic_shapes=rows)
+    torch.export.save(program, file)
+    file.seek(0)
+    assert_close(torch.export.load(file).module()(random(5, 8)), Block(reference)(random(5, 8)))
+
+
+def test_torch_finds_no_fault() -> None:
+    arguments = random(4, 8).requires_grad_(), random(8).requires_grad_()
+    assert set(torch.library.opcheck(torch.ops.example.rmsnorm, arguments).values()) == {"SUCCESS"}
+
+
+def test_a_passed_output_is_written_and_marked() -> None:
+    x, weight, out = random(4, 8), random(8), random(4, 8)
     assert rmsnorm(x, weight, out=out) is out
-    assert_close(torch.from_numpy(out.astype("f4")).to(dtype), expected(*tensors))
-
-
-@each_device
-def test_a_strided_output_is_written_and_marked(device: str) -> None:
-    x, weight = random(4, 8).to(device), random(8).to(device)
-    out = torch.zeros(8, 4, device=device).T
-    assert rmsnorm(x, weight, out=out) is out
-    assert_close(out, expected(x, weight))
+    assert_close(out, reference(x, weight))
     assert out._version == 1
 
 
-@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
-@pytest.mark.parametrize("eps", [0, 3])
-def test_every_half_is_read_and_rounded_exactly(eps: float, dtype: torch.dtype) -> None:
-    """A row of ones is scaled by 1 or by a half, which makes ties among the smallest values."""
-    weight = torch.arange(-(2**15), 2**15).to(torch.int16).view(dtype)
-    found = rmsnorm(torch.ones(1, 2**16, dtype=dtype), weight, eps)[0]
-    exact = (weight.float() / (1 + eps) ** 0.5).to(dtype)
-    assert_close(found, exact, rtol=0, atol=0, equal_nan=True)
-
-
-@pytest.mark.parametrize(
-    ("x", "weight", "message"),
-    [
-        (random(2, 8).double(), random(8), "x: expected dtype .* got float64"),
-        (random(2, 8), random(8).half(), r"weight: expected dtype float32 \(from x\)"),
-        (random(2, 8), random(16), "weight: axis 0 is D = 8"),
-        (random(2, 12), random(12), "D % 8 == 0 does not hold"),
-        (random(8, 8).T, random(8), "x: the stride of axis 1 is 1"),
-    ],
-)
-def test_bad_arguments(x: torch.Tensor, weight: torch.Tensor, message: str) -> None:
-    with pytest.raises(ValueError, match=message):
-        rmsnorm(x, weight)
-
-
-def test_the_output_cannot_be_the_input() -> None:
-    x = random(2, 8)
+def test_bad_arguments() -> None:
+    x, weight = random(2, 8), random(8)
+    with pytest.raises(ValueError, match=r"x: expected dtype .* got float64"):
+        rmsnorm(x.double(), weight)
+    with pytest.raises(ValueError, match="weight: axis 0 is D = 8"):
+        rmsnorm(x, weight[1:])
     with pytest.raises(ValueError, match="out: expected memory that does not overlap x"):
-        rmsnorm(x, random(8), out=x)
+        rmsnorm(x, weight, out=x)

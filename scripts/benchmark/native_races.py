@@ -1,5 +1,6 @@
 """The benchmark's races between C and C++ functions, which it builds from peers/."""
 
+import functools
 import os
 import sys
 import sysconfig
@@ -35,6 +36,20 @@ NATIVE = [
     ),
     Race("the pybind11 caster; `at::Tensor`", "pybind11_caster(t, u, w)", "aten(t, u, w)"),
 ]
+CALL = "(x, scale, 1e-6)"
+CPP_OPERATORS = [
+    Race(
+        "a C++ operator; `STABLE_TORCH_LIBRARY`", f"in_cpp{CALL}", f"stable{CALL}", (0.85, 1.4, 1.4)
+    ),
+    Race("the same by `torch.ops`; the same", f"in_cpp_by_ops{CALL}", f"stable{CALL}"),
+    Race("a C++ operator; `TORCH_LIBRARY`", f"in_cpp{CALL}", f"on_aten{CALL}"),
+    Race(
+        "a C++ operator; tvm-ffi, with no operator",
+        f"in_cpp{CALL}",
+        "tvm_call(x, scale, empty_like(x), 1e-6)",
+        (0.6, 1.05, 1.05),
+    ),
+]
 
 
 def torch_free_peer(source: Path, directory: Path, *flags: str) -> ModuleType:
@@ -47,20 +62,21 @@ def torch_free_peer(source: Path, directory: Path, *flags: str) -> ModuleType:
     return import_library(compile_shared(source, directory, *flags))
 
 
-def torch_extension(directory: Path) -> ModuleType:
-    """Each torch release needs its own build, which ninja keeps up to date."""
+def torch_peer(name: str, directory: Path, is_module: bool) -> Any:
+    """Each torch release gets its own build, which ninja keeps up to date."""
     import torch
     from torch.utils import cpp_extension
 
-    directory /= f"torch-{torch.__version__}"
+    directory /= f"{name}-{torch.__version__}"
     directory.mkdir(exist_ok=True)
     os.environ["PATH"] = sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"]
     return cpp_extension.load(
-        "torch_extension",
-        [str(PEERS / "torch_extension.cpp")],
+        name,
+        [str(PEERS / f"{name}.cpp")],
         extra_cflags=["-O3", "-DNDEBUG", "-fvisibility=hidden"],
         extra_include_paths=[torchbridge.get_include()],
         build_directory=str(directory),
+        is_python_module=is_module,
     )
 
 
@@ -76,6 +92,7 @@ def nanobind_peer(directory: Path) -> ModuleType:
     )
 
 
+@functools.cache
 def native_names(directory: Path) -> dict[str, Any]:
     import torch
     import tvm_ffi.testing
@@ -84,7 +101,8 @@ def native_names(directory: Path) -> dict[str, Any]:
     directory.mkdir(parents=True, exist_ok=True)
     borrows = torch_free_peer(PEERS / "borrows.c", directory)
     ndarrays = nanobind_peer(directory)
-    extension = torch_extension(directory)
+    extension = torch_peer("torch_extension", directory, is_module=True)
+    torch_peer("stable_operator", directory, is_module=False)
     return {
         "checked": borrows.checked,
         "unchecked": borrows.unchecked,
@@ -97,4 +115,9 @@ def native_names(directory: Path) -> dict[str, Any]:
         "aten": extension.aten,
         "tvm_call": tvm_ffi.get_global_func("testing.nop"),
         "empty": torch.empty,
+        "empty_like": torch.empty_like,
+        "in_cpp": torch_free_peer(PEERS / "own_operator.cpp", directory, "-O3").in_cpp,
+        "in_cpp_by_ops": torch.ops.races.in_cpp.default,
+        "stable": torch.ops.stable_peer.norm.default,
+        "on_aten": torch.ops.aten_peer.norm.default,
     }

@@ -18,7 +18,7 @@ RACES = [
         (None, 1, 1),
     ),
     Race(
-        "the same with `writes`",
+        "the same with `writes`; the same",
         "written.bind(*thousand).ptrs",
         "pairs_by_hand(*thousand); increment_version(thousand[0])",
         (None, 1, 1),

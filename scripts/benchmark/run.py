@@ -71,9 +71,10 @@ def race_on_the_cpu(bench: Bench, group: str, build_dir: Path) -> None:
     import races
 
     bench.names |= races.cpu_names()
-    if group == "native":
+    is_native = group in ("native", "cpp_operators")
+    if is_native:
         bench.names |= native_races.native_names(build_dir)
-    bench.race(group, native_races.NATIVE if group == "native" else getattr(races, group.upper()))
+    bench.race(group, getattr(native_races if is_native else races, group.upper()))
 
 
 def race_on_cuda(bench: Bench, group: str) -> None:
@@ -95,6 +96,7 @@ def main() -> None:
         "launch",
         "cuda",
         "native",
+        "cpp_operators",
         "scaling",
     ]
     parser = argparse.ArgumentParser(description=__doc__)

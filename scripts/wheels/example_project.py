@@ -75,9 +75,9 @@ def main() -> int:
             cell.install(*from_dist, f"torchbridge=={RELEASE['VERSION']}")
             wheel = wheel or build_without_torch(options.dist, cell.python, Path(work))
             cell.install(wheel)
-            report = "import rmsnorm, torch; print(torch.__version__, rmsnorm.has_cuda)"
-            version, has_cuda = cell.output(report).split()
-            if shutil.which("nvcc") and has_cuda != "True":
+            version = cell.output("import torch; print(torch.__version__)")
+            binary = cell.output("import rmsnorm._kernels as k; print(k.__file__)")
+            if shutil.which("nvcc") and b"cudaLaunchKernel" not in Path(binary).read_bytes():
                 sys.exit("nvcc is on PATH, but the CUDA kernel was left out")
             passed = cell.run("-m", "pytest", "-q", tests, cwd=Path(work)) == 0
             print(

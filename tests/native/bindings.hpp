@@ -1,6 +1,7 @@
 // The functions that both casters are tested on. The includer defines `lib` and `Module`.
+#include <future>
 #include <thread>
-#include <torchbridge/scalar.hpp>
+#include <torchbridge/operator.hpp>
 
 using torchbridge::Spec;
 using torchbridge::Tensor;
@@ -105,7 +106,57 @@ inline void define_signatures(Module& m) {
   });
 }
 
-inline void define(Module& m) {
+// What an author may do with no GIL. `args` is of `scaling`.
+inline void without_gil(torchbridge::Bound<3>& args, PyObject* x, int how) {
+  if (how == 0) Out::empty({args.dim("D")});
+  if (how == 1) Tensor<const float, 2>::from(x);
+  if (how == 2) batched.bind({x}).finish();
+  if (how == 3) args.finish();
+  if (how == 4) args.dim("Q");
+  if (how == 5) args.data<const double>(0);
+  if (how == 6) torchbridge::dispatch<double>(args[0].dtype, [](auto) {});
+  if (how == 7) args.set_dim("D", 1);
+  if (how == 8) args.data<float>(2)[0] = static_cast<float>(args.dim("D") + args.axes("T").at(0));
+}
+
+inline void define_misuses(Module& m) {
+  m.def(
+      "released",
+      [](lib::handle x, int how) {
+        auto args = scaling.bind({x, nullptr, nullptr});
+        without_gil(args, x.ptr(), how);
+        return how == 3 ? scaling.bind({x, nullptr, nullptr}).finish() : args.finish();
+      },
+      lib::call_guard<lib::gil_scoped_release>());
+  m.def("on_a_worker", [](lib::handle x, int how) {
+    auto args = scaling.bind({x, nullptr, nullptr});
+    std::async(std::launch::async, [&] { without_gil(args, x.ptr(), how); }).get();
+    return args.finish();
+  });
+}
+
+inline void define(Module& m, const std::string& library) {
+  m.attr("negated") =
+      torchbridge::Operator(library + "::negated", Spec("x").dtype("float32").shape("N"),
+                            Spec("out").like("x").allocate())
+          .on(TORCHBRIDGE_CPU,
+              [](torchbridge::Call& call) {
+                for (int64_t i = 0; i < call.dim("N"); ++i) {
+                  call.span<float, 1>("out")(i) = -call.span<const float, 1>("x")(i);
+                }
+              })
+          .define();
+  using Packed = torchbridge::ContiguousTensor<float, 1>;
+  m.def("fill_packed", [](Out, std::vector<Packed> all) {
+    for (const Packed& one : all) std::fill_n(one.data(), one.size(), 1.0f);
+  });
+  m.def("is_packed", [](Packed) { return true; });
+  m.def("is_packed", [](In) { return false; });
+  m.def("read_packed", [](lib::handle x) { Packed::from(x.ptr(), "x"); });
+  m.def("fill_pairs", [](std::vector<std::pair<Out, float>> pairs) {
+    for (const auto& [out, value] : pairs) fill(out, value);
+  });
+  define_misuses(m);
   m.def("axpy", axpy<float>);
   m.def("axpy", axpy<double>);
   m.def("copy", [](Out out, In x, Out other) {

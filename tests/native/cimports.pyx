@@ -158,6 +158,32 @@ def long_ones(vectors, room):
         api.unbind(bound)
 
 
+cdef void count_part(int64_t begin, int64_t end, void* out) noexcept nogil:
+    cdef int64_t i
+    for i in range(begin, end):
+        (<int64_t*>out)[i] = i
+
+
+cdef int count_up(torchbridge_call* call, void* context) except -1 nogil:
+    cdef int64_t size = torchbridge_find(call, "N").integer
+    if size == 0:
+        return api.fail_call(call, NULL, "nothing to count")
+    if size == 1:
+        raise LookupError("too little to count")
+    return api.parallel_for(0, size, 1, count_part, call.values[0].arrays.data)
+
+
+def define_counter(const char* name):
+    cdef torchbridge_parameter parameter
+    cdef torchbridge_kernel kernel = torchbridge_kernel(TORCHBRIDGE_CPU, count_up, NULL)
+    cdef torchbridge_operator declared = torchbridge_operator(
+        name, NULL, NULL, &parameter, NULL, &kernel, 1, 0, 1)
+    memset(&parameter, 0, sizeof(parameter))
+    parameter.spec = torchbridge_spec(
+        "out", "int64", "N", NULL, NULL, "C", NULL, 8, TORCHBRIDGE_SPEC_WRITES)
+    return api.define_operator(&declared)
+
+
 def misuse(entry, other):
     if entry == "commit":
         api.commit(<PyObject*>other, 0)

@@ -79,19 +79,55 @@ FROZEN(TORCHBRIDGE_SPEC_RESTRICT == 4 && TORCHBRIDGE_SPEC_ALLOCATE == 8);
 FROZEN(TORCHBRIDGE_SPEC_INDEX32 == 16);
 
 /* Version 1.2. */
-FROZEN(sizeof(torchbridge_parameter) == 96);
+FROZEN(sizeof(torchbridge_parameter) == 104);
 AT(torchbridge_parameter, spec, 0, 64);
 AT(torchbridge_parameter, kind, 64, 8);
 AT(torchbridge_parameter, wanted, 72, 8);
-AT(torchbridge_parameter, fill_integer, 80, 8);
-AT(torchbridge_parameter, fill_real, 88, 8);
+AT(torchbridge_parameter, integer, 80, 8);
+AT(torchbridge_parameter, real, 88, 8);
+AT(torchbridge_parameter, items, 96, 8);
+
+FROZEN(sizeof(torchbridge_value) == 56);
+AT(torchbridge_value, name, 0, 8);
+AT(torchbridge_value, kind, 8, 4);
+AT(torchbridge_value, writes, 12, 4);
+AT(torchbridge_value, count, 16, 8);
+AT(torchbridge_value, arrays, 24, 8);
+AT(torchbridge_value, items, 32, 8);
+AT(torchbridge_value, integer, 40, 8);
+AT(torchbridge_value, real, 48, 8);
+
+FROZEN(sizeof(torchbridge_call) == 40);
+AT(torchbridge_call, name, 0, 8);
+AT(torchbridge_call, place, 8, 16);
+AT(torchbridge_call, count, 24, 8);
+AT(torchbridge_call, values, 32, 8);
+
+FROZEN(sizeof(torchbridge_kernel) == 24);
+AT(torchbridge_kernel, device_type, 0, 4);
+AT(torchbridge_kernel, run, 8, 8);
+AT(torchbridge_kernel, context, 16, 8);
+
+FROZEN(sizeof(torchbridge_operator) == 64);
+AT(torchbridge_operator, name, 0, 8);
+AT(torchbridge_operator, module, 8, 8);
+AT(torchbridge_operator, tags, 16, 8);
+AT(torchbridge_operator, parameters, 24, 8);
+AT(torchbridge_operator, conditions, 32, 8);
+AT(torchbridge_operator, kernels, 40, 8);
+AT(torchbridge_operator, parameter_count, 48, 4);
+AT(torchbridge_operator, condition_count, 52, 4);
+AT(torchbridge_operator, kernel_count, 56, 4);
 
 AT(torchbridge_api, declare_parameters, 184, 8);
 AT(torchbridge_api, bound_items, 192, 8);
 AT(torchbridge_api, set_dimension, 200, 8);
+AT(torchbridge_api, define_operator, 208, 8);
+AT(torchbridge_api, fail_call, 216, 8);
+AT(torchbridge_api, parallel_for, 224, 8);
 
 FROZEN(TORCHBRIDGE_SPEC_COPY == 32 && TORCHBRIDGE_SPEC_SCRATCH == 64);
-FROZEN(TORCHBRIDGE_SPEC_FILL == 128);
+FROZEN(TORCHBRIDGE_SPEC_FILL == 128 && TORCHBRIDGE_SPEC_DEFAULT == 256);
 FROZEN(TORCHBRIDGE_PARAMETER_ARRAY == 0 && TORCHBRIDGE_PARAMETER_LIST == 1);
 FROZEN(TORCHBRIDGE_PARAMETER_INT == 2 && TORCHBRIDGE_PARAMETER_BOOL == 3);
 FROZEN(TORCHBRIDGE_PARAMETER_FLOAT == 4 && TORCHBRIDGE_PARAMETER_TUPLE == 5);

@@ -13,4 +13,4 @@ using Module = lib::module_;
 
 #include "bindings.hpp"
 
-NB_MODULE(with_nanobind, m) { define(m); }
+NB_MODULE(with_nanobind, m) { define(m, "with_nanobind"); }

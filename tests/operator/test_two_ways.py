@@ -49,9 +49,9 @@ class Weight(torch.nn.Parameter):
     pass
 
 
-def written(x):
+def written(x, write=triple_):
     y = x.clone()
-    triple_(y)
+    write(y)
     return y
 
 
@@ -61,6 +61,15 @@ KINDS = {
     "is passed its output": lambda x: double(x, out=torch.empty_like(x)),
     "has a gradient": square,
 }
+
+
+@pytest.fixture(scope="module")
+def kinds(native):
+    return KINDS | {
+        "allocates, in C++": native.native_double,
+        "writes, in C++": lambda x: written(x, native.native_triple_),
+        "has a gradient, in C++": native.native_square,
+    }
 
 
 def in_context(make):
@@ -201,12 +210,14 @@ def outcome(call):
 
 
 @pytest.mark.parametrize("requires_grad", [False, True])
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    "kind", [*KINDS, "allocates, in C++", "writes, in C++", "has a gradient, in C++"]
+)
 @pytest.mark.parametrize("context", CONTEXTS)
-def test_both_ways_behave_alike(context, kind, requires_grad):
+def test_both_ways_behave_alike(context, kind, requires_grad, kinds):
     def run():
         x = torch.arange(1.0, 4.0).requires_grad_(requires_grad)
-        return outcome(lambda: described(CONTEXTS[context](KINDS[kind], x), x)), x._version
+        return outcome(lambda: described(CONTEXTS[context](kinds[kind], x), x)), x._version
 
     run()  # The first call decides on the short way.
     either = run()
@@ -233,10 +244,10 @@ def test_with_no_gradient_the_function_is_as_torch_ops(context):
     "context",
     ["plain", "no_grad", "inference_mode", "autocast", "Parameter", "Parameter subclass", "thread"],
 )
-def test_the_short_way_is_taken(context):
+def test_the_short_way_is_taken(context, kinds):
     torch.compile(lambda x: x + 1, backend="eager")(ones(1))  # Dynamo holds on to much of torch.
-    for kind, f in KINDS.items():
-        x = ones(3, requires_grad=kind == "has a gradient")
+    for kind, f in kinds.items():
+        x = ones(3, requires_grad="has a gradient" in kind)
         CONTEXTS[context](f, x)
         with watching_the_long_way() as calls:
             CONTEXTS[context](f, x)

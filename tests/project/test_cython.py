@@ -41,7 +41,7 @@ def test_all_of_the_header_is_declared_and_every_entry_is_called():
     missing = set(re.findall(names, header)) ^ set(re.findall(names, declarations))
     assert missing == {"TORCHBRIDGE_H"}
     called = set(re.findall(r"\bapi\.(\w+)", SOURCE.read_text()))
-    assert set(re.findall(entries, header)) == called
+    assert set(re.findall(entries, header.partition("struct torchbridge_api")[2])) == called
 
 
 def test_the_entries_work(module):
@@ -60,6 +60,16 @@ def test_the_entries_work(module):
 
 def test_the_entries_for_lists_and_counts_work(module):
     assert module.long_ones([torch.ones(3), np.ones(1), torch.ones(2)], 3).tolist() == [3, 2]
+
+
+def test_an_operator(module):
+    count_up, out = module.define_counter(b"in_cython::count_up"), torch.zeros(5, dtype=torch.int64)
+    count_up(out)
+    assert (out.tolist(), out._version) == ([0, 1, 2, 3, 4], 1)
+    with pytest.raises(RuntimeError, match="^nothing to count$"):
+        count_up(out[:0])
+    with pytest.raises(LookupError, match="^too little to count$"):
+        count_up(out[:1])
 
 
 def test_the_manuals_example(module):

@@ -1,13 +1,16 @@
 import os
 import re
+import sysconfig
 import threading
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from casters import needs_nvcc, nvcc
+from example_package import SOURCES, package_in, run_its_tests
 from support import ROOT, STRICT, run_example
-from toolchain import build_extension, import_library
+from toolchain import build_extension, compile_shared, import_library
 
 import torchbridge
 
@@ -85,3 +88,17 @@ def test_python_runs_while_the_cpp_kernel_computes(matmul):
     worker.join()
     assert seen_midway
     assert (out == 500).all()
+
+
+def test_the_example_project_without_cuda(tmp_path):
+    source = tmp_path / "_kernels.cpp"
+    files = [(SOURCES / name).as_posix() for name in ("operators.cpp", "cpu.cpp")]
+    source.write_text("".join(f'#include "{name}"\n' for name in files))
+    compile_shared(source, package_in(tmp_path), *STRICT)
+    run_its_tests(tmp_path)
+
+
+@needs_nvcc
+def test_the_example_projects_cuda_kernels_compile(tmp_path):
+    include = "-isystem", sysconfig.get_path("include")
+    assert nvcc(SOURCES / "cuda.cu", tmp_path / "cuda.o", "-c", *include).exists()

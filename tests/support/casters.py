@@ -1,4 +1,4 @@
-"""Builds the modules of tests/native/bindings.hpp, once for all of a session's workers."""
+"""Builds the larger modules of tests/native, once for all of a session's workers."""
 
 import functools
 import os
@@ -50,22 +50,32 @@ def build_with_pybind11(directory):
         ).__file__
 
 
+def build_operators(directory):
+    flags = [*STRICT, "-O1", *([] if FREE_THREADED else ["-DPy_LIMITED_API=0x030B0000"])]
+    return compile_shared(NATIVE / "native_operators.cpp", directory, *flags)
+
+
 @functools.cache
-def module_for(library, session_directory):
-    directory = session_directory / f"with_{library}"
+def built_once(build, base):
+    directory = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / build.__name__
     directory.mkdir(exist_ok=True)
     record = directory / "built"
     with FileLock(directory / "building"):
         if not record.exists():
-            build = build_with_nanobind if library == "nanobind" else build_with_pybind11
             record.write_text(str(build(directory)))
     return import_library(Path(record.read_text()))
 
 
-@pytest.fixture(params=["nanobind", "pybind11"])
+@pytest.fixture(params=[build_with_nanobind, build_with_pybind11], ids=["nanobind", "pybind11"])
 def m(request, tmp_path_factory):
-    base = tmp_path_factory.getbasetemp()
-    return module_for(request.param, base.parent if "PYTEST_XDIST_WORKER" in os.environ else base)
+    return built_once(request.param, tmp_path_factory.getbasetemp())
+
+
+@pytest.fixture(scope="session")
+def native(tmp_path_factory):
+    module = built_once(build_operators, tmp_path_factory.getbasetemp())
+    module.native_square.backward(lambda grad_out, x: 2 * x * grad_out)
+    return sys.modules.setdefault(module.__name__, module)
 
 
 def nvcc(source, output, *flags):

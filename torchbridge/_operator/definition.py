@@ -22,10 +22,19 @@ _FOR_AUTOGRAD = [name for name in _KEYS if name.startswith("Autograd")]
 
 
 class Version(NamedTuple):
-    """One registration, for a type of device or for any."""
+    """One registration, for some types of device or for any."""
 
-    device: str | None
+    devices: tuple[str, ...] | None
     overloads: dict[str, Overload]
+    body: object  # The function, or the capsule of an extension's kernels.
+
+    def serves(self, device: str) -> bool:
+        return self.devices is None or device in self.devices
+
+    def left_by(self, new: "Version") -> "Version":
+        if self.devices is None:
+            return self if new.devices else self._replace(devices=())
+        return self._replace(devices=tuple(one for one in self.devices if not new.serves(one)))
 
 
 def _fake(name: str, suffix: str, /, *args: Any, **kwargs: Any) -> Any:
@@ -88,10 +97,11 @@ class Definition:
         self.library.impl(name, kernel, "CompositeExplicitAutograd", allow_override=True)
 
     def add(self, new: Version) -> None:
-        """It replaces the one for its device, and one for any device replaces them all."""
-        versions = (new, *(old for old in self.versions if new.device not in (None, old.device)))
+        """It replaces those for its devices, and one for any device replaces them all."""
+        left = [old.left_by(new) for old in self.versions]
+        versions = (new, *(old for old in left if old.devices != ()))
         pairs = [
-            (native, tuple(one.overloads[suffix].body(one.device) for one in versions))
+            (native, tuple(v.overloads[suffix].body(v.body, v.devices) for v in versions))
             for suffix, native in self.natives.items()
         ]
         self._forget_compiled_code()
@@ -115,7 +125,7 @@ class Definition:
     def version_for(self, values: Sequence[Any]) -> Version:
         types = (tensor.device.type for tensor in tensors_in(values))
         device = next((kind for kind in types if kind != "cpu"), "cpu")
-        return next((v for v in self.versions if v.device in (None, device)), self.versions[0])
+        return next((v for v in self.versions if v.serves(device)), self.versions[0])
 
     def _kernel(self, suffix: str, key: str) -> str | None:
         """Says where it was registered."""

@@ -46,8 +46,8 @@ class Record(NamedTuple):
 
 class Body(NamedTuple):
     declared: Declared
-    function: Callable[..., Any]
-    device: str | None
+    function: object
+    devices: tuple[str, ...] | None
     sources: tuple[int, ...]
     results: tuple[int, ...]
     passed: tuple[int, ...]
@@ -182,13 +182,13 @@ class Overload:
 
         return Record(name, tuple(map(slot, self.order)), tuple(map(SlotType.parse, self.returns)))
 
-    def body(self, device: str | None) -> Body:
+    def body(self, function: object, devices: tuple[str, ...] | None) -> Body:
         places = {name: place for place, name in enumerate(self.order)}
         outputs = [output.name for output in outputs_of(self.rules)]
         return Body(
             self.declared,
-            self.function,
-            device,
+            function,
+            devices,
             sources=tuple(places.get(p.name, -1) for p in self.rules.parameters),
             results=tuple(map(outputs.index, self.results)),
             passed=tuple(places.get(name, -1) for name in self.results),

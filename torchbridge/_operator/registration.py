@@ -62,12 +62,13 @@ def _with_our_tags(tags: frozenset[Any]) -> tuple[Any, ...]:
     return tuple(sorted(tags, key=lambda tag: tag.name))
 
 
-def _device_of(rules: Rules) -> str | None:
+def _devices_of(rules: Rules) -> tuple[str] | None:
     """The type that the declaration is for. Later arguments on the CPU may serve any."""
     types = [one.device_type for one in rules.arguments]
     named = next((kind for kind in types if kind not in ("", "cpu")), None)
     inputs = [one.device_type for one in rules.arguments if not one.spec.allocate]
-    return named or (inputs or types)[0] or None
+    found = named or (inputs or types)[0]
+    return (found,) if found else None
 
 
 def _check(name: str, main: Overload) -> None:
@@ -164,13 +165,20 @@ def register(
     tensors: bool,
     tags: frozenset[Any],
     function: Callable[..., Any],
+    *,
+    kernels: object = None,
+    devices: tuple[str, ...] | None = None,
 ) -> Callable[..., Any]:
+    """Where there are an extension's `kernels`, `function` only shows how it is called."""
     declared = decorator.declare(signature, function, tensors, by_hand=True)
     overloads = overloads_of(declared, function)
     main = overloads[""]
     _check(name, main)
+    version = Version(
+        devices or _devices_of(declared.rules), overloads, function if kernels is None else kernels
+    )
     with _lock:
-        definition = _install(name, Version(_device_of(declared.rules), overloads), tags)
+        definition = _install(name, version, tags)
     way = _short_way(definition, overloads)
 
     def backward(formula: Callable[..., Any]) -> Callable[..., Any]:

@@ -9,7 +9,7 @@ from .spec import Spec
 _KINDS = ("array", "list", *TYPES)  # In the order of torchbridge.h.
 
 
-def _items(text: str | None) -> list[Any] | None:
+def items_in(text: str | None) -> list[Any] | None:
     """A comma in brackets, as in "min(M, N)", parts nothing."""
     if text is None:
         return None
@@ -24,25 +24,27 @@ def _items(text: str | None) -> list[Any] | None:
 def _parameter(kind: int, fields: dict[str, Any]) -> object:
     if not 0 <= kind < len(_KINDS):
         raise ValueError(f"{kind} is no kind of parameter")
-    fields |= {key: _items(fields[key]) for key in ("dtype", "shape", "strides")}
+    fields |= {key: items_in(fields[key]) for key in ("dtype", "shape", "strides")}
     spec = Spec(**fields)
     if (scalar := TYPES.get(_KINDS[kind])) is None:
         return [spec] if _KINDS[kind] == "list" else spec
     if spec != Spec(optional=spec.optional):
-        raise ValueError("a scalar has only a name, and perhaps TORCHBRIDGE_SPEC_OPTIONAL")
+        raise ValueError("a scalar has only a name, and perhaps a default and optional()")
     return scalar | None if spec.optional else scalar
 
 
 def declare_from_c(
     parameters: tuple[dict[str, Any], ...], conditions: tuple[str, ...]
 ) -> Signature:
-    """Each dict has a name, a kind and the keywords of Spec."""
+    """Each dict has a name, a kind, a default and the keywords of Spec."""
     named = {}
     for fields in parameters:
         name = fields.pop("name")
         if name in named:
             raise ValueError(f"two specs have the name {name!r}")
         try:
+            if fields.pop("default") is not None:
+                raise ValueError("only an operator's scalar has a default; pass the value instead")
             named[name] = _parameter(fields.pop("kind"), fields)
         except ValueError as error:  # C has no traceback to show which spec it was.
             raise ValueError(f"{name}: {error}") from None

@@ -7,6 +7,7 @@
 
 #include <Python.h>
 #include <stdint.h>
+#include <string.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -114,7 +115,8 @@ enum {
   /* Version 1.2 from here on. */
   TORCHBRIDGE_SPEC_COPY = 32,
   TORCHBRIDGE_SPEC_SCRATCH = 64,
-  TORCHBRIDGE_SPEC_FILL = 128
+  TORCHBRIDGE_SPEC_FILL = 128,
+  TORCHBRIDGE_SPEC_DEFAULT = 256 /* Of an operator's scalar. */
 };
 
 /* One argument of a signature: Python's Spec, with text for its fields. A null or zero field
@@ -142,15 +144,17 @@ enum {
   TORCHBRIDGE_PARAMETER_DTYPE = 6
 };
 
-/* Any parameter of a signature. The spec of a scalar has only a name, and perhaps the flag
- * TORCHBRIDGE_SPEC_OPTIONAL. */
+/* Any parameter of a signature. The spec of a scalar has only a name, and perhaps the flags
+ * TORCHBRIDGE_SPEC_OPTIONAL and TORCHBRIDGE_SPEC_DEFAULT. */
 typedef struct torchbridge_parameter {
   torchbridge_spec spec;
   int64_t kind;
   const char* wanted; /* Makes it an output that exists only where this condition holds. */
-  /* For TORCHBRIDGE_SPEC_FILL: the real number unless that is +0, and else the integer. */
-  int64_t fill_integer;
-  double fill_real;
+  /* A fill or a default: `real` unless that is +0, and else `integer`, which may be a dtype. The
+   * default of a tuple is so many `items`. */
+  int64_t integer;
+  double real;
+  const int64_t* items;
 } torchbridge_parameter;
 
 /* Where to launch on bound arguments. */
@@ -158,6 +162,48 @@ typedef struct torchbridge_place {
   torchbridge_device device;
   void* stream; /* Null on the host, and after stream=-1. */
 } torchbridge_place;
+
+/* What a parameter or a dimension stands for in one call of an operator. */
+typedef struct torchbridge_value {
+  const char* name;
+  int32_t kind; /* As of a parameter. A name with a number for each item of a list is a tuple. */
+  /* Of an array or a list: whether the kernel may write it. Of a dimension: whether it is declared
+   * as "name<=N", so that `integer` is -1 until the kernel stores its count of rows there. */
+  int32_t writes;
+  int64_t count; /* -1 where it is absent. Otherwise the length of a list or a tuple, or 1. */
+  const torchbridge_array* arrays; /* They need no release. An absent one has ndim -1. */
+  const int64_t* items;            /* Of a tuple. */
+  int64_t integer;                 /* Also a flag, or a dtype. */
+  double real;
+} torchbridge_value;
+
+/* The checked arguments of an operator. Any thread may use them until the kernel returns. */
+typedef struct torchbridge_call {
+  const char* name; /* The operator's. */
+  torchbridge_place place;
+  int64_t count;
+  torchbridge_value* values; /* The parameters in their order, and then the dimensions. */
+} torchbridge_call;
+
+typedef struct torchbridge_kernel {
+  int32_t device_type; /* 0 for any that has no kernel of its own. */
+  /* Runs without the GIL, with the arguments' device current, perhaps on several threads at once.
+   * Returns 0, or else -1 after fail_call or with a Python exception set. */
+  int (*run)(torchbridge_call* call, void* context);
+  void* context; /* Must last as long as the process. */
+} torchbridge_kernel;
+
+typedef struct torchbridge_operator {
+  const char* name;   /* "mylib::rmsnorm" */
+  const char* module; /* Where pickle finds the function, or null to let it search. */
+  const char* tags;   /* "nondeterministic_seeded, cudagraph_unsafe", or null. */
+  const torchbridge_parameter* parameters;
+  const char* const* conditions;
+  const torchbridge_kernel* kernels;
+  int32_t parameter_count;
+  int32_t condition_count;
+  int32_t kernel_count;
+} torchbridge_operator;
 
 /* What torch's stable ABI calls AtenTensorHandle is a pointer to this. */
 struct AtenTensorOpaque;
@@ -252,7 +298,8 @@ typedef struct torchbridge_api {
    * name declared as "*B", or 0 where only an absent argument has it. A scalar counts as one,
    * unless it is a float, and a dtype gives its code. A name that has a value for each item of some
    * lists gives those in turn. `capacity` is the room in `out`. Returns -1 with an exception set
-   * for an unknown name or too little room. */
+   * for an unknown name or too little room. It needs no GIL from version 1.2 on, and sets no
+   * exception on a thread that Python does not know. */
   int (*bound_dimension)(PyObject* bound, const char* name, int64_t* out, int32_t capacity);
 
   /* The outputs, passed or new: None if the signature has none, one alone, or a tuple. */
@@ -261,7 +308,7 @@ typedef struct torchbridge_api {
   /* As BoundArguments.release(): call it once the work is queued. The caller still owns `bound`. */
   int (*unbind)(PyObject* bound);
 
-  /* Version 1.2 from here on. Each needs the GIL. */
+  /* Version 1.2 from here on. Each needs the GIL unless it says otherwise. */
 
   /* As declare, for parameters of every kind. */
   PyObject* (*declare_parameters)(const torchbridge_parameter* parameters, int32_t parameter_count,
@@ -274,9 +321,34 @@ typedef struct torchbridge_api {
                      int32_t capacity);
 
   /* Says how many rows the kernel wrote of the outputs whose first axis is "name<=N". From then on
-   * bound_outputs gives only those rows. */
+   * bound_outputs gives only those rows. The same thread rules as bound_dimension. */
   int (*set_dimension)(PyObject* bound, const char* name, int64_t count);
+
+  /* Registers a torch operator, and returns the same kind of function as Signature.op does. It
+   * copies all that `declaration` points to, but the kernels' contexts. */
+  PyObject* (*define_operator)(const torchbridge_operator* declaration);
+
+  /* Makes the call raise once its kernel has returned, and returns -1. `type` is a class that
+   * lasts, such as PyExc_ValueError, or null for RuntimeError. The first failure counts. Any
+   * thread, and needs no GIL. */
+  int (*fail_call)(torchbridge_call* call, PyObject* type, const char* message);
+
+  /* Calls `body` for parts of [begin, end) on torch's threads, and waits for them. A range of at
+   * most `grain` is not parted. Returns -1, with no exception set, if torch could not. Any thread,
+   * and needs no GIL. */
+  int (*parallel_for)(int64_t begin, int64_t end, int64_t grain,
+                      void (*body)(int64_t begin, int64_t end, void* context), void* context);
 } torchbridge_api;
+
+/* Null if the operator has no such parameter or dimension. */
+static inline torchbridge_value* torchbridge_find(const torchbridge_call* call, const char* name) {
+  int64_t i;
+  for (i = 0; name && i < call->count; ++i) {
+    const char* own = call->values[i].name;
+    if (own[0] == name[0] && strcmp(own, name) == 0) return &call->values[i];
+  }
+  return NULL;
+}
 
 /* As torchbridge_import, for a table of at least this minor version. */
 static inline const torchbridge_api* torchbridge_import_minor(unsigned minor) {

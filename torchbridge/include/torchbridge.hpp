@@ -8,7 +8,7 @@
 
 namespace torchbridge {
 
-// A torchbridge_array that releases itself, on any thread. Making one needs the GIL.
+// A torchbridge_array that releases itself, on any thread. Making one takes the GIL.
 class Array {
  public:
   static Array borrow(const torchbridge_api* api, PyObject* object, uint32_t flags = 0) {
@@ -32,8 +32,8 @@ class Array {
   const torchbridge_array* operator->() const { return &array_; }
 
   // Typed access. Raises ValueError, starting with `name`, unless the dtype, rank and alignment
-  // fit, the memory is on `device_type`, and T is const where the memory is read-only. Needs the
-  // GIL. TORCHBRIDGE_CPU admits pinned memory, and TORCHBRIDGE_CUDA managed memory. Warns if T is
+  // fit, the memory is on `device_type`, and T is const where the memory is read-only.
+  // TORCHBRIDGE_CPU admits pinned memory, and TORCHBRIDGE_CUDA managed memory. Warns if T is
   // not const and the array was taken without TORCHBRIDGE_WRITES.
   template <class T, int Rank>
   Span<T, Rank> span(const char* name = "array", int32_t device_type = TORCHBRIDGE_CPU) const& {
@@ -59,6 +59,7 @@ class Array {
   Array(const torchbridge_api* api, int (*fill)(PyObject*, uint32_t, torchbridge_array*),
         PyObject* object, uint32_t flags)
       : api_(api), writes_((flags & TORCHBRIDGE_WRITES) != 0) {
+    const detail::HoldGil gil = detail::gil_for("borrow() or acquire()");
     if (fill(object, flags, &array_) < 0) throw PythonError();
   }
 

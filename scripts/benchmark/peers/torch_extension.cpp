@@ -1,6 +1,8 @@
 // A torch extension's functions of three tensors, through at::Tensor and through torchbridge's
-// caster.
+// caster, and the benchmark's RMSNorm as an operator on at::Tensor.
+#include <ATen/ops/empty_like.h>
 #include <torch/csrc/utils/pybind.h>
+#include <torch/library.h>
 #include <torchbridge/pybind11.hpp>
 
 namespace {
@@ -19,7 +21,26 @@ const float* checked(const at::Tensor& tensor) {
   return data;
 }
 
+at::Tensor norm(const at::Tensor& x, const at::Tensor& weight, double eps) {
+  TORCH_CHECK(x.scalar_type() == at::kHalf || x.scalar_type() == at::kBFloat16, "x: dtype");
+  TORCH_CHECK(weight.scalar_type() == x.scalar_type(), "weight: dtype");
+  TORCH_CHECK(x.dim() == 2 && weight.dim() == 1, "rank");
+  TORCH_CHECK(x.stride(1) == 1 && x.size(1) % 8 == 0 && x.stride(0) % 8 == 0, "x: layout");
+  TORCH_CHECK(weight.size(0) == x.size(1) && weight.is_contiguous(), "weight: layout");
+  TORCH_CHECK(weight.device() == x.device(), "weight: device");
+  TORCH_CHECK(reinterpret_cast<uintptr_t>(x.const_data_ptr()) % 16 == 0, "x: alignment");
+  at::Tensor out = at::empty_like(x);
+  sink = weight.const_data_ptr();
+  sink = eps > 0 ? out.mutable_data_ptr() : nullptr;
+  return out;
+}
+
 }  // namespace
+
+TORCH_LIBRARY(aten_peer, library) {
+  library.def("norm(Tensor x, Tensor weight, float eps) -> Tensor");
+}
+TORCH_LIBRARY_IMPL(aten_peer, CPU, library) { library.impl("norm", norm); }
 
 PYBIND11_MODULE(TORCH_EXTENSION_NAME, module) {
   using Tensor = torchbridge::Tensor<const float, 3>;

@@ -160,27 +160,29 @@ struct Conversion<std::variant<Items...>> {
 // Derives a library's type_caster from `Caster` for each type that has a Conversion. The shapes are
 // spelled out, since each must be more specialised than the library's own caster.
 // clang-format off
-#define TORCHBRIDGE_ONE torchbridge::Tensor<T, Rank, Device>
-#define TORCHBRIDGE_MORE torchbridge::Tensor<Ts, Ranks, Devices>
+#define TORCHBRIDGE_OF_ONE class T, int Rank, int32_t Device, bool Packed
+#define TORCHBRIDGE_OF_MORE class... Ts, int... Ranks, int32_t... Devices, bool... Packeds
+#define TORCHBRIDGE_ONE torchbridge::Tensor<T, Rank, Device, Packed>
+#define TORCHBRIDGE_MORE torchbridge::Tensor<Ts, Ranks, Devices, Packeds>
 #define TORCHBRIDGE_CASTER(Caster, ...) struct type_caster<__VA_ARGS__> : Caster<__VA_ARGS__> {};
-#define TORCHBRIDGE_CASTERS(Caster)                                                           \
-  template <class T, int Rank, int32_t Device>                                                \
-  TORCHBRIDGE_CASTER(Caster, TORCHBRIDGE_ONE)                                                 \
-  template <class T, int Rank, int32_t Device>                                                \
-  TORCHBRIDGE_CASTER(Caster, std::optional<TORCHBRIDGE_ONE>)                                  \
-  template <class T, int Rank, int32_t Device>                                                \
-  TORCHBRIDGE_CASTER(Caster, std::vector<TORCHBRIDGE_ONE>)                                    \
-  template <class T, int Rank, int32_t Device>                                                \
-  TORCHBRIDGE_CASTER(Caster, std::optional<std::vector<TORCHBRIDGE_ONE>>)                     \
-  template <class T, int Rank, int32_t Device>                                                \
-  TORCHBRIDGE_CASTER(Caster, std::vector<std::optional<TORCHBRIDGE_ONE>>)                     \
-  template <class T, int Rank, int32_t Device, size_t Count>                                  \
-  TORCHBRIDGE_CASTER(Caster, std::array<TORCHBRIDGE_ONE, Count>)                              \
-  template <class T, int Rank, int32_t Device, class Ts, int Ranks, int32_t Devices>          \
-  TORCHBRIDGE_CASTER(Caster, std::pair<TORCHBRIDGE_ONE, TORCHBRIDGE_MORE>)                    \
-  template <class T, int Rank, int32_t Device, class... Ts, int... Ranks, int32_t... Devices> \
-  TORCHBRIDGE_CASTER(Caster, std::tuple<TORCHBRIDGE_ONE, TORCHBRIDGE_MORE...>)                \
-  template <class T, int Rank, int32_t Device, class... Ts, int... Ranks, int32_t... Devices> \
+#define TORCHBRIDGE_CASTERS(Caster)                                                \
+  template <TORCHBRIDGE_OF_ONE>                                                    \
+  TORCHBRIDGE_CASTER(Caster, TORCHBRIDGE_ONE)                                      \
+  template <TORCHBRIDGE_OF_ONE>                                                    \
+  TORCHBRIDGE_CASTER(Caster, std::optional<TORCHBRIDGE_ONE>)                       \
+  template <TORCHBRIDGE_OF_ONE>                                                    \
+  TORCHBRIDGE_CASTER(Caster, std::vector<TORCHBRIDGE_ONE>)                         \
+  template <TORCHBRIDGE_OF_ONE>                                                    \
+  TORCHBRIDGE_CASTER(Caster, std::optional<std::vector<TORCHBRIDGE_ONE>>)          \
+  template <TORCHBRIDGE_OF_ONE>                                                    \
+  TORCHBRIDGE_CASTER(Caster, std::vector<std::optional<TORCHBRIDGE_ONE>>)          \
+  template <TORCHBRIDGE_OF_ONE, size_t Count>                                      \
+  TORCHBRIDGE_CASTER(Caster, std::array<TORCHBRIDGE_ONE, Count>)                   \
+  template <TORCHBRIDGE_OF_ONE, class Ts, int Ranks, int32_t Devices, bool Packeds>\
+  TORCHBRIDGE_CASTER(Caster, std::pair<TORCHBRIDGE_ONE, TORCHBRIDGE_MORE>)         \
+  template <TORCHBRIDGE_OF_ONE, TORCHBRIDGE_OF_MORE>                               \
+  TORCHBRIDGE_CASTER(Caster, std::tuple<TORCHBRIDGE_ONE, TORCHBRIDGE_MORE...>)     \
+  template <TORCHBRIDGE_OF_ONE, TORCHBRIDGE_OF_MORE>                               \
   TORCHBRIDGE_CASTER(Caster, std::variant<TORCHBRIDGE_ONE, TORCHBRIDGE_MORE...>)
 // clang-format on
 

@@ -45,15 +45,15 @@ constexpr Descr spell(std::index_sequence<Index...>) {
 //   read(object, value)  fills `value`, with no effect on the object
 //   each(value, visit)   calls `visit` on each Tensor inside
 //   write(value)         a new reference, or null with an exception set
-template <class T, int Rank, int32_t Device>
-struct Conversion<Tensor<T, Rank, Device>> {
-  using Value = Tensor<T, Rank, Device>;
+template <class T, int Rank, int32_t Device, bool IsContiguous>
+struct Conversion<Tensor<T, Rank, Device, IsContiguous>> {
+  using Value = Tensor<T, Rank, Device, IsContiguous>;
 
-  static constexpr Text name = Text() +
-                               "typing.Annotated[@numpy.typing.ArrayLike@torch.Tensor@, '" +
-                               dtype_name(element_dtype<T>()) + ", rank " + Rank + ", " +
-                               (Device == kAnyDevice ? "any device" : device_name(Device)) +
-                               (std::is_const_v<T> ? "']" : ", writable']");
+  static constexpr Text name =
+      Text() + "typing.Annotated[@numpy.typing.ArrayLike@torch.Tensor@, '" +
+      dtype_name(element_dtype<T>()) + ", rank " + Rank + ", " +
+      (Device == kAnyDevice ? "any device" : device_name(Device)) +
+      (IsContiguous ? ", contiguous" : "") + (std::is_const_v<T> ? "']" : ", writable']");
 
   static Match read(PyObject* object, Value& value) noexcept {
     if (PyCapsule_CheckExact(object)) return refuse_capsule(object);
@@ -64,7 +64,7 @@ struct Conversion<Tensor<T, Rank, Device>> {
     if (!value.take(object, nullptr, demand, array)) return explain(object, value, array);
     if (!fits(array)) return Match::kNo;
     value.describe(array);
-    return Match::kYes;
+    return value.has_its_order(nullptr) ? Match::kYes : Match::kRefused;
   }
 
   template <class Visit>

@@ -8,8 +8,8 @@
 //     for (int64_t i = 0; i < x.size(); ++i) y(i) += a * x(i);
 //   });
 //
-// To check arguments against each other, allocate outputs or take a stream, see the example at the
-// top of signature.hpp, which this includes.
+// To check arguments against each other and allocate outputs, see operator.hpp, or the example at
+// the top of signature.hpp, which this includes.
 #ifndef TORCHBRIDGE_NANOBIND_HPP
 #define TORCHBRIDGE_NANOBIND_HPP
 
@@ -84,7 +84,7 @@ class NanobindCaster {
 
   // Only nanobind's own containers and try_cast ask this, and they cannot take an exception next.
   template <class Wanted>
-  bool can_cast() noexcept {
+  bool can_cast() const noexcept {
     if (!refusal_ && argument_.commit()) return true;
     PyErr_Clear();
     return false;
@@ -109,7 +109,7 @@ class NanobindCaster {
     return argument_;
   }
 
-  Argument<Value> argument_;
+  mutable Argument<Value> argument_;
   const void* call_ = nullptr;
   std::optional<Refusal> refusal_;
 };

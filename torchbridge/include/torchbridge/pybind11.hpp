@@ -8,8 +8,8 @@
 //     for (int64_t i = 0; i < x.size(); ++i) y(i) += a * x(i);
 //   });
 //
-// To check arguments against each other, allocate outputs or take a stream, see the example at the
-// top of signature.hpp, which this includes.
+// To check arguments against each other and allocate outputs, see operator.hpp, or the example at
+// the top of signature.hpp, which this includes.
 #ifndef TORCHBRIDGE_PYBIND11_HPP
 #define TORCHBRIDGE_PYBIND11_HPP
 

@@ -6,6 +6,7 @@
 #include "types.hpp"
 
 #include <atomic>
+#include <cstdio>
 #include <exception>
 #include <memory>
 #include <new>
@@ -20,6 +21,9 @@
 #endif
 
 namespace torchbridge {
+
+class PythonError;
+
 namespace detail {
 
 struct Decref {
@@ -38,6 +42,17 @@ class HoldGil {
   PyGILState_STATE state_;
 };
 
+struct DecrefWithGil {
+  void operator()(PyObject* object) const {
+    const HoldGil gil;
+    Py_DECREF(object);
+  }
+};
+
+// False on a worker that C++ has started. Such a thread must not wait for the GIL, since whoever
+// joins it may hold that.
+inline bool is_python_thread() { return PyGILState_GetThisThreadState() != nullptr; }
+
 // Clears the exception that is set, and returns it; null if there is none.
 inline Reference fetch_exception() {
   PyObject *type, *value, *traceback;
@@ -55,15 +70,32 @@ inline void restore_exception(Reference exception) {
   }
 }
 
-// The header of a binding library leaves a function here as the module loads. The first PythonError
-// runs it to teach that library about itself, which is why there is no set-up call.
+// The header of a binding library leaves a function here as the module loads, to teach that library
+// about PythonError. It runs before that is first needed, which is why there is no set-up call.
 using Introduction = std::atomic<void (*)()>;
 TORCHBRIDGE_PER_MODULE inline Introduction introduce_to_nanobind{}, introduce_to_pybind11{};
+
+inline void make_introductions() {
+  for (auto* waiting : {&introduce_to_nanobind, &introduce_to_pybind11}) {
+    // Cleared only afterwards: a thread that gets here meanwhile must not throw too early.
+    if (const auto introduce = waiting->load()) introduce();
+    *waiting = nullptr;
+  }
+}
+
+// The message of a ValueError that its own thread could not set.
+struct Unraised {
+  const char* message;
+};
+
+// Sets its Python exception, unless one is set. Needs the GIL.
+inline void leave_set(const PythonError& error);
 
 }  // namespace detail
 
 // Thrown once a Python exception is set, which it leaves set. guarded(), nanobind and pybind11 pass
-// that exception on to the caller. To carry on instead, call PyErr_Clear().
+// that exception on to the caller. To carry on instead, call PyErr_Clear(). On a thread that Python
+// does not know, nothing is set until those three catch it.
 class PythonError : public std::exception {
  public:
   PythonError() {
@@ -75,13 +107,12 @@ class PythonError : public std::exception {
       if (bytes) message_ = std::make_shared<std::string>(PyBytes_AsString(bytes.get()));
       PyErr_Clear();
     }
-    for (auto* waiting : {&detail::introduce_to_nanobind, &detail::introduce_to_pybind11}) {
-      // Cleared only afterwards: a thread that gets here meanwhile must not throw too early.
-      if (const auto introduce = waiting->load()) introduce();
-      *waiting = nullptr;
-    }
+    detail::make_introductions();
     detail::restore_exception(std::move(raised));
   }
+
+  explicit PythonError(detail::Unraised error)
+      : message_(std::make_shared<std::string>(error.message)), is_unraised_(true) {}
 
   // The Python exception's message. Needs no GIL.
   const char* what() const noexcept override {
@@ -89,15 +120,24 @@ class PythonError : public std::exception {
   }
 
  private:
+  friend void detail::leave_set(const PythonError& error);
+
   std::shared_ptr<const std::string> message_;  // Shared, so that a copy cannot throw.
+  bool is_unraised_ = false;
 };
+
+inline void detail::leave_set(const PythonError& error) {
+  if (PyErr_Occurred()) return;
+  PyErr_Format(error.is_unraised_ ? PyExc_ValueError : PyExc_RuntimeError, "%s", error.what());
+}
 
 // Runs `body`, which returns a new reference, and turns a C++ exception into a Python one.
 template <class Body>
 PyObject* guarded(Body&& body) {
   try {
     return body();
-  } catch (const PythonError&) {
+  } catch (const PythonError& error) {
+    detail::leave_set(error);
   } catch (const std::bad_alloc&) {
     PyErr_NoMemory();
   } catch (const std::exception& error) {
@@ -120,29 +160,43 @@ class ReleaseGil {
 
 namespace detail {
 
-// Raises a ValueError. Takes the GIL if the caller has released it.
-template <class... Values>
+// Raises a ValueError, on any thread.
+template <class Error = PythonError, class... Values>
 [[noreturn]] void fail(const char* format, Values... values) {
+  char message[1024];
+  std::snprintf(message, sizeof message, format, values...);
+  if (!is_python_thread()) throw Error(Unraised{message});
   const HoldGil gil;
-  PyErr_Format(PyExc_ValueError, format, values...);
-  throw PythonError();
+  PyErr_Format(PyExc_ValueError, "%s", message);
+  throw Error();
 }
 
-// Raises unless the elements can be read as T.
+// Holds the GIL for a scope, whether or not the caller had released it. Raises on a worker.
+[[nodiscard]] inline HoldGil gil_for(const char* function) {
+  if (is_python_thread()) return HoldGil();
+  fail(
+      "the extension's code calls %s on a thread that Python does not know; call it on the "
+      "thread that Python called, or take the GIL first",
+      function);
+}
+
+// Raises unless the elements can be read as T. `blame` ends the message.
 template <class T>
-void require_elements(const char* name, const torchbridge_array& array) {
+void require_elements(const char* name, const torchbridge_array& array, const char* blame = "") {
   if (constexpr uint32_t dtype = element_dtype<T>(); array.dtype != dtype) {
-    fail("%s: expected dtype %s, got %s", name, dtype_name(dtype), dtype_name(array.dtype));
+    fail("%s: expected dtype %s, got %s%s", name, dtype_name(dtype), dtype_name(array.dtype),
+         blame);
   }
   if (reinterpret_cast<uintptr_t>(array.data) % alignof(T)) {
-    fail("%s: expected a pointer aligned to %zu bytes, got %p", name, alignof(T), array.data);
+    fail("%s: expected a pointer aligned to %zu bytes, got %p%s", name, alignof(T), array.data,
+         blame);
   }
 }
 
 // Raises for another rank.
 template <class T, int Rank>
-Span<T, Rank> span_of(const char* name, const torchbridge_array& array) {
-  if (array.ndim != Rank) fail("%s: expected rank %d, got %d", name, Rank, array.ndim);
+Span<T, Rank> span_of(const char* name, const torchbridge_array& array, const char* blame = "") {
+  if (array.ndim != Rank) fail("%s: expected rank %d, got %d%s", name, Rank, array.ndim, blame);
   Span<T, Rank> span{static_cast<T*>(array.data), {}, {}};
   for (size_t axis = 0; axis != Rank; ++axis) {
     span.shape[axis] = array.shape[axis];
@@ -165,7 +219,7 @@ inline void pass_on(const std::exception_ptr& thrown) {
   try {
     std::rethrow_exception(thrown);
   } catch (const PythonError& error) {
-    if (!PyErr_Occurred()) PyErr_SetString(PyExc_RuntimeError, error.what());
+    detail::leave_set(error);
   }
 }
 
@@ -183,6 +237,15 @@ inline const torchbridge_api& table() {
   const torchbridge_api* api = table_or_null();
   if (!api) throw PythonError();
   return *api;
+}
+
+// Needs the GIL only if this module has not yet used a table.
+inline const torchbridge_api& table_1_2(const char* function) {
+  const torchbridge_api* api = imported_table.load(std::memory_order_acquire);
+  if (api && api->minor >= 2) return *api;
+  const HoldGil gil = gil_for(function);
+  if (!(api = torchbridge_import_minor(2))) throw PythonError();
+  return *(imported_table = api);
 }
 
 }  // namespace detail

@@ -1,5 +1,5 @@
-// Scalar parameters for a torchbridge::Signature. No other header includes this one, since many
-// programs have a Scalar of their own.
+// Scalar parameters. Only operator.hpp includes this header, since many programs have a Scalar of
+// their own.
 #ifndef TORCHBRIDGE_SCALAR_HPP
 #define TORCHBRIDGE_SCALAR_HPP
 
@@ -16,6 +16,10 @@ struct ScalarDtype;
 // tuple, or ScalarDtype. Needs table 1.2.
 template <class T>
 class Scalar : public detail::Parameter {
+  using Default =
+      std::conditional_t<std::is_floating_point_v<T>, double,
+                         std::conditional_t<std::is_same_v<T, ScalarDtype>, uint32_t, T>>;
+
  public:
   explicit Scalar(const char* name) {
     constexpr bool tuple = std::is_same_v<T, std::vector<int64_t>>;
@@ -29,10 +33,27 @@ class Scalar : public detail::Parameter {
                                                  : TORCHBRIDGE_PARAMETER_DTYPE;
   }
 
+  // For an Operator. A dtype's default is a constant such as TORCHBRIDGE_INT8.
+  Scalar(const char* name, const Default& preset) : Scalar(name) {
+    fields_.spec.flags = TORCHBRIDGE_SPEC_DEFAULT;
+    if constexpr (std::is_floating_point_v<T>) {
+      fields_.real = preset;
+    } else if constexpr (std::is_arithmetic_v<Default>) {
+      fields_.integer = static_cast<int64_t>(preset);
+    } else {
+      items_ = std::make_shared<const T>(preset);
+      fields_.items = items_->data();
+      fields_.integer = static_cast<int64_t>(items_->size());
+    }
+  }
+
   Scalar& optional() {
-    fields_.spec.flags = TORCHBRIDGE_SPEC_OPTIONAL;
+    fields_.spec.flags |= TORCHBRIDGE_SPEC_OPTIONAL;
     return *this;
   }
+
+ private:
+  std::shared_ptr<const std::vector<int64_t>> items_;
 };
 
 }  // namespace torchbridge

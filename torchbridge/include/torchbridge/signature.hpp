@@ -1,5 +1,6 @@
 // torchbridge.Signature from C++: one declaration checks the arguments against each other,
-// allocates the outputs and orders the streams. Needs table 1.1 or later. With nanobind:
+// allocates the outputs and orders the streams. It takes any array, and autograd does not see the
+// call; for tensors, prefer operator.hpp. Needs table 1.1 or later. With nanobind:
 //
 //   #include <torchbridge/nanobind.hpp>
 //   using torchbridge::Spec;
@@ -23,12 +24,13 @@
 //   }
 //
 //   NB_MODULE(kernels, m) {
-//     m.def("norm", norm, "x"_a, "weight"_a, "eps"_a, "out"_a = nb::none(), "stream"_a =
-//     nb::none());
+//     m.def("norm", norm, "x"_a, "weight"_a, "eps"_a, "out"_a = nb::none(),
+//           "stream"_a = nb::none());
 //   }
 #ifndef TORCHBRIDGE_SIGNATURE_HPP
 #define TORCHBRIDGE_SIGNATURE_HPP
 
+#include "dispatch.hpp"
 #include "spec.hpp"
 
 #include <algorithm>
@@ -39,15 +41,15 @@
 namespace torchbridge {
 
 // What Bound::finish() gives: None, one output, or a tuple. Return it from a bound function, or
-// release() it as a new reference. It needs the GIL to die.
+// release() it as a new reference.
 class Outputs {
  public:
-  explicit Outputs(detail::Reference object) : object_(std::move(object)) {}
+  explicit Outputs(detail::Reference object) : object_(object.release()) {}
   PyObject* ptr() const { return object_.get(); }
   PyObject* release() { return object_.release(); }
 
  private:
-  detail::Reference object_;
+  std::unique_ptr<PyObject, detail::DecrefWithGil> object_;
 };
 
 namespace detail {
@@ -60,29 +62,26 @@ struct Handle {
   PyObject* object;
 };
 
-inline const torchbridge_api& table_1_2() {
-  if (table().minor < 2 && !torchbridge_import_minor(2)) throw PythonError();
-  return table();
-}
-
-template <class T>
-struct Type {
-  using type = T;
-};
+inline constexpr const char* kBlamesExtension =
+    "; the extension's code asks for what its Spec does not promise, so its author should mend "
+    "one of the two";
 
 }  // namespace detail
 
 // The checked arguments of one launch, counted in the order of the parameters. It keeps their
-// memory alive and their device current. Its members from dim() on, and its end, need the GIL.
+// memory alive and their device current. Any thread may use its members up to set_dim().
+// The rest take the GIL if the caller has released it.
 template <size_t Count>
 class Bound {
  public:
   ~Bound() {
+    const detail::HoldGil gil;
+    const detail::Reference bound = std::move(bound_);
     guard_.reset();
     if (finished_) return;
     // Work may have been queued before an exception, or without a call to finish().
     detail::Reference unwinding = detail::fetch_exception();
-    if (api_.unbind(bound_.get()) < 0) PyErr_WriteUnraisable(nullptr);
+    if (api_.unbind(bound.get()) < 0) PyErr_WriteUnraisable(nullptr);
     detail::restore_exception(std::move(unwinding));
   }
   Bound(const Bound&) = delete;
@@ -92,11 +91,16 @@ class Bound {
   void* stream() const { return place_.stream; }  // Launch on this. Null on the host.
 
   const torchbridge_array& operator[](size_t index) const {
-    if (index >= Count) detail::fail("no argument %zu: the signature has %zu", index, Count);
-    if (finished_) detail::fail("%s: used after finish()", specs_[index].spec.name);
+    if (index >= Count)
+      detail::fail("the extension's code asks for argument %zu, but its signature has %zu", index,
+                   Count);
+    if (finished_)
+      detail::fail("%s: the extension's code uses it after finish()", specs_[index].spec.name);
     if (specs_[index].kind != TORCHBRIDGE_PARAMETER_ARRAY) {
-      detail::fail("%s is not one array; use items() for a list, and dim() for a scalar",
-                   specs_[index].spec.name);
+      detail::fail(
+          "%s is not one array; the extension's code should use items() for a list, and dim() for "
+          "a scalar",
+          specs_[index].spec.name);
     }
     return arrays_[index];
   }
@@ -109,11 +113,16 @@ class Bound {
     if (!has(index)) return nullptr;
     const torchbridge_array& array = arrays_[index];
     const torchbridge_spec& spec = specs_[index].spec;
-    if constexpr (!std::is_void_v<T>) detail::require_elements<T>(spec.name, array);
+    if constexpr (!std::is_void_v<T>) {
+      detail::require_elements<T>(spec.name, array, detail::kBlamesExtension);
+    }
     constexpr uint32_t writes =
         TORCHBRIDGE_SPEC_WRITES | TORCHBRIDGE_SPEC_ALLOCATE | TORCHBRIDGE_SPEC_SCRATCH;
     if (!std::is_const_v<T> && !(spec.flags & writes)) {
-      detail::fail("%s: its spec does not write; add writes(), or ask for a const type", spec.name);
+      detail::fail(
+          "%s: the extension's code writes it, but its Spec does not; add writes(), or ask for a "
+          "const type",
+          spec.name);
     }
     return static_cast<T*>(array.data);
   }
@@ -122,7 +131,8 @@ class Bound {
   template <class T, int Rank>
   Span<T, Rank> span(size_t index) const {
     data<T>(index);  // For its checks.
-    return has(index) ? detail::span_of<T, Rank>(specs_[index].spec.name, arrays_[index])
+    return has(index) ? detail::span_of<T, Rank>(specs_[index].spec.name, arrays_[index],
+                                                 detail::kBlamesExtension)
                       : Span<T, Rank>{};
   }
 
@@ -130,13 +140,19 @@ class Bound {
   // it.
   int64_t dim(const char* name) const {
     int64_t value = 0;
-    detail::throw_if_failed(api_.bound_dimension(bound_.get(), name, &value, 1));
+    check(api_.bound_dimension(bound_.get(), name, &value, 1), "dim", name);
     return value;
   }
   template <class... Names>
   std::array<int64_t, sizeof...(Names)> dims(Names... names) const {
     return {dim(names)...};
   }
+
+  // Says how many rows the kernel wrote of the outputs whose first axis is "name<=N".
+  void set_dim(const char* name, int64_t count) {
+    check(detail::table_1_2("set_dim()").set_dimension(bound_.get(), name, count), "set_dim", name);
+  }
+
   // The sizes of a name that is declared as "*B", or the values of a name for each item in turn.
   std::vector<int64_t> axes(const char* name) const {
     int longest = 1;
@@ -146,12 +162,13 @@ class Bound {
     const int32_t room = longest * TORCHBRIDGE_MAX_RANK;
     const std::unique_ptr<int64_t[]> sizes(new int64_t[room]);
     const int count = api_.bound_dimension(bound_.get(), name, sizes.get(), room);
-    detail::throw_if_failed(count);
+    check(count, "axes", name);
     return {sizes.get(), sizes.get() + count};
   }
 
   // The arrays of a list; none if it is absent. An absent item has ndim -1.
   std::vector<torchbridge_array> items(size_t index) const {
+    const detail::HoldGil gil = detail::gil_for("items()");
     const int count = length(index);
     std::vector<torchbridge_array> all(static_cast<size_t>(count));
     detail::throw_if_failed(
@@ -159,14 +176,10 @@ class Bound {
     return all;
   }
 
-  // Says how many rows the kernel wrote of the outputs whose first axis is "name<=N".
-  void set_dim(const char* name, int64_t count) {
-    detail::throw_if_failed(detail::table_1_2().set_dimension(bound_.get(), name, count));
-  }
-
   // Call it once the work is queued. It makes the arrays' own streams wait for the launch, lets go
   // of the memory, and returns the outputs.
   Outputs finish() {
+    const detail::HoldGil gil = detail::gil_for("finish()");
     Outputs outputs(detail::own(api_.bound_outputs(bound_.get())));
     finished_ = true;
     detail::throw_if_failed(api_.unbind(bound_.get()));
@@ -185,9 +198,20 @@ class Bound {
     guard_.emplace(place_.device);
   }
 
+  // For the entries that set no exception on a worker.
+  static void check(int status, const char* member, const char* name) {
+    if (status >= 0) return;
+    if (detail::is_python_thread()) throw PythonError();
+    detail::fail(
+        "the extension's code calls %s() for '%s' in a way that its signature does not "
+        "allow; check the name, and any count",
+        member, name);
+  }
+
   int length(size_t index) const {
-    const int count =
-        detail::table_1_2().bound_items(bound_.get(), static_cast<int32_t>(index), 0, nullptr, 0);
+    const detail::HoldGil gil = detail::gil_for("axes()");
+    const int count = detail::table_1_2("a list").bound_items(
+        bound_.get(), static_cast<int32_t>(index), 0, nullptr, 0);
     detail::throw_if_failed(count);
     return count;
   }
@@ -215,17 +239,20 @@ class Signature {
   }
 
   // One object for each parameter, with null or None for one that is absent or to be allocated.
-  // `stream` is as in Python; without one, it is torch's current stream. Needs the GIL.
+  // `stream` is as in Python; without one, it is torch's current stream.
   template <size_t Count>
   [[nodiscard]] Bound<Count> bind(const detail::Handle (&objects)[Count],
                                   detail::Handle stream = {}) const {
+    const detail::HoldGil gil = detail::gil_for("bind()");
     return Bound<Count>(ptr(), specs_.data(), objects, stream.object);
   }
 
-  // The torchbridge.Signature, as a borrowed reference. Needs the GIL.
+  // The torchbridge.Signature, as a borrowed reference.
   PyObject* ptr() const {
     PyObject* declared = declared_.load(std::memory_order_acquire);
     if (declared) return declared;
+    const detail::HoldGil gil = detail::gil_for("Signature::ptr()");
+    detail::make_introductions();
     detail::Reference made = detail::own(declare());
     return declared_.compare_exchange_strong(declared, made.get()) ? made.release() : declared;
   }
@@ -241,8 +268,8 @@ class Signature {
     std::vector<torchbridge_spec> arrays;
     for (const torchbridge_parameter& one : specs_) {
       if (one.kind || one.wanted || one.spec.flags >= TORCHBRIDGE_SPEC_COPY) {
-        return detail::table_1_2().declare_parameters(specs_.data(), count, conditions_.data(),
-                                                      conditions);
+        return detail::table_1_2("bind()").declare_parameters(specs_.data(), count,
+                                                              conditions_.data(), conditions);
       }
       arrays.push_back(one.spec);
     }
@@ -253,22 +280,6 @@ class Signature {
   std::vector<const char*> conditions_;
   mutable std::atomic<PyObject*> declared_{};
 };
-
-// Calls `body(type)` for the one of Types that has `dtype`, which is then decltype(type)::type.
-// Raises a ValueError if there is none. Needs no GIL.
-template <class... Types, class Body>
-void dispatch(uint32_t dtype, Body&& body) {
-  static_assert(sizeof...(Types) > 0, "list the types: dispatch<float, double>(dtype, body)");
-  if (((dtype == detail::element_dtype<Types>() && (void(body(detail::Type<Types>())), true)) ||
-       ...)) {
-    return;
-  }
-  std::string names;
-  for (const uint32_t each : {detail::element_dtype<Types>()...}) {
-    names.append(names.empty() ? "" : " or ").append(detail::dtype_name(each));
-  }
-  detail::fail("expected dtype %s, got %s", names.c_str(), detail::dtype_name(dtype));
-}
 
 }  // namespace torchbridge
 

@@ -1,4 +1,4 @@
-// The arrays of a torchbridge::Signature, and its lists of them.
+// The arrays of an Operator or a Signature, and its lists of them.
 #ifndef TORCHBRIDGE_SPEC_HPP
 #define TORCHBRIDGE_SPEC_HPP
 
@@ -10,16 +10,19 @@ class Signature;
 
 namespace detail {
 
+class Declaration;
+
 class Parameter {
  protected:
   friend class torchbridge::Signature;
+  friend class Declaration;
   torchbridge_parameter fields_{};
 };
 
 }  // namespace detail
 
 // One argument, as in Python's Spec. Commas part the items of a text, and "_" is an axis of any
-// size. Texts are not copied, so pass literals.
+// size. A Signature does not copy the texts, so pass literals.
 class Spec : public detail::Parameter {
  public:
   explicit Spec(const char* name) { fields_.spec.name = name; }
@@ -47,8 +50,8 @@ class Spec : public detail::Parameter {
     static_assert(std::is_arithmetic_v<Number>, "fill() takes a number");
     constexpr bool whole = std::is_integral_v<Number>;
     static_assert(!whole || std::is_signed_v<Number> || sizeof(Number) < 8, "pass an int64_t");
-    fields_.fill_integer = whole ? static_cast<int64_t>(number) : 0;
-    fields_.fill_real = whole ? 0 : static_cast<double>(number);
+    fields_.integer = whole ? static_cast<int64_t>(number) : 0;
+    fields_.real = whole ? 0 : static_cast<double>(number);
     return add(TORCHBRIDGE_SPEC_FILL);
   }
 

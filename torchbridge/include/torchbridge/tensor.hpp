@@ -6,9 +6,6 @@
 
 namespace torchbridge {
 
-// As a Tensor's Device, admits memory on any device.
-inline constexpr int32_t kAnyDevice = 0;
-
 namespace detail {
 
 // The Python references that the copies of one Tensor share, so that a copy needs no GIL.
@@ -120,10 +117,10 @@ struct Conversion;
 
 }  // namespace detail
 
-// A non-const T declares a write. Copies share the memory. Only from() and empty() need the GIL: a
-// Tensor may be read, copied and destroyed on any thread, though the last copy takes the GIL to
-// die.
-template <class T, int Rank, int32_t Device = TORCHBRIDGE_CPU>
+// A non-const T declares a write. Copies share the memory. It may be read, copied and destroyed on
+// any thread, though the last copy takes the GIL to die, as from() and empty() take it. It has any
+// strides, so index it by (); to index data(), use a ContiguousTensor.
+template <class T, int Rank, int32_t Device = TORCHBRIDGE_CPU, bool IsContiguous = false>
 class Tensor {
   static_assert(Rank >= 0 && Rank <= TORCHBRIDGE_MAX_RANK, "the rank must be from 0 to 64");
 
@@ -133,18 +130,21 @@ class Tensor {
 
   // Reads any array, with no binding library. An error starts with `name`. A write is marked now.
   static Tensor from(PyObject* object, const char* name = nullptr) {
+    const detail::HoldGil gil = detail::gil_for("Tensor::from()");
     Tensor tensor;
     torchbridge_array array;
     const torchbridge_demand demand = {detail::element_dtype<T>(), Rank, Device, alignof(T),
                                        kFlags};
     if (!tensor.take(object, name, demand, array)) throw PythonError();
     tensor.describe(array);
+    if (!tensor.has_its_order(name)) throw PythonError();
     detail::throw_if_failed(tensor.commit());
     return tensor;
   }
 
   // A new, uninitialised, C-contiguous torch.Tensor on `device`, such as another Tensor's.
   static Tensor empty(const std::array<int64_t, Rank>& shape, torchbridge_device device) {
+    const detail::HoldGil gil = detail::gil_for("Tensor::empty()");
     // Torch has no device of its own for pinned or managed memory.
     for (const int32_t type : {TORCHBRIDGE_CPU, TORCHBRIDGE_CUDA}) {
       if (detail::is_on(device, type)) device.type = type;
@@ -220,6 +220,15 @@ class Tensor {
     stream_ = array.stream;
   }
 
+  // False with an exception set.
+  bool has_its_order(const char* name) const noexcept {
+    if (!IsContiguous || is_contiguous()) return true;
+    PyErr_Format(PyExc_ValueError,
+                 "%s%sexpected a C-contiguous array; pass one, as from contiguous()",
+                 name ? name : "", name ? ": " : "");
+    return false;
+  }
+
   // Marks the write and orders the stream, once.
   int commit() noexcept {
     if (!share_.pending()) return 0;
@@ -232,6 +241,10 @@ class Tensor {
   void* stream_ = nullptr;
   detail::Share share_;
 };
+
+// Refuses an array that is not packed in C order, so that data()[i] is right.
+template <class T, int Rank, int32_t Device = TORCHBRIDGE_CPU>
+using ContiguousTensor = Tensor<T, Rank, Device, true>;
 
 }  // namespace torchbridge
 

@@ -18,6 +18,9 @@ struct __nv_fp8_e8m0;
 namespace torchbridge {
 namespace detail {
 
+template <int ExponentBits>
+class Half;  // halves.hpp has it.
+
 template <class T>
 constexpr uint32_t builtin_dtype() {
   using std::is_same_v;
@@ -30,8 +33,8 @@ constexpr uint32_t builtin_dtype() {
   if (is_same_v<T, double>) dtype = TORCHBRIDGE_FLOAT64;
   if (is_same_v<T, std::complex<float>>) dtype = TORCHBRIDGE_COMPLEX64;
   if (is_same_v<T, std::complex<double>>) dtype = TORCHBRIDGE_COMPLEX128;
-  if (is_same_v<T, ::__half>) dtype = TORCHBRIDGE_FLOAT16;
-  if (is_same_v<T, ::__nv_bfloat16>) dtype = TORCHBRIDGE_BFLOAT16;
+  if (is_same_v<T, ::__half> || is_same_v<T, Half<5>>) dtype = TORCHBRIDGE_FLOAT16;
+  if (is_same_v<T, ::__nv_bfloat16> || is_same_v<T, Half<8>>) dtype = TORCHBRIDGE_BFLOAT16;
   if (is_same_v<T, ::__nv_fp8_e4m3>) dtype = TORCHBRIDGE_FLOAT8_E4M3FN;
   if (is_same_v<T, ::__nv_fp8_e5m2>) dtype = TORCHBRIDGE_FLOAT8_E5M2;
   if (is_same_v<T, ::__nv_fp8_e8m0>) dtype = TORCHBRIDGE_FLOAT8_E8M0FNU;
@@ -120,6 +123,9 @@ constexpr bool is_on(torchbridge_device device, int32_t type) {
 }
 
 }  // namespace detail
+
+// In place of a type of device, such as TORCHBRIDGE_CPU.
+inline constexpr int32_t kAnyDevice = 0;
 
 // The dtype of a C++ type. Specialise it for your own.
 template <class T>

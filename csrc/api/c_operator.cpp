@@ -1,0 +1,46 @@
+// The C table's entries for operators.
+#include <algorithm>
+
+#include "api/c_api.hpp"
+#include "api/kernels.hpp"
+#include "torch/shims.hpp"
+
+namespace bridge {
+
+Ref define_operator(const torchbridge_operator* declaration) {
+  require_argument(declaration, "declaration");
+  const auto& [name, module, tags, parameters, conditions, all, parameter_count, condition_count,
+               count] = *declaration;
+  require_argument(name, "an operator's name");
+  require_items(all, count, "kernels");
+  if (!count) fail_for(name, "the extension gives it no kernel; add one, as with on()");
+  auto kernels = std::make_unique<Kernels>(Kernels{name, {all, all + count}});
+  for (torchbridge_kernel& kernel : kernels->all) {
+    if (!kernel.run) fail_for(name, "the extension gives it a kernel that is a null pointer");
+    const dl::Device device = {kernel.device_type, 0};
+    if (!device.type) continue;
+    kernel.device_type = compute_device(device).type;
+    if (device_type_name(kernel.device_type)) continue;
+    fail_for(name, "the extension gives it a kernel for device type " +
+                       std::to_string(device.type) + "; use a constant such as TORCHBRIDGE_CUDA");
+  }
+  const Ref devices = tuple_of(count, [&](Py_ssize_t i) {
+    const int32_t type = kernels->all[i].device_type;
+    if (kernels->for_device(type) != &kernels->all[i]) {
+      fail_for(name, "the extension gives it two kernels for one type of device; drop one");
+    }
+    return integer(type);
+  });
+  const Ref texts = own(Py_BuildValue("(zzz)", name, module, tags));
+  return upcalls.define_from_c(texts, parameters_for_python(parameters, parameter_count),
+                               conditions_for_python(conditions, condition_count), devices,
+                               capsule_of(std::move(kernels)));
+}
+
+int parallel_for(int64_t begin, int64_t end, int64_t grain, void (*body)(int64_t, int64_t, void*),
+                 void* context) {
+  return !body || torch_parallel_for(begin, end, std::max<int64_t>(grain, 1), body, context) ? -1
+                                                                                             : 0;
+}
+
+}  // namespace bridge

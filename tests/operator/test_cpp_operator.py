@@ -1,0 +1,351 @@
+"""Operators whose kernels are in C++ or C."""
+
+import copy
+import gc
+import inspect
+import pickle
+import re
+import sys
+import threading
+import weakref
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from casters import NATIVE
+from operators import names
+from support import ROOT, STRICT, run_quietly
+from toolchain import build_extension
+from torch import ones
+
+from torchbridge import Signature, Spec
+
+pytestmark = pytest.mark.usefixtures("quiet")
+
+
+@pytest.fixture
+def two_threads():
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(before)
+
+
+def test_it_is_the_same_kind_of_function_as_from_python(native):
+    f = native.report
+    assert inspect.isfunction(f)
+    assert str(inspect.signature(f)) == (
+        "(x, bias=None, step=2, limit=None, eps=1e-06, flag=False, size=(2, 3), dtype=torch.int8,"
+        " facts=None, blank=None)"
+    )
+    assert (f.__name__, f.__module__) == ("report", "native_operators")
+    assert "small::report" in f.__doc__
+    assert pickle.loads(pickle.dumps(f)) is copy.deepcopy(f) is f
+
+
+def test_the_binary_needs_nothing_of_torch(native):
+    assert not re.search(
+        rb"libtorch|torch_cpu|libc10|aoti_torch", Path(native.__file__).read_bytes()
+    )
+
+
+WAYS = {
+    "eager": lambda f: f,
+    "compiled": lambda f: torch.compile(f, fullgraph=True, dynamic=True, backend="aot_eager"),
+}
+
+
+@pytest.mark.parametrize("way", WAYS.values(), ids=WAYS)
+def test_the_kernel_gets_every_kind_of_parameter(way, native):
+    report = way(lambda *args, **kwargs: native.report(*args, **kwargs))
+    facts, blank = report(ones(5))
+    assert (facts.tolist(), blank) == ([5, 0, 0, 2, -2, 1e-6, 1, 3, 0, 0.5, -1, 0], None)
+    bias = torch.arange(8.0)[::4]
+    facts, blank = report(ones(2, 3, 4), bias, 3, 0.25, 2, True, [4], dtype=torch.float64)
+    assert facts.tolist() == [4, 2, 1, 3, 0.25, 2, 0, 4, 2, 0.5, 4, 1]
+    torch.testing.assert_close(blank, torch.full((4, 1), 7.0, dtype=torch.float64))
+
+
+def test_arguments_as_people_type_them(native):
+    clean = native.report(ones(2), step=1, flag=True, size=(2,), dtype=torch.int16, limit=1.0)
+    typed = native.report(ones(2), step=np.int8(1), flag=1, size=2, dtype="int16", limit=1)
+    torch.testing.assert_close(typed, clean)
+
+
+@pytest.mark.parametrize("way", WAYS.values(), ids=WAYS)
+@pytest.mark.parametrize("count", [1, 40])
+def test_lists_are_read_written_and_allocated(count, way, native):
+    parameters = [torch.zeros(2 * n + 4)[::2] for n in range(count)]
+    grads = [torch.arange(2.0 * len(one))[::2] for one in parameters]
+    lengths = way(lambda *args: native.step(*args))(parameters, grads)
+    torch.testing.assert_close(parameters, grads)
+    assert [one.tolist() for one in lengths] == [[n + 2] * (n + 2) for n in range(count)]
+    assert all(one._version for one in parameters)
+
+
+def test_absent_and_empty_lists(native):
+    assert native.step([]) == []
+    assert native.step([ones(1)])[0].tolist() == [1]
+
+
+def test_some_outputs_can_be_passed(native):
+    facts = torch.zeros(12, dtype=torch.float64)
+    found, blank = native.report(ones(5), flag=True, facts=facts)
+    assert (found is facts, facts[0], facts._version > 0, blank.shape) == (True, 5, True, (2, 3, 2))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error", "message"),
+    [
+        ((ones(2).double(),), ValueError, "^x: expected dtype float32, got float64"),
+        ((ones(2), None, 3), ValueError, "step = 3"),
+        ((ones(2), None, 2**40, 1), OverflowError, "^step: 1099511627776 is beyond the range"),
+        ((np.ones(2, "f4"),), RuntimeError, "Expected a value of type 'Tensor'"),
+        ((), RuntimeError, "missing value for argument 'x'"),
+    ],
+)
+def test_the_callers_mistakes(arguments, error, message, native):
+    with pytest.raises(error, match=message):
+        native.report(*arguments)
+
+
+def test_torch_finds_no_fault(native):
+    small = torch.ops.small
+    for operator, arguments in [
+        (small.native_square, (ones(2, 3, requires_grad=True).T,)),
+        (small.native_double_into, (ones(2), ones(2))),
+        (small.native_triple_, (ones(2),)),
+        (small.report, (ones(2), None, 1, None, 1.0, True)),
+        (small.misused, (ones(2), 99)),
+    ]:
+        assert set(torch.library.opcheck(operator, arguments).values()) == {"SUCCESS"}
+    assert {torch.Tag.pointwise, torch.Tag.cudagraph_unsafe} < set(small.convert.default.tags)
+
+
+def test_a_gradient_is_right_or_refused(native):
+    x = torch.arange(3.0, requires_grad=True)
+    torch.compile(lambda x: native.native_square(x + 1).sum(), fullgraph=True)(x).backward()
+    assert x.grad.tolist() == [2, 4, 6]
+    with pytest.raises(RuntimeError, match="small::native_double has no gradient"):
+        (native.native_double(x) + x).sum().backward()
+
+
+BLAMED = [
+    "'y' is not declared; use one of x, how, where, real, absent, many, out, S, kept",
+    "'x' is read as float64, but its Spec admits float32",
+    "'x' is not declared as written",
+    "'x' has rank 1, and not 2",
+    "'x' is read as an integer, but is an array",
+    "'S' is read as an integer, but is several numbers; use axes",
+    "'how' is read as one array, but is an integer",
+    "'real' is read as an integer, but is a real number",
+    "'absent' is absent",
+    "'how' cannot be set",
+    "'kept' cannot be -1",
+    "'kept' is the count that it reports",
+    "'x' is read as a list",
+    "'many' has no item 0",
+    "'' is not declared",
+    "dispatch.. must list .* expected dtype float64 or float16, got float32",
+    "it threw something with no message",
+    "it did not report kept",
+]
+FAILURES = [
+    *((RuntimeError, f"^small::misused has a mistake in its kernel: {text}") for text in BLAMED),
+    (ValueError, "^out: the kernel reports kept = 3, but had room for 2 rows"),
+    (ValueError, "^mine$"),
+    (IndexError, "^mine$"),
+    (RuntimeError, "^mine \ufffd%{5000}$"),
+    (MemoryError, "bad.alloc"),
+    (RuntimeError, "^mine$"),
+    (RuntimeError, "^mine$"),
+    ((KeyError, RuntimeError), "^'mine'$"),
+]
+
+
+@pytest.mark.usefixtures("two_threads")
+@pytest.mark.parametrize("where", range(3), ids=["itself", "a worker", "torch's threads"])
+@pytest.mark.parametrize("how", range(len(FAILURES)))
+def test_whatever_a_kernel_does_wrong_or_throws_reaches_python(how, where, native):
+    error, message = FAILURES[how]
+    for f in native.misused, native.misused, torch.ops.small.misused:
+        with pytest.raises(KeyError if how == 25 and not where else error, match=message):
+            f(ones(2), how, where)
+    assert native.misused(ones(2), 99, where).tolist() == [0]
+
+
+def test_a_call_keeps_nothing(native):
+    x = ones(2, 2).T
+    gone, before = weakref.ref(x), sys.getrefcount(x)
+    made = weakref.ref(native.native_double(x))
+    for how in 0, 15, 17, 19, 25:
+        with pytest.raises(Exception, match="mi"):
+            native.misused(x, how)
+    gc.collect()
+    assert sys.getrefcount(x) == before
+    del x
+    assert (gone(), made()) == (None, None)
+
+
+@pytest.mark.parametrize("by_torch_ops", [False, True])
+def test_python_runs_while_a_kernel_does(by_torch_ops, native):
+    f = torch.ops.small.waiting if by_torch_ops else native.waiting
+    for _ in range(2):  # The second call takes the short way.
+        flags = np.zeros(3, "i4")
+        worker = threading.Thread(target=f, args=(torch.from_numpy(flags),))
+        worker.start()
+        while worker.is_alive():
+            flags[1] = flags[0]
+        assert flags.tolist() == [1, 1, 1]
+
+
+def test_python_exits_while_kernels_run(native):
+    run_quietly(f"""
+        import pathlib, threading, time, toolchain, torch
+        native = toolchain.import_library(pathlib.Path({native.__file__!r}))
+        def work(how):
+            while True:
+                try:
+                    native.misused(torch.ones(2), how)
+                except RuntimeError:
+                    pass
+        for how in 99, 15:
+            threading.Thread(target=work, args=(how,), daemon=True).start()
+        time.sleep(0.3)
+    """)
+
+
+@pytest.mark.usefixtures("two_threads")
+@pytest.mark.parametrize(
+    ("begin", "end", "grain", "threads"),
+    [(1, 90, 10, 2), (1, 90, 0, 2), (1, 90, -5, 2), (1, 90, 89, 1), (5, 5, 1, 0), (9, 5, 1, 0)],
+)
+def test_parallel_for_visits_each_index_once(begin, end, grain, threads, native):
+    x = torch.zeros(100, dtype=torch.int32)
+    assert native.threads(x, begin, end, grain) == threads
+    assert x.tolist() == [begin <= i < end for i in range(100)]
+
+
+@pytest.mark.usefixtures("two_threads")
+def test_parallel_for_keeps_to_torchs_limit(native):
+    torch.set_num_threads(1)
+    assert native.threads(torch.zeros(100, dtype=torch.int32), 0, 100, 1) == 1
+
+
+@pytest.mark.parametrize("flushes", [False, True])
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+def test_the_halves_convert_as_torch_does(dtype, flushes, native):
+    """Every value, every tie, and the floats on either side of each."""
+    halves = torch.arange(-(2**15), 2**15).to(torch.int16).view(dtype)
+    wide = halves.float()
+    ties = ((wide[1:].double() + wide[:-1]) / 2).float()
+    bits = torch.cat([wide, ties, torch.tensor([65520.0, 3.4e38, 1e-45])]).view(torch.int32)
+    floats = torch.cat([bits - 1, bits, bits + 1]).view(torch.float32)
+    expected = wide, floats.to(dtype)
+    torch.set_flush_denormal(flushes)
+    try:
+        found = native.convert(halves, torch.float32), native.convert(floats, dtype)
+    finally:
+        torch.set_flush_denormal(False)
+    for ours, theirs in zip(found, expected, strict=True):
+        assert torch.equal(ours.isnan(), theirs.isnan())
+        assert torch.equal(*(one[~one.isnan()].view(torch.uint8) for one in (ours, theirs)))
+
+
+def test_a_device_with_no_kernel_is_refused_before_any_mark(native):
+    x = ones(1)
+    with pytest.raises(
+        NotImplementedError, match="no kernel for tensors on cpu; move them to cuda"
+    ):
+        native.on_cuda(x)
+    assert x._version == 0
+    assert native.on_both(x).tolist() == [1, 0, 0]
+    assert native.in_parts(x)[0] == 3
+
+
+@pytest.fixture(scope="module")
+def define(tmp_path_factory):
+    return build_extension(NATIVE / "operator_in_c.c", tmp_path_factory.mktemp("c"), *STRICT).define
+
+
+def test_an_operator_in_c(define):
+    scale, x = define(next(names)), torch.arange(9.0)
+    assert torch.equal(scale(x), 2 * x)
+    assert torch.equal(torch.compile(scale, fullgraph=True, backend="aot_eager")(x, 3), 3 * x)
+    with pytest.raises(ZeroDivisionError, match="^the first$"):
+        scale(x, 0)
+    with pytest.raises(RuntimeError, match="mistake in its kernel: it failed with status 7"):
+        scale(x, -1)
+
+
+def test_python_and_c_can_replace_each_others_kernel(define):
+    scale, x = define(name := next(names)), ones(2)
+    vector = Spec("float32", "N", device="cpu")
+
+    @Signature(x=vector, factor=float, out=Spec(like="x", allocate=True)).op(name)
+    def in_python(x, factor=2.0, out=None):
+        out.numpy()[:] = 7
+
+    assert scale(x).tolist() == [7, 7]
+    define(name)
+    assert in_python(x).tolist() == [2, 2]
+
+
+FAULTS = {
+    "null": "declaration is a null pointer",
+    "no kernel": "the extension gives it no kernel",
+    "two kernels": "the extension gives it two kernels",
+    "null kernel": "the extension gives it a kernel that is a null pointer",
+    "device": "the extension gives it a kernel for device type 77",
+    "condition": "the extension's declaration of small::op.* is wrong: 'M > 0' uses M",
+    "tag": "is wrong: 'randm' is not a tag",
+    "dtype": "is wrong: x: .*flaot32",
+    "keyword": "is wrong: 'lambda' is not a valid parameter name",
+    "no effect": "is wrong: .* has no effect",
+    "default too early": "is wrong: factor has a default, so declare it after out",
+    "default of an array": "is wrong: x: only an operator's scalar has a default",
+    "default of a dtype": "names no dtype",
+    "default of an int": "is wrong: the default of factor must be an integer",
+    "default of a tuple": "a tuple's default is a null pointer",
+    "default in a signature": "factor: only an operator's scalar has a default",
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_wrong_declaration_raises_and_leaves_its_name_free(fault, define):
+    with pytest.raises(ValueError, match=FAULTS[fault]):
+        define(name := next(names), fault)
+    assert define(name)(ones(1)) == 2
+
+
+@pytest.mark.parametrize(("name", "message"), [(None, "null"), ("bare", "the form 'mylib::")])
+def test_a_wrong_name_raises(name, message, define):
+    with pytest.raises(ValueError, match=message):
+        define(name)
+
+
+def suppress(boxes, scores, threshold):
+    def area(low, high):
+        return (high - low).clamp(min=0).prod(-1)
+
+    low, high, kept = boxes[:, :2], boxes[:, 2:], []
+    for i in scores.sort(descending=True, stable=True).indices.tolist():
+        both = area(low[kept].maximum(low[i]), high[kept].minimum(high[i]))
+        either = area(low[kept], high[kept]) + area(low[i], high[i]) - both
+        kept += [i] * bool((both / either <= threshold).all())
+    return kept
+
+
+def test_the_example_of_a_size_from_data(tmp_path):
+    nms = build_extension(ROOT / "examples/nms.cpp", tmp_path, *STRICT).nms
+    compiled = torch.compile(lambda *args: nms(*args) + 0, fullgraph=True, dynamic=True)
+    torch.manual_seed(0)
+    for count in 200, 31, 0:
+        corners = torch.rand(2, count, dtype=torch.float64)
+        boxes = torch.cat([corners, corners + 0.1 + torch.rand(2, count) / 4]).T
+        scores = torch.rand(count, dtype=torch.float64).round(decimals=1)
+        scores[::9] = torch.nan
+        expected = suppress(boxes, scores, 0.3)
+        assert 1 < len(expected) < count or not count
+        assert nms(boxes, scores, 0.3).tolist() == compiled(boxes, scores, 0.3).tolist() == expected
