@@ -83,8 +83,8 @@ int dimension_named(const Rules& rules, const char* name) {
     const std::string& text = rules.dimensions[i].text;
     if (text == name && text != "...") return static_cast<int>(i);
   }
-  throw Violation("the extension's code asks for '" + std::string(name) +
-                  "', but its signature has no dimension of that name");
+  throw Violation("the signature has no dimension named '" + std::string(name) +
+                  "', which the extension's code asks for");
 }
 
 }  // namespace
@@ -149,7 +149,8 @@ int bound_dimension(PyObject* bound, const char* name, int64_t* out, int32_t cap
     require_argument(out, "out");
     const int index = dimension_named(call.rules, name);
     if (call.rules.dimensions[index].type == Dimension::kFloat) {
-      fail_for(name, "a float is not a dimension, so the extension must read the object itself");
+      throw Violation(name + std::string(" is a float, and not a dimension; the extension's code "
+                                         "should read the object itself"));
     }
     const int64_t found = read_numbers(call, index, out, capacity);
     if (found > capacity) {
@@ -189,7 +190,8 @@ int set_dimension(PyObject* bound, const char* name, int64_t count) {
     const std::vector<int>& counts = call.rules.counts;
     const int index = dimension_named(call.rules, name);
     if (!std::count(counts.begin(), counts.end(), index)) {
-      fail_for(name, "the arguments give it; the extension can set only a name as in 'kept<=N'");
+      throw Violation("the arguments give " + std::string(name) +
+                      "; the extension's code can set only a name as in 'kept<=N'");
     }
     report_count(call, index, count);
     return 0;

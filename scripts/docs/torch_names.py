@@ -21,10 +21,10 @@ OTHERWISE = {
     "noticing a profiler": "Operators are slower.",
     "noticing forward mode": "Operators are slower.",
     "noticing autocast": "A rule for autocast must be registered before the first call.",
-    "filling new memory": "The next row serves every output on the CPU.",
+    "filling new memory": "`empty_strided` serves every output on the CPU.",
     "changing device by the shims": "Python changes it.",
-    "CUDA's stream objects": "The next row serves.",
-    "telling the allocator of a stream": "The next row serves.",
+    "CUDA's stream objects": "`Stream.native_handle` serves.",
+    "telling the allocator of a stream": "Torch's operator serves.",
     "torch before 2.16": "Later releases do not need them.",
     "named tensors": "Such a release has no named tensors.",
 }
@@ -32,8 +32,11 @@ OTHERWISE = {
 
 def current_page() -> str:
     rows = ["| For | Names in `torch` | Without one of them |", "|---|---|---|"]
-    for purpose, use in USES.items():
-        names = ", ".join(f"`{name}`" for name in use.split())
+    uses = {purpose: USES[purpose].split() for purpose in OTHERWISE}
+    others = {name for purpose in USES.keys() - uses.keys() for name in USES[purpose].split()}
+    uses["operators, new memory, writes, devices and streams"] = sorted(others, key=str.swapcase)
+    for purpose, use in uses.items():
+        names = ", ".join(f"`{name}`" for name in use)
         rows.append(f"| {purpose} | {names} | {OTHERWISE.get(purpose, 'An error names it.')} |")
     return re.sub(r"(?m)(^\|.*\n)+", "\n".join(rows) + "\n", PAGE.read_text("utf-8"))
 

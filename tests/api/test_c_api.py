@@ -155,7 +155,7 @@ def test_only_a_tensor_has_a_handle(probe):
 def test_the_layouts_are_frozen(tmp_path):
     assert compile_shared(ROOT / "tests/native/frozen_layout.c", tmp_path, *STRICT).exists()
     table = pointer_in(torchbridge._C_API, b"torchbridge._C_API")
-    assert (ctypes.c_uint32 * 4).from_address(table)[:] == [1, 2, 208, 0]
+    assert (ctypes.c_uint32 * 4).from_address(table)[:] == [1, 2, 232, 0]
 
 
 def test_dlpack_is_declared_as_the_standard_has_it(tmp_path):

@@ -103,7 +103,7 @@ def test_a_bad_declaration_fails_as_in_python(in_c, fields, conditions):
     [
         ([spec(None)], [], "name .*null"),
         ([spec("x")], [None], "condition .*null"),
-        ([spec("x", 256)], [], "x: unknown flags 0x100"),
+        ([spec("x", 512)], [], "x: unknown flags 0x200"),
         ([spec("x"), spec("x")], [], "two specs have the name 'x'"),
         ([spec("stream")], [], "another name"),
     ],

@@ -1,12 +1,13 @@
 """No ordinary mistake of a C++ author ends in a crash or a hang."""
 
 import subprocess
+import textwrap
 
 import pytest
 import torch
 from casters import m as m
 from casters import nanobind_flags
-from support import STRICT
+from support import STRICT, run_python
 from toolchain import compile_shared
 from torch import ones
 
@@ -30,7 +31,7 @@ def test_on_a_worker_it_raises_instead(how, call, m):
 @pytest.mark.parametrize(
     ("how", "message"),
     [
-        (4, "the extension's code .* 'Q'"),
+        (4, "'Q', which the extension's code|the extension's code .* 'Q'"),
         (5, "x: expected dtype float64, got float32; the extension's code"),
         (6, "expected dtype float64, got float32"),
         (7, "the extension.* set"),
@@ -81,18 +82,29 @@ def test_an_operator_in_a_binding_librarys_module(m):
 OPERATOR = 'torchbridge::Operator("a::b", torchbridge::Spec("x").writes())'
 
 
-@pytest.mark.parametrize(("library", "macro"), [("nanobind", "NB"), ("pybind11", "PYBIND11")])
-def test_the_binding_library_may_be_included_later(library, macro, tmp_path):
+@pytest.mark.parametrize(
+    ("library", "header", "macro"),
+    [("nanobind", "nb_combined.cpp", "NB"), ("pybind11", "pybind11/pybind11.h", "PYBIND11")],
+)
+def test_the_binding_library_may_be_included_later(library, header, macro, tmp_path):
     source = tmp_path / "later.cpp"
     source.write_text(f"""
         #include <torchbridge/operator.hpp>
-        #include <{library}/{library}.h>
-        using Caster = {library}::detail::make_caster<decltype({OPERATOR}.define())>;
-        static_assert(std::is_base_of_v<torchbridge::detail::FunctionCaster, Caster>);
-        {macro}_MODULE(later, m) {{ m.attr("b") = {OPERATOR}.define(); }}
+        #include <{header}>
+        {macro}_MODULE(later, m) {{ m.attr("b") = {OPERATOR}.on(1, [](auto&) {{}}).define(); }}
     """)
     flags = [*nanobind_flags(), "-isystem", pytest.importorskip("pybind11").get_include(), "-O0"]
-    assert compile_shared(source, tmp_path, *flags, *STRICT).exists()
+    library = compile_shared(source, tmp_path, *flags, *STRICT)
+    program = f"""
+        import pathlib, pickle, sys, toolchain, torch
+        later = sys.modules["later"] = toolchain.import_library(pathlib.Path({str(library)!r}))
+        later.b(x := torch.ones(1))
+        print(x._version, pickle.loads(pickle.dumps(later.b)) is later.b)
+    """
+    assert run_python("-W", "ignore", "-c", textwrap.dedent(program)).stdout.split() == [
+        "1",
+        "True",
+    ]
 
 
 def test_a_kernel_that_returns_a_status_does_not_compile(tmp_path, capfd):

@@ -37,7 +37,7 @@ def module(tmp_path_factory):
 def test_all_of_the_header_is_declared_and_every_entry_is_called():
     header = re.sub(r"(?s)/\*.*?\*/", "", (PACKAGE / "include/torchbridge.h").read_text())
     declarations = re.sub("#.*", "", (PACKAGE / "__init__.pxd").read_text())
-    names, entries = r"(?i)\btorchbridge_\w+", r"(?m)^ +\w[\w *]* \(\*(\w+)\)\("
+    names, entries = r"(?i)\btorchbridge_\w+", r"(?m)^  \w[\w *]* \(\*(\w+)\)\("
     missing = set(re.findall(names, header)) ^ set(re.findall(names, declarations))
     assert missing == {"TORCHBRIDGE_H"}
     called = set(re.findall(r"\bapi\.(\w+)", SOURCE.read_text()))

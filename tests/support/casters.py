@@ -66,9 +66,10 @@ def built_once(build, base):
     return import_library(Path(record.read_text()))
 
 
-@pytest.fixture(params=[build_with_nanobind, build_with_pybind11], ids=["nanobind", "pybind11"])
+@pytest.fixture(params=["nanobind", "pybind11"])
 def m(request, tmp_path_factory):
-    return built_once(request.param, tmp_path_factory.getbasetemp())
+    build = build_with_nanobind if request.param == "nanobind" else build_with_pybind11
+    return built_once(build, tmp_path_factory.getbasetemp())
 
 
 @pytest.fixture(scope="session")

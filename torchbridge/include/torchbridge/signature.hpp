@@ -140,7 +140,7 @@ class Bound {
   // it.
   int64_t dim(const char* name) const {
     int64_t value = 0;
-    check(api_.bound_dimension(bound_.get(), name, &value, 1), "dim", name);
+    raise_if_failed(api_.bound_dimension(bound_.get(), name, &value, 1), "dim", name);
     return value;
   }
   template <class... Names>
@@ -150,7 +150,8 @@ class Bound {
 
   // Says how many rows the kernel wrote of the outputs whose first axis is "name<=N".
   void set_dim(const char* name, int64_t count) {
-    check(detail::table_1_2("set_dim()").set_dimension(bound_.get(), name, count), "set_dim", name);
+    raise_if_failed(detail::table_1_2("set_dim()").set_dimension(bound_.get(), name, count),
+                    "set_dim", name);
   }
 
   // The sizes of a name that is declared as "*B", or the values of a name for each item in turn.
@@ -162,7 +163,7 @@ class Bound {
     const int32_t room = longest * TORCHBRIDGE_MAX_RANK;
     const std::unique_ptr<int64_t[]> sizes(new int64_t[room]);
     const int count = api_.bound_dimension(bound_.get(), name, sizes.get(), room);
-    check(count, "axes", name);
+    raise_if_failed(count, "axes", name);
     return {sizes.get(), sizes.get() + count};
   }
 
@@ -199,7 +200,7 @@ class Bound {
   }
 
   // For the entries that set no exception on a worker.
-  static void check(int status, const char* member, const char* name) {
+  static void raise_if_failed(int status, const char* member, const char* name) {
     if (status >= 0) return;
     if (detail::is_python_thread()) throw PythonError();
     detail::fail(
