@@ -8,13 +8,15 @@
 
 namespace bridge {
 
-// Only the items in use are made and destroyed.
+// Only the items in use are destroyed, so a new T must own nothing.
 template <class T, ptrdiff_t Inline = 12>
 class Scratch : Immovable {
  public:
   explicit Scratch(ptrdiff_t count)
       : count_(count), data_(count > Inline ? new T[count] : inline_) {
-    if (count <= Inline) std::uninitialized_default_construct_n(inline_, count);
+    // A few stores cost less than a loop that the compiler turns into memset.
+    const ptrdiff_t made = sizeof(T) <= sizeof(void*) ? Inline : count > Inline ? 0 : count;
+    std::uninitialized_default_construct_n(inline_, made);
   }
   ~Scratch() {
     if (count_ > Inline) {

@@ -69,6 +69,21 @@ def test_the_device_of_an_output_is_the_same_when_traced(given, wanted, expected
     assert operator(x).device == fake.device == torch.device(expected)
 
 
+def test_a_declaration_that_spans_two_devices_replaces_the_kernel_of_both():
+    ran, x, out = [], torch.empty(4), torch.empty(4, device="cuda")
+
+    def noting(version):
+        return lambda x, out: ran.append(version)
+
+    for version, device in enumerate([None, "cpu", "cuda"]):
+        declared = Signature(
+            x=Spec(device=device and "cpu"), out=Spec(like="x", device=device, allocate=True)
+        )
+        operator = declared.op("launches::upload")(noting(version))
+    operator(x), operator(x, out)
+    assert ran == [2, 2]
+
+
 @ordered_or_control
 def test_the_function_runs_after_torchs_work(ordered):
     x, out, side = zeros(), zeros(), side_stream()

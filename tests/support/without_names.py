@@ -178,7 +178,7 @@ def check_views(bridge, exact, refused, read_only):
             assert type(error) is BufferError, error
         else:
             raise AssertionError(f"a {type(tensor)} was not refused")
-    tensor = exact[0][0].clone()
+    tensor = torch.arange(4.0)
     view = bridge.view(tensor)
     tensor.data = exact[0][0]
     assert ctypes.c_float.from_address(view.ptr + 4).value == 1

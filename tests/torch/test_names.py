@@ -59,7 +59,7 @@ def test_each_name_can_go(part):
         "sym_max": ["traced operator"],
         "jit": [],
         "bits8": [],
-        "overrides.has_torch_function": [],
+        "overrides.has_torch_function": ["operator", "traced operator"],
     }
     assert {name: outcomes.get(name, refused) for name, refused in expected.items()} == expected
 
@@ -97,6 +97,8 @@ NOT_TENSORS = {
     "os",
     "_dtypes",
     "dispatch",
+    "_OURS",
+    "one",
 }
 
 
@@ -146,8 +148,8 @@ def unlisted(names):
     known = with_parents(LISTED) | {
         name.rpartition(".")[2] for name in LISTED if "." in name and name[0] in "TUSc"
     }
-    python_s_own = r"\.?(__file__|__subclasses__|__get__|fget)$"
-    return {re.sub(python_s_own, "", name) for name in names} - known - {""}
+    not_torchs = r"\.?(__file__|__subclasses__|__get__|fget)$|\.torchbridge\b.*"
+    return {re.sub(not_torchs, "", name) for name in names} - known - {""}
 
 
 def test_the_python_half_uses_no_other_name():

@@ -62,12 +62,15 @@ def _with_our_tags(tags: frozenset[Any]) -> tuple[Any, ...]:
     return tuple(sorted(tags, key=lambda tag: tag.name))
 
 
-def _devices_of(rules: Rules) -> tuple[str] | None:
-    """The type that the declaration is for. Later arguments on the CPU may serve any."""
-    types = [one.device_type for one in rules.arguments]
-    named = next((kind for kind in types if kind not in ("", "cpu")), None)
-    inputs = [one.device_type for one in rules.arguments if not one.spec.allocate]
-    found = named or (inputs or types)[0]
+def _devices_of(rules: Rules) -> tuple[str, ...] | None:
+    """The types that its calls can have, which is that of the first tensor not on the CPU."""
+    inputs = [one for one in rules.arguments if not one.spec.allocate]
+    named = [one for one in rules.arguments if one.device_type not in ("", "cpu")]
+    if all(one.device_type == "cpu" for one in inputs) and (inputs or named):
+        return "cpu", *(one.device_type for one in named)  # An output may be passed, or not.
+    # An output on a numbered device says nothing of the inputs.
+    named = [one for one in named if one in inputs or one.device_index is None]
+    found = next(one.device_type for one in named or inputs or rules.arguments)
     return (found,) if found else None
 
 
