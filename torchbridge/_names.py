@@ -74,7 +74,7 @@ USES = {
         " func.debug_unwrap float32 Tensor.requires_grad Tensor.device Tensor.dtype Tensor.shape"
         " Tensor.grad_fn Tensor.output_nr Tensor.is_inference Tensor.is_floating_point"
         " Tensor.is_complex Tensor.new_empty Tensor.to Tensor.expand Tensor.copy_ Tensor.clone"
-        " Tensor.detach"
+        " Tensor.detach Tensor.is_conj Tensor.is_neg Tensor.resolve_conj Tensor.resolve_neg"
     ),
     "an operator's gradient": (
         "DispatchKeySet DispatchKeySet.raw_repr DispatchKeySet.highestPriorityTypeId"

@@ -9,8 +9,9 @@ namespace bridge {
 
 Ref define_operator(const torchbridge_operator* declaration) {
   require_argument(declaration, "declaration");
-  const auto& [name, module, tags, parameters, conditions, all, parameter_count, condition_count,
-               count] = *declaration;
+  const char* name = declaration->name;
+  const torchbridge_kernel* all = declaration->kernels;
+  const int32_t count = declaration->kernel_count;
   require_argument(name, "an operator's name");
   require_items(all, count, "kernels");
   if (!count) fail_for(name, "the extension gives it no kernel; add one, as with on()");
@@ -31,10 +32,11 @@ Ref define_operator(const torchbridge_operator* declaration) {
     }
     return integer(type);
   });
-  const Ref texts = own(Py_BuildValue("(zzz)", name, module, tags));
-  return upcalls.define_from_c(texts, parameters_for_python(parameters, parameter_count),
-                               conditions_for_python(conditions, condition_count), devices,
-                               capsule_of(std::move(kernels)));
+  const Ref texts = own(Py_BuildValue("(zzz)", name, declaration->module, declaration->tags));
+  return upcalls.define_from_c(
+      texts, parameters_for_python(declaration->parameters, declaration->parameter_count),
+      conditions_for_python(declaration->conditions, declaration->condition_count), devices,
+      capsule_of(std::move(kernels)));
 }
 
 int parallel_for(int64_t begin, int64_t end, int64_t grain, void (*body)(int64_t, int64_t, void*),

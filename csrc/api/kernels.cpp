@@ -51,7 +51,8 @@ class Call : public torchbridge_call, Immovable {
       PyErr_Clear();
       bridge::fail(type_, "%s", message_.c_str());
     }
-    if (PyErr_Occurred()) throw PythonError{};
+    if (PyErr_Occurred() && status) throw PythonError{};
+    clear_ordinary_error();  // A kernel that has caught one has no GIL with which to clear it.
     if (status)
       blame("it failed with status " + std::to_string(status) +
             " and gave no reason; it should call fail_call");
@@ -133,10 +134,18 @@ class Call : public torchbridge_call, Immovable {
   std::string message_;
 };
 
-[[noreturn]] BRIDGE_COLD void refuse_device(const Kernels& kernels, dl::Device device) {
+[[noreturn]] BRIDGE_COLD void refuse_device(const Rules& rules, const Kernels& kernels,
+                                            dl::Device device) {
   std::string served;
   for (const torchbridge_kernel& kernel : kernels.all) {
     served += (served.empty() ? "" : " or ") + device_name({kernel.device_type, kAny});
+  }
+  if (rules.allocated.size() == rules.specs.size() && is_host(device)) {
+    fail(
+        PyExc_NotImplementedError,
+        "%s has no kernel for the CPU, and no input to give it another device; pass its outputs on "
+        "%s, or have the extension declare them with device()",
+        kernels.name.c_str(), served.c_str());
   }
   fail(PyExc_NotImplementedError,
        "%s has no kernel for tensors on %s; move them to %s, or use a build of the extension that "
@@ -181,7 +190,7 @@ Ref launch_kernel(const Declaration& rules, const Kernels& kernels, PyObject* co
   const Dimensions bound{rules, arrays.data(), values.data(), lists.get()};
   Binding binding(bound, tuples.data(), objects, Py_None, true);
   const torchbridge_kernel* kernel = kernels.for_device(compute_device(binding.device()).type);
-  if (!kernel) refuse_device(kernels, binding.device());
+  if (!kernel) refuse_device(rules, kernels, binding.device());
 
   began = true;
   const Place place = binding.commit();

@@ -1,6 +1,7 @@
 """Writes the figures in docs/benchmark.md, and its chart, from run.py's JSON files.
 
-Pass one file for each torch release.
+Pass one file for each torch release. The page chooses its own rows: a table follows a comment that
+names some groups of races, and each row's first two cells are a race's label.
 """
 
 import json
@@ -14,14 +15,12 @@ DOCS = Path(__file__).resolve().parents[2] / "docs"
 CHARTED = {
     "`view(t)`; cuda.core": "view(t), against cuda.core",
     "`view(t)`; tvm-ffi's `from_dlpack`": "view(t), against tvm-ffi",
-    "`view(g, stream=h)`; cuda.core": "another stream (stand-in), against cuda.core",
     "`to_torch(a)`; `torch.from_dlpack(a)`": "to_torch, against torch.from_dlpack",
     "a decorated function; cuda.core's decorator": "a decorated function, against cuda.core's",
-    "`bind`, then `ptrs`, `dims` and `stream`; asserts by hand": "bind, against asserts by hand",
-    "RMSNorm with its output; the same by hand": "RMSNorm with its output, against by hand",
-    "the operator; tvm-ffi in a `Library`": "an operator, against tvm-ffi in a Library",
-    "the operator; `custom_op`": "an operator, against custom_op",
-    "a checked C call; tvm-ffi": "a checked C call, against tvm-ffi",
+    "the operator; `custom_op`": "a Python operator, against custom_op",
+    "the operator; tvm-ffi in a `Library`": "a Python operator, against tvm-ffi in a Library",
+    "a C++ operator; `STABLE_TORCH_LIBRARY`": "a C++ operator, against the stable ABI",
+    "a C++ operator; `TORCH_LIBRARY`": "a C++ operator, against TORCH_LIBRARY",
 }
 
 runs = sorted(
@@ -30,28 +29,30 @@ runs = sorted(
 releases = ["{}.{}".format(*run["torch"]) for run in runs]
 
 
-def table(group: str) -> str:
+def races_in(run: dict, groups: list[str]) -> dict[str, list[float]]:
+    return {label: race for name in groups for label, race in run["groups"][name].items()}
+
+
+def table(found: re.Match[str]) -> str:
     rows = [
         f"| torchbridge | Against | {' | '.join(releases)} | ns on {releases[-1]} |",
         f"|---|---|{'--:|' * (len(runs) + 1)}",
     ]
-    for label, (nanoseconds, _, _) in runs[-1]["groups"][group].items():
-        ratios = [run["groups"][group][label][2] for run in runs]
-        cells = [f"{ratio:.{1 if ratio >= 10 else 2}f}" for ratio in ratios]
-        rows.append(f"| {' | '.join([*label.split('; '), *cells])} | {nanoseconds:.0f} |")
-    return "\n".join(rows)
-
-
-def on_cpu_last(run: dict) -> list[dict]:
-    """The operators' rows have the same labels on both devices."""
-    return [run["groups"][name] for name in sorted(run["groups"], key="operators".__eq__)]
+    for row in found["table"].splitlines()[2:]:
+        sides = row.strip("| ").split(" | ")[:2]
+        races = [races_in(run, found["groups"].split())["; ".join(sides)] for run in runs]
+        cells = [f"{ratio:.{1 if ratio >= 10 else 2}f}" for _, _, ratio in races]
+        rows.append(f"| {' | '.join([*sides, *cells])} | {races[-1][0]:.0f} |")
+    return "\n".join([found["comment"], *rows, ""])
 
 
 def draw() -> None:
     plt.rcParams |= {"svg.fonttype": "none", "svg.hashsalt": "torchbridge"}
     figure, axes = plt.subplots(figsize=(8, 5), layout="constrained")
     for place, (index, colour) in enumerate([(0, "#8c959f"), (-1, "#1f6feb")]):
-        races = {k: v for group in on_cpu_last(runs[index]) for k, v in group.items()}
+        races = races_in(
+            runs[index], [name for name in runs[index]["groups"] if "cuda" not in name]
+        )
         positions = [row + (place - 0.5) * 0.4 for row in range(len(CHARTED))]
         widths = [races[label][2] for label in CHARTED]
         bars = axes.barh(positions, widths, 0.38, label=f"torch {releases[index]}", color=colour)
@@ -66,6 +67,6 @@ def draw() -> None:
 
 
 page = DOCS / "benchmark.md"
-marked = re.compile(r"^(<!-- (\w+) -->\n)(?:\|.*\n)*", re.MULTILINE)
-page.write_text(marked.sub(lambda found: found[1] + table(found[2]) + "\n", page.read_text()))
+marked = re.compile(r"^(?P<comment><!-- (?P<groups>[\w ]+) -->)\n(?P<table>(?:\|.*\n)+)", re.M)
+page.write_text(marked.sub(table, page.read_text()))
 draw()

@@ -41,7 +41,7 @@ CPP_OPERATORS = [
     Race(
         "a C++ operator; `STABLE_TORCH_LIBRARY`", f"in_cpp{CALL}", f"stable{CALL}", (0.85, 1.4, 1.4)
     ),
-    Race("the same by `torch.ops`; the same", f"in_cpp_by_ops{CALL}", f"stable{CALL}"),
+    Race("that by `torch.ops`; the same", f"in_cpp_by_ops{CALL}", f"stable{CALL}"),
     Race("a C++ operator; `TORCH_LIBRARY`", f"in_cpp{CALL}", f"on_aten{CALL}"),
     Race(
         "a C++ operator; tvm-ffi, with no operator",

@@ -19,7 +19,7 @@ RACES = [
             f"theirs(x, {name}, 1e-6)",
             (1.3, 2, 2),
         )
-        for kind, name in [("a `Parameter`", "parameter"), ("a subclass of it", "weight")]
+        for kind, name in [("a `Parameter`", "parameter"), ("a `Parameter` subclass", "weight")]
     ),
     Race("with `out=`; the same", "ours(x, scale, 1e-6, out=y)", "theirs_into(x, scale, 1e-6, y)"),
     Race("with a `backward`, unused; ours with none", f"trained{CALL}", f"ours{CALL}", always(0.8)),

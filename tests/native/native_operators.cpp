@@ -113,6 +113,11 @@ void misuse(Call& call, int64_t how) {
     throw error;
   }
   if (how > 255) call.scalar<uint8_t>("how");
+  call.scalar<float>("real");
+  try {
+    dispatch<double>(call["x"].dtype, [](auto) {});
+  } catch (const std::exception&) {  // It has a fallback.
+  }
   call.set_dim("kept", 1);
 }
 
@@ -201,5 +206,7 @@ TORCHBRIDGE_MODULE(
     locating("small::on_both").on(TORCHBRIDGE_CPU, locate<1>).on(TORCHBRIDGE_CUDA, locate<2>),
     locating("small::on_cuda").on(TORCHBRIDGE_CUDA, locate<2>),
     locating("small::in_parts").on(kAnyDevice, locate<0>),
-    locating("small::in_parts").on(TORCHBRIDGE_CPU, locate<1>).on(TORCHBRIDGE_CUDA, locate<2>),
-    locating("small::in_parts").on(TORCHBRIDGE_CPU, locate<3>))
+    locating("small::in_parts").on(TORCHBRIDGE_CUDA, locate<2>),
+    locating("small::in_parts").on(TORCHBRIDGE_CPU, locate<3>),
+    Operator("small::factory", Spec("out").dtype("int8").shape("1").allocate())
+        .on(TORCHBRIDGE_CUDA, [](Call&) {}))

@@ -41,6 +41,7 @@ static PyObject* define(PyObject* module, PyObject* args) {
 #define IF(text) if (strcmp(fault, text) == 0)
   IF("null") return api->define_operator(NULL);
   IF("no kernel") declared.kernel_count = 0;
+  IF("no kernel for it") parameters[0].spec.device = "cuda";
   IF("two kernels") declared.kernel_count = 2;
   IF("null kernel") kernels[0].run = NULL;
   IF("device") kernels[0].device_type = 77;

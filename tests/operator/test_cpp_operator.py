@@ -5,6 +5,7 @@ import gc
 import inspect
 import pickle
 import re
+import shutil
 import sys
 import threading
 import weakref
@@ -16,7 +17,7 @@ import torch
 from casters import NATIVE
 from operators import names
 from support import ROOT, STRICT, run_quietly
-from toolchain import build_extension
+from toolchain import build_extension, compile_shared, import_library
 from torch import ones
 
 from torchbridge import Signature, Spec
@@ -100,7 +101,7 @@ def test_some_outputs_can_be_passed(native):
     [
         ((ones(2).double(),), ValueError, "^x: expected dtype float32, got float64"),
         ((ones(2), None, 3), ValueError, "step = 3"),
-        ((ones(2), None, 2**40, 1), OverflowError, "^step: 1099511627776 is beyond the range"),
+        ((ones(2), None, 2**40, 1), ValueError, "step <= 2147483647 does not hold"),
         ((np.ones(2, "f4"),), RuntimeError, "Expected a value of type 'Tensor'"),
         ((), RuntimeError, "missing value for argument 'x'"),
     ],
@@ -147,7 +148,7 @@ BLAMED = [
     "'x' is read as a list",
     "'many' has no item 0",
     "'' is not declared",
-    "dispatch.. must list .* expected dtype float64 or float16, got float32",
+    "its Spec needs a dtype.* expected dtype float64 or float16, got float32",
     "it threw something with no message",
     "it did not report kept",
 ]
@@ -173,6 +174,12 @@ def test_whatever_a_kernel_does_wrong_or_throws_reaches_python(how, where, nativ
         with pytest.raises(KeyError if how == 25 and not where else error, match=message):
             f(ones(2), how, where)
     assert native.misused(ones(2), 99, where).tolist() == [0]
+
+
+@pytest.mark.parametrize(("name", "value"), [("how", 256), ("real", 1e300)])
+def test_a_number_is_never_narrowed_in_silence(name, value, native):
+    with pytest.raises(OverflowError, match=f"^{name} is beyond the range"):
+        native.misused(ones(2), **{"how": 99, name: value})
 
 
 def test_a_call_keeps_nothing(native):
@@ -260,6 +267,8 @@ def test_a_device_with_no_kernel_is_refused_before_any_mark(native):
     ):
         native.on_cuda(x)
     assert x._version == 0
+    with pytest.raises(NotImplementedError, match="no input .*; pass its outputs on cuda"):
+        native.factory()
     assert native.on_both(x).tolist() == [1, 0, 0]
     assert native.in_parts(x)[0] == 3
 
@@ -293,6 +302,7 @@ def test_python_and_c_can_replace_each_others_kernel(define):
 
 
 FAULTS = {
+    "no kernel for it": "is wrong: x must be on cuda; add a kernel",
     "null": "declaration is a null pointer",
     "no kernel": "the extension gives it no kernel",
     "two kernels": "the extension gives it two kernels",
@@ -319,7 +329,14 @@ def test_a_wrong_declaration_raises_and_leaves_its_name_free(fault, define):
     assert define(name)(ones(1)) == 2
 
 
-@pytest.mark.parametrize(("name", "message"), [(None, "null"), ("bare", "the form 'mylib::")])
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        (None, "null"),
+        ("bare", "the form 'mylib::"),
+        *((name, "a use of its own") for name in ("a::name", "load_library::a")),
+    ],
+)
 def test_a_wrong_name_raises(name, message, define):
     with pytest.raises(ValueError, match=message):
         define(name)
@@ -349,3 +366,27 @@ def test_the_example_of_a_size_from_data(tmp_path):
         expected = suppress(boxes, scores, 0.3)
         assert 1 < len(expected) < count or not count
         assert nms(boxes, scores, 0.3).tolist() == compiled(boxes, scores, 0.3).tolist() == expected
+
+
+def test_a_module_that_would_lose_an_operator_or_a_default_raises(tmp_path):
+    modules = {
+        "one name to a::f and b::f": 'made("a::f"), made("b::f")',
+        "has a::f twice for cpu": 'made("a::f"), made("a::g"), made("a::f")',
+        "the default of k must fit in int64": 'made("a::f", UINT64_MAX)',
+    }
+    source = tmp_path / "lost.cpp"
+    source.write_text(
+        """
+        #include <torchbridge/operator.hpp>
+        using namespace torchbridge;
+        Operator made(const char* name, uint64_t preset = 0) {
+          return Operator(name, Spec("x").writes(), Scalar<uint64_t>("k", preset))
+              .on(TORCHBRIDGE_CPU, [](Call&) {});
+        }
+    """
+        + "".join(f"TORCHBRIDGE_MODULE(m{i}, {all})\n" for i, all in enumerate(modules.values()))
+    )
+    library = compile_shared(source, tmp_path, "-O0", *STRICT)
+    for i, message in enumerate(modules):
+        with pytest.raises(ValueError, match=message):
+            import_library(shutil.copy(library, tmp_path / library.name.replace("lost", f"m{i}")))

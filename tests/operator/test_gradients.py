@@ -321,3 +321,22 @@ def test_a_function_that_takes_tensors_is_not_recorded():
     operator.backward(lambda grad_out: 2 * grad_out)
     x = leaf(2)
     assert torch.autograd.grad(operator(x).sum(), x)[0].tolist() == [2, 2]
+
+
+@pytest.mark.parametrize("size", [(), (1,), (3, 4)])
+def test_a_tuple_or_a_list_of_numbers_displaces_no_gradient(size):
+    declared = Signature(
+        x=Spec(), size=tuple[int, ...], y=Spec(like="x"), out=Spec(like="x", allocate=True)
+    )
+
+    @declared.op(name := next(names))
+    def mix(x, size, y, more: list[float], out=None):
+        out.numpy()[:] = 2 * x.numpy() + 5 * y.numpy()
+
+    mix.backward(lambda grad_out: (2 * grad_out, 5 * grad_out))
+    by_ops = getattr(torch.ops.small, name.partition("::")[2])
+    for f in mix, mix, by_ops, torch.compile(mix, fullgraph=True, backend="aot_eager"):
+        x, y = ones(1, requires_grad=True), ones(1, requires_grad=True)
+        (f(x, size, y, [1.0, 2.0]) + x + y).backward()
+        assert (x.grad, y.grad) == (3, 6)
+    assert torch.func.grad(lambda x: mix(x, size, ones(1), []).sum())(ones(1)) == 2

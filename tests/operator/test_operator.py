@@ -272,3 +272,44 @@ def test_the_body_stays_uncompiled_when_its_caller_runs_eagerly(recwarn, capfd):
     assert seen == [False] * 9
     assert [warning for warning in recwarn if warning.category is UserWarning] == []
     assert capfd.readouterr().err == ""
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.enable_grad, torch.inference_mode])
+def test_a_tensor_with_a_pending_negation_can_be_written(mode):
+    @Signature(x=Spec(), ys=[Spec(like="x", writes=True)], out=Spec(like="x", allocate=True)).op(
+        "lazy::add"
+    )
+    def add(x, ys, out=None):
+        out.numpy()[...] = x.numpy()
+        for y in ys:
+            y.numpy()[...] += x.numpy()
+
+    for lazy in torch.conj, lambda z: z.conj().imag, torch._neg_view:
+        for passes_out in False, True, True:
+            with mode():
+                x, y, z, out = (lazy(torch.tensor([k + 2j * k])) for k in range(1, 5))
+                expected = x.tolist(), (x + y).tolist(), (x + z).tolist()
+                found = add(x, [y, z], out if passes_out else None)
+            assert (found.tolist(), y.tolist(), z.tolist()) == expected
+            assert (found is out) == passes_out
+
+
+@pytest.mark.parametrize("default", [(), (3,), (1, 2)])
+def test_defaults_that_no_schema_can_spell(default):
+    seen = []
+
+    @Signature(x=Spec(writes=True), size=tuple[int, ...] | None, tiny=float).op(
+        f"unspelled::f{len(default)}"
+    )
+    def f(x, size=default, tiny=5e-324):
+        seen.append((size, tiny))
+
+    x = torch.ones(1)
+    f(x), f(x), torch.compile(f, fullgraph=True, backend="aot_eager")(x), f(x, None)
+    assert seen == [(default, 5e-324)] * 3 + [(None, 5e-324)]
+
+
+@pytest.mark.parametrize("name", ["words::from", "words::self"])
+def test_a_name_that_generated_code_cannot_have_warns(name):
+    with pytest.warns(UserWarning, match="cannot be written in the code"):
+        Signature(x=Spec(writes=True)).op(name)

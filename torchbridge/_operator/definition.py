@@ -49,6 +49,29 @@ def _traced_fake(name: str, suffix: str, /, *args: Any, **kwargs: Any) -> Any:
     return _fake(name, suffix, *args, **kwargs)
 
 
+def _resolving(name: str, suffix: str, /, *args: Any, **kwargs: Any) -> Any:
+    """As torch does for a pending negation, but that takes a written tensor to be returned too."""
+    definition = definitions[name]
+    overload = definition.versions[0].overloads[suffix]
+    named, write_back = overload.named(args, kwargs), []
+
+    def resolved(value: Any, is_written: bool) -> Any:
+        if isinstance(value, list | tuple):
+            return [resolved(item, is_written) for item in value]
+        if not isinstance(value, torch.Tensor) or not (value.is_conj() or value.is_neg()):
+            return value
+        lazy = value.detach()
+        plain = lazy.resolve_conj().resolve_neg()
+        write_back.extend([(lazy, plain)] * is_written)
+        return plain
+
+    values = [resolved(named[one], one in overload.mutated) for one in overload.order]
+    result = overload.call(definition.handles[suffix], values)
+    for lazy, plain in write_back:
+        lazy.copy_(plain)
+    return result
+
+
 class Definition:
     """Dropping one withdraws it, which is safe only before anyone has a handle from torch.ops."""
 
@@ -85,6 +108,8 @@ class Definition:
         self.library.define(bare + suffix + overload.schema, tags=self.tags)
         fake = functools.partial(_traced_fake, self.name, suffix)
         torch.library.register_fake(name, fake, lib=self.library, allow_override=True)
+        for key in ("Conjugate", "Negative") if overload.mutated else ():
+            self.library.impl(name, functools.partial(_resolving, self.name, suffix), key)
         if isinstance(overload, ListsAlone):
             return self._implement(name, functools.partial(_fake, self.name, suffix))
         native = self.natives[suffix] = _native.Operator(overload.record(name))

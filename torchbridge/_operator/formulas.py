@@ -92,7 +92,7 @@ class Formula:
         exec("\n ".join([*lines, f"return {results}"]), made)
         members = {
             "forward": staticmethod(made["forward"]),
-            "backward": staticmethod(lambda ctx, *incoming: tuple(self.gradients(ctx, incoming))),
+            "backward": staticmethod(self._backward),
         }
         node = named_after(self.name, torch.autograd.Function, members)
         # Function.apply adds only what torch.func needs, and the short way has ruled that out.
@@ -129,10 +129,13 @@ class Formula:
         if self.has_lists or type(found) is not tuple or len(found) != len(self.places):
             found = self._one_for_each(found, ctx.inputs if self.has_lists else gradients)
         for place, gradient in zip(self.places, found, strict=True):
-            # Autograd refuses one for an absent input. A Step sees to that for a list's items.
-            if self.has_lists or ctx.needs_input_grad[place - len(gradients)]:
-                gradients[place] = gradient
+            gradients[place] = gradient
         return gradients
+
+    def _backward(self, ctx: Any, *incoming: Any) -> tuple[Any, ...]:
+        """Autograd refuses a gradient for an absent input. A Step sees to that by itself."""
+        pairs = zip(self.gradients(ctx, incoming), ctx.needs_input_grad, strict=True)
+        return tuple([gradient if is_needed else None for gradient, is_needed in pairs])
 
     def _refusing_second_order(self, saved: Sequence[Any]) -> list[Any]:
         """The function would take a saved output for a constant, though it is not."""

@@ -14,7 +14,7 @@ from .registration import check_name, parse_tags, register
 _DEVICES = {1: "cpu", 2: "cuda", 10: "cuda", 14: "xpu"}
 
 
-def _parameters(rules: Rules, defaults: dict[str, object]) -> list[Parameter]:
+def _parameters(rules: Rules, defaults: dict[str, Any]) -> list[Parameter]:
     """What may be absent can be left out, unless something that is required follows it."""
     found: list[Parameter] = []
     required = None
@@ -28,6 +28,8 @@ def _parameters(rules: Rules, defaults: dict[str, object]) -> list[Parameter]:
         if name in defaults:
             if required:
                 raise ValueError(f"{name} has a default, so declare it after {required}")
+            if scalar.type == "int" and defaults[name] >= 2**63:
+                raise ValueError(f"the default of {name} must fit in int64, as torch's integers do")
             default = clean_default(scalar.type, f"the default of {name}", defaults[name])
             default = tuple(default) if scalar.type == "tuple" else default
         if default is Parameter.empty and not may_be_absent:
@@ -57,6 +59,9 @@ def _define(
     prototype.__doc__ = f"The operator {name}, declared as {signature!r}."
     vars(prototype)["__signature__"] = inspect.Signature(_parameters(signature._rules, defaults))
     named = tuple(map(_DEVICES.__getitem__, devices)) if _DEVICES.keys() >= set(devices) else None
+    for one in signature._rules.arguments:
+        if named and one.device_type not in ("", "cpu", *named):
+            raise ValueError(f"{one.name} must be on {one.device_type}; add a kernel for that")
     tagged = parse_tags(items_in(tags))
     function = register(signature, name, False, tagged, prototype, kernels=kernels, devices=named)
     del vars(function)["__wrapped__"]

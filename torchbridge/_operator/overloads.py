@@ -91,11 +91,8 @@ class Overload:
         self.omitted = ("stream", *(one.name for one in outputs_of(rules) if one not in taken))
         parameters = [self._in_schema(p) for n, p in self.all.items() if n not in self.omitted]
         self.defaults = {p.name: p.default for p in parameters if p.default is not _EMPTY}
-        # No schema can spell these, so the function passes them.
         self.unspelled = {
-            name: value
-            for name, value in self.defaults.items()
-            if isinstance(value, float) and not math.isfinite(value)
+            name: value for name, value in self.defaults.items() if not self._can_spell(name, value)
         }
         self.parameters = sorted(
             (p.replace(default=_EMPTY) if p.name in self.unspelled else p for p in parameters),
@@ -109,6 +106,12 @@ class Overload:
         spelled = re.findall(r"(?:^\(|, )([^ ,]+) (\w+)(?=[=,)])", re.sub(r'".*?"', "", inputs))
         self.types = {name: SlotType.parse(text) for text, name in spelled}
         self.tensors = [name for name in self.order if self.types[name].kind == "Tensor"]
+
+    def _can_spell(self, name: str, default: object) -> bool:
+        """In a schema. The function passes any other default by itself."""
+        if isinstance(default, float):
+            return default == 0 or sys.float_info.min <= abs(default) < math.inf
+        return not (type(default) is list and name in self.scalars and self.scalars[name].optional)
 
     def _mutated(self) -> list[str]:
         return [name for name, one in self.arrays.items() if one.spec.writes]

@@ -3,10 +3,12 @@
 import functools
 import gc
 import inspect
+import keyword
 import reprlib
 import sys
 import threading
 from collections.abc import Callable, Iterable
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import torch
@@ -40,6 +42,11 @@ def check_name(name: object) -> None:
     parts = name.split("::") if isinstance(name, str) else []
     if len(parts) != 2 or not all(part.isidentifier() and part.isascii() for part in parts):
         raise ValueError(f"an operator's name has the form 'mylib::rmsnorm', got {name!r}")
+    operators = getattr(torch.ops, parts[0])
+    if not isinstance(operators, ModuleType) or not callable(vars(operators).get(parts[1], len)):
+        raise ValueError(f"torch.ops has a use of its own for {name!r}; choose another name")
+    if any(map(keyword.iskeyword, parts)) or parts[1] == "self":
+        warn(f"{name!r} cannot be written in the code that torch generates; choose another name")
 
 
 def parse_tags(tags: Any) -> frozenset[Any]:

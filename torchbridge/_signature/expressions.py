@@ -85,7 +85,7 @@ class _Parser:
             pass
         self.refuse(
             "is not a name or an expression; give one item for each axis, as in ('M', 'K+1'), and"
-            " write a condition as in 'K % 8 == 0'"
+            " write a condition in Python's syntax, as in 'K % 8 == 0 and not flag'"
         )
 
     def number(self, value: int) -> Node:
@@ -166,7 +166,10 @@ class _Parser:
             case ast.Call():
                 self.refuse("may call only min(a, b), max(a, b), cdiv(a, b), and prod(B) for '*B'")
             case ast.Tuple():
-                self.refuse("is not one value; give one item for each axis, as in ('M', 'K')")
+                self.refuse(
+                    "is not one value; give one item for each axis, as in ('M', 'K'), or in C and"
+                    ' C++ as in "M, K"'
+                )
         part = ast.get_source_segment(self.text, node)
         self.refuse(
             "may use only names, integers, +, -, *, //, %, comparisons, logic and four functions,"

@@ -63,7 +63,7 @@ def read_parameters(declared: dict[str, object]) -> Parameters:
                     f" {reprlib.repr(given)}"
                 )
     if "stream" in declared:
-        raise ValueError("'stream' is bind()'s own keyword; give that array another name")
+        raise ValueError("'stream' is bind()'s own keyword; give that parameter another name")
     return Parameters(tuple(declared), specs, frozenset(lists), scalars)
 
 

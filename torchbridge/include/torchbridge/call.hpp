@@ -4,6 +4,8 @@
 
 #include "scalar.hpp"
 
+#include <cmath>
+#include <limits>
 #include <stdexcept>
 
 namespace torchbridge {
@@ -69,13 +71,14 @@ class Call {
     return {dim(names)...};
   }
   // A tuple, the sizes of a name that is declared as "*B", or a name's value for each item in turn.
+  // The shapes of a list's items are joined, so to tell those apart, use item().
   std::vector<int64_t> axes(const char* name) const {
     const torchbridge_value& value = find(name);
     if (value.kind != TORCHBRIDGE_PARAMETER_TUPLE) blame_kind(value, "several numbers");
     return {value.items, value.items + (value.count < 0 ? 0 : value.count)};
   }
 
-  // T is as in Scalar<T>; a ScalarDtype gives a constant such as TORCHBRIDGE_INT8. An integer that
+  // T is as in Scalar<T>; a ScalarDtype gives a constant such as TORCHBRIDGE_INT8. A number that
   // does not fit in T is the caller's mistake, and throws std::overflow_error.
   template <class T>
   auto scalar(const char* name) const {
@@ -87,16 +90,16 @@ class Call {
       if (value.kind != TORCHBRIDGE_PARAMETER_DTYPE) blame_kind(value, "a dtype");
       return static_cast<uint32_t>(value.integer);
     } else if constexpr (std::is_floating_point_v<T>) {
-      const bool is_real = value.kind == TORCHBRIDGE_PARAMETER_FLOAT;
-      return is_real ? static_cast<T>(value.real) : static_cast<T>(dim(name));
+      if (value.kind != TORCHBRIDGE_PARAMETER_FLOAT) return static_cast<T>(dim(name));
+      if (std::isfinite(value.real) && std::fabs(value.real) > (std::numeric_limits<T>::max)())
+        refuse_range(name);
+      return static_cast<T>(value.real);
     } else {
       static_assert(std::is_integral_v<T>, "T is as in Scalar<T>");
       const int64_t number = dim(name);
       if (static_cast<int64_t>(static_cast<T>(number)) != number ||
           (std::is_unsigned_v<T> && number < 0)) {
-        throw std::overflow_error(name + (": " + std::to_string(number)) +
-                                  " is beyond the range that " + call_.name +
-                                  " can take; pass a number in range");
+        refuse_range(name);
       }
       return static_cast<T>(number);
     }
@@ -164,6 +167,11 @@ class Call {
                             std::to_string(Rank) + "; fix the rank by shape(), or use data()");
     }
     return detail::span_of<T, Rank>(value.name, array);
+  }
+
+  [[noreturn]] void refuse_range(const char* name) const {
+    throw std::overflow_error(name + std::string(" is beyond the range that ") + call_.name +
+                              " can take; pass a number in range");
   }
 
   [[noreturn]] void blame(const char* name, const std::string& fault) const {

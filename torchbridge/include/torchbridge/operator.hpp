@@ -28,11 +28,17 @@
 #include "parallel.hpp"
 
 #include <functional>
+#include <limits>
 
 namespace torchbridge {
+
+class Operator;
+
 namespace detail {
 
 using KernelBody = std::function<void(Call&)>;
+
+inline void require_distinct(const Operator& first, const Operator& second);
 
 // Hands the exception that is being handled to the call. Its types are those of pybind11.
 inline void fail_call(torchbridge_call* call) {
@@ -46,7 +52,7 @@ inline void fail_call(torchbridge_call* call) {
   // clang-format off
   try { throw; }
   catch (const UnlistedDtype& error) {
-    blame("dispatch() must list each dtype that the Spec admits, but it ", error.what());
+    blame("its Spec needs a dtype() with just those that dispatch() lists, which ", error.what());
   }
   catch (const PythonError& error) { const HoldGil gil; leave_set(error); }
   catch (const std::bad_alloc& error) { fail(PyExc_MemoryError, error.what()); }
@@ -88,6 +94,19 @@ class Declaration {
     }
     if (own.items)
       own.items = keep(std::vector<int64_t>(own.items, own.items + own.integer)).data();
+  }
+
+  // An integer must fit in its type.
+  template <class T>
+  void add(const Scalar<T>& scalar) {
+    add(static_cast<const Parameter&>(scalar));
+    if constexpr (std::is_integral_v<T> && !std::is_same_v<T, bool>) {
+      using Limits = std::numeric_limits<T>;
+      const char* name = parameters.back().spec.name;
+      if (Limits::digits == 63 || !name) return;
+      const std::string most = Limits::digits < 63 ? " <= " + std::to_string((Limits::max)()) : "";
+      add(std::to_string((Limits::min)()) + " <= " + name + most);
+    }
   }
 
   std::vector<torchbridge_parameter> parameters;
@@ -153,6 +172,8 @@ class Operator {
   }
 
  private:
+  friend void detail::require_distinct(const Operator& first, const Operator& second);
+
   std::string name_, tags_;
   detail::Declaration declared_;
   std::vector<std::pair<int32_t, detail::KernelBody>> kernels_;
@@ -160,13 +181,34 @@ class Operator {
 
 namespace detail {
 
+// In one module, the second would silently take the first one's place.
+inline void require_distinct(const Operator& first, const Operator& second) {
+  const auto bare = [](const std::string& name) { return name.substr(name.rfind(':') + 1); };
+  if (bare(first.name_) != bare(second.name_)) return;
+  if (first.name_ != second.name_) {
+    fail("the extension's module would give one name to %s and %s; rename one", first.name_.c_str(),
+         second.name_.c_str());
+  }
+  for (const auto& one : first.kernels_) {
+    for (const auto& other : second.kernels_) {
+      if (one.first != other.first || one.first == kAnyDevice) continue;
+      fail("the extension's module has %s twice for %s; rename one, or join them by dispatch()",
+           first.name_.c_str(), device_name(one.first));
+    }
+  }
+}
+
 // Each function takes its operator's name, without the namespace.
 template <std::vector<Operator> (*operators)()>
 int fill_module(PyObject* module) {
   const auto fill = [&] {
     const char* module_name = PyModule_GetName(module);
     if (!module_name) throw PythonError();
-    for (const Operator& one : operators()) {
+    const std::vector<Operator> all = operators();
+    for (size_t i = 0; i < all.size(); ++i) {
+      for (size_t k = 0; k < i; ++k) require_distinct(all[k], all[i]);
+    }
+    for (const Operator& one : all) {
       const Function function = one.define(module_name);
       const Reference name = own(PyObject_GetAttrString(function.ptr(), "__name__"));
       throw_if_failed(PyObject_SetAttr(module, name.get(), function.ptr()));

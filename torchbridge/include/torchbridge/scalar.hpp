@@ -40,6 +40,8 @@ class Scalar : public detail::Parameter {
       fields_.real = preset;
     } else if constexpr (std::is_arithmetic_v<Default>) {
       fields_.integer = static_cast<int64_t>(preset);
+      // So that it is refused, and does not wrap round.
+      if (std::is_unsigned_v<T> && fields_.integer < 0) fields_.real = static_cast<double>(preset);
     } else {
       items_ = std::make_shared<const T>(preset);
       fields_.items = items_->data();
