@@ -24,4 +24,5 @@ export PATH=$cache/compiler/bin:$PATH CC=aarch64-conda-linux-gnu-gcc CXX=aarch64
 export LDSHARED="$CXX -shared" LDCXXSHARED="$CXX -shared"
 CFLAGS="-Wall -Wextra -Werror" "$python" setup.py --quiet build_ext --inplace >build.log 2>&1 ||
   { cat build.log; exit 1; }
-"$python" -m pytest -q "$@"
+# Inductor asks its compiler for -march=native, which a cross-compiler does not have.
+"$python" -m pytest -q -k "not inductor" "$@"

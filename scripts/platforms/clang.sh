@@ -12,6 +12,8 @@ CC=clang CXX=clang++ LDFLAGS="-stdlib=libc++ -fuse-ld=lld" \
   uv pip install --quiet --python "$site" --no-build-isolation --reinstall-package torchbridge \
   --editable ".[test]"
 objdump -p torchbridge/_native*.so | grep 'NEEDED.*libc++'
-# glibc ends a daemon thread with GCC's unwinder, which crashes in frames that use LLVM's.
-CC=clang CXX=clang++ CXXFLAGS=-stdlib=libc++ python -m pytest -q \
-  --deselect tests/base/test_threads_and_exit.py::test_exit_while "$@"
+export CC=clang CXX=clang++
+CXXFLAGS=-stdlib=libc++ python -m pytest -q tests/project/test_manual.py -k test_a_native_example
+# On macOS, torch and every extension share one runtime for exceptions. Here that must be torch's,
+# so the tests' own extensions are built on libstdc++, and ours is made to throw through it.
+LD_PRELOAD="libstdc++.so.6 libgcc_s.so.1" python -m pytest -q "$@"

@@ -24,7 +24,7 @@ def _parameters(rules: Rules, defaults: dict[str, Any]) -> list[Parameter]:
             may_be_absent = scalar.optional
         else:
             may_be_absent = kind != "array" or rules.arguments[item or 0].spec.optional
-        default = None if may_be_absent and not required else Parameter.empty
+        default: Any = None if may_be_absent and not required else Parameter.empty
         if name in defaults:
             if required:
                 raise ValueError(f"{name} has a default, so declare it after {required}")
@@ -59,9 +59,9 @@ def _define(
     prototype.__doc__ = f"The operator {name}, declared as {signature!r}."
     vars(prototype)["__signature__"] = inspect.Signature(_parameters(signature._rules, defaults))
     named = tuple(map(_DEVICES.__getitem__, devices)) if _DEVICES.keys() >= set(devices) else None
-    for one in signature._rules.arguments:
-        if named and one.device_type not in ("", "cpu", *named):
-            raise ValueError(f"{one.name} must be on {one.device_type}; add a kernel for that")
+    for array in signature._rules.arguments:
+        if named and array.device_type not in ("", "cpu", *named):
+            raise ValueError(f"{array.name} must be on {array.device_type}; add a kernel for that")
     tagged = parse_tags(items_in(tags))
     function = register(signature, name, False, tagged, prototype, kernels=kernels, devices=named)
     del vars(function)["__wrapped__"]

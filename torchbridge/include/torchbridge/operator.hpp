@@ -75,7 +75,7 @@ inline int run_kernel(torchbridge_call* arguments, void* body) {
     (*static_cast<const KernelBody*>(body))(call);
     return 0;
   } catch (...) {
-    if (!std::current_exception()) throw;  // Python is ending this thread.
+    if (is_being_ended()) throw;
     fail_call(arguments);
     return -1;
   }

@@ -23,14 +23,15 @@ void parallel_for(int64_t begin, int64_t end, int64_t grain, const Body& body) {
     try {
       shared.body(from, to);
     } catch (...) {
-      if (!std::current_exception()) throw;  // Python is ending this thread.
+      if (detail::is_being_ended()) throw;
       if (!shared.has_failed.exchange(true)) shared.failure = std::current_exception();
     }
   };
   const int status =
       detail::table_1_2("parallel_for()").parallel_for(begin, end, grain, run_part, &loop);
   if (loop.failure) std::rethrow_exception(loop.failure);
-  if (status < 0) throw std::runtime_error("torch could not run a loop on its threads");
+  if (status < 0 || loop.has_failed)
+    throw std::runtime_error("torch could not run a loop on its threads");
 }
 
 }  // namespace torchbridge

@@ -53,6 +53,9 @@ struct DecrefWithGil {
 // joins it may hold that.
 inline bool is_python_thread() { return PyGILState_GetThisThreadState() != nullptr; }
 
+// In a handler. At exit, Python ends a daemon thread by unwinding it, which must not be stopped.
+inline bool is_being_ended() { return !std::current_exception() && !Py_IsInitialized(); }
+
 // Clears the exception that is set, and returns it; null if there is none.
 inline Reference fetch_exception() {
   PyObject *type, *value, *traceback;
