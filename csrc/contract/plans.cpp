@@ -278,7 +278,7 @@ bool Checker::choose_again(size_t kept_replacements) {
 
 void Checker::settle() {
   const size_t kept_replacements = replacements.size();
-  std::exception_ptr fault;
+  std::optional<Violation> fault;
   do {
     try {
       if (!scope_->copies.empty()) plan_copies();
@@ -288,12 +288,12 @@ void Checker::settle() {
       }
       if (!scope_->outputs.empty()) plan_outputs();
       return;
-    } catch (const Violation&) {
+    } catch (const Violation& violation) {
       // A later mix has more copies, so its fault is not one that a copy would have mended.
-      if (!choices_.own_strides) fault = std::current_exception();
+      if (!choices_.own_strides) fault = violation;
     }
   } while (choose_again(kept_replacements));
-  std::rethrow_exception(fault);
+  throw *fault;
 }
 
 }  // namespace bridge

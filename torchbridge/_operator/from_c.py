@@ -59,9 +59,11 @@ def _define(
     prototype.__doc__ = f"The operator {name}, declared as {signature!r}."
     vars(prototype)["__signature__"] = inspect.Signature(_parameters(signature._rules, defaults))
     named = tuple(map(_DEVICES.__getitem__, devices)) if _DEVICES.keys() >= set(devices) else None
-    for array in signature._rules.arguments:
-        if named and array.device_type not in ("", "cpu", *named):
-            raise ValueError(f"{array.name} must be on {array.device_type}; add a kernel for that")
+    for argument in signature._rules.arguments:
+        if named and argument.device_type not in ("", "cpu", *named):
+            raise ValueError(
+                f"{argument.name} must be on {argument.device_type}; add a kernel for that"
+            )
     tagged = parse_tags(items_in(tags))
     function = register(signature, name, False, tagged, prototype, kernels=kernels, devices=named)
     del vars(function)["__wrapped__"]
