@@ -35,14 +35,14 @@ def races_in(run: dict, groups: list[str]) -> dict[str, list[float]]:
 
 def table(found: re.Match[str]) -> str:
     rows = [
-        f"| torchbridge | Against | {' | '.join(releases)} | ns on {releases[-1]} |",
-        f"|---|---|{'--:|' * (len(runs) + 1)}",
+        f"| torchbridge | Against | {' | '.join(releases)} |",
+        f"|---|---|{'--:|' * len(runs)}",
     ]
     for row in found["table"].splitlines()[2:]:
         sides = row.strip("| ").split(" | ")[:2]
         races = [races_in(run, found["groups"].split())["; ".join(sides)] for run in runs]
         cells = [f"{ratio:.{1 if ratio >= 10 else 2}f}" for _, _, ratio in races]
-        rows.append(f"| {' | '.join([*sides, *cells])} | {races[-1][0]:.0f} |")
+        rows.append(f"| {' | '.join([*sides, *cells])} |")
     return "\n".join([found["comment"], *rows, ""])
 
 
