@@ -40,7 +40,8 @@ RELEASES = {
         (
             "tests/project/test_manual.py::test_a_native_example_compiles",
             *("tests/api/test_c_api.py", "tests/api/test_casters.py"),
-            *("-k", "not pybind11 and not dlpack_is_declared"),
+            # The last two demand that the table is still that release's version.
+            *("-k", "not (pybind11 or dlpack_is_declared or layouts_are_frozen or too_old)"),
         ),
     ),
 }
