@@ -8,7 +8,8 @@ cd "$(dirname "$0")/../.."
 job=${1:-tests}
 shift || true
 work=$(mktemp -d)
-trap 'rm -rf "$work"' EXIT
+# AddressSanitizer writes to files, since tests demand a quiet stderr of an allocation that fails.
+trap 'grep -hsv "failed to allocate" "$work"/report.* >&2 || true; rm -rf "$work"' EXIT
 
 flags="-g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer"
 if [ "$job" = fuzz ]; then
@@ -29,7 +30,8 @@ grep -q __asan_report "$work"/site/torchbridge/_native*.so
 sanitized() {
   python scripts/stand_in.py sh -c 'LD_PRELOAD="$0 ${LD_PRELOAD:-}" exec env "$@"' \
     "$runtime $(c++ -print-file-name=libstdc++.so)" PYTHONMALLOC=malloc \
-    ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 UBSAN_OPTIONS=print_stacktrace=1 \
+    ASAN_OPTIONS="detect_leaks=0:allocator_may_return_null=1:log_path=$work/report" \
+    UBSAN_OPTIONS=print_stacktrace=1 \
     PYTHONPATH="$work/site" python -P "$@"
 }
 case $job in
