@@ -187,9 +187,8 @@ int bound_items(PyObject* bound, int32_t position, int32_t first, torchbridge_ar
 
 int set_dimension(PyObject* bound, const char* name, int64_t count) {
   return without_needing_gil(bound, [&](const Dimensions& call) {
-    const std::vector<int>& counts = call.rules.counts;
     const int index = dimension_named(call.rules, name);
-    if (!std::count(counts.begin(), counts.end(), index)) {
+    if (!call.rules.dimensions[index].is_count) {
       throw Violation("the arguments give " + std::string(name) +
                       "; the extension's code can set only a name as in 'kept<=N'");
     }
