@@ -91,9 +91,11 @@ PROGRAM = """
         operator.backward(lambda grad_out: helper(grad_out))
     x = torch.ones((), requires_grad=True)
     print(torch.compile(lambda x: total(torch.ops.cached.fill(x), 1))(x.detach()).item())
-    y = torch.compile(lambda x: operator(x))(x)
-    if factor:
-        print(torch.autograd.grad(y.sum(), x)[0].item())
+    by_ops = torch.compile(lambda x: torch.ops.cached.fill(x))
+    for compiled in torch.compile(lambda x: operator(x)), by_ops:
+        y = compiled(x)
+        if factor:
+            print(torch.autograd.grad(y.sum(), x)[0].item())
     print(counters["inductor"]["fxgraph_cache_miss"] > 0)
 """
 
@@ -102,9 +104,9 @@ def test_the_cache_on_disk_serves_only_the_same_declaration_and_gradient(tmp_pat
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", os.fspath(tmp_path))
     for arguments, expected in [
         ("2 0", "2.0 True"),
-        ("3 2", "3.0 6.0 True"),
-        ("3 5", "3.0 15.0 True"),
-        ("3 5", "3.0 15.0 False"),
+        ("3 2", "3.0 6.0 6.0 True"),
+        ("3 5", "3.0 15.0 15.0 True"),
+        ("3 5", "3.0 15.0 15.0 False"),
     ]:
         done = run_python("-c", textwrap.dedent(PROGRAM), *arguments.split())
         assert done.stdout.split() == expected.split()

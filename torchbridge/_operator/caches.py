@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import re
+import secrets
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from .._names import find, require
 from .._release import VERSION
 
 _OURS = re.compile(r"\|torchbridge:\w+")
+_ONCE = re.compile(r"\|torchbridge-once:\w+")
 
 
 @functools.lru_cache(maxsize=1)
@@ -25,6 +27,18 @@ def stamp(identities: tuple[Any, ...]) -> None:
     config.cache_key_tag = (
         f"{_OURS.sub('', config.cache_key_tag)}|torchbridge:{_digest(identities)}"
     )
+
+
+def note_gradient() -> None:
+    """For a trace of torch.ops that needs a backward function, which may read and call anything.
+
+    Torch searches one cache after Dynamo's trace, and a tag that is never repeated misses that. It
+    then traces the backward pass by make_fx, and the next cache goes by that graph, so it is safe.
+    """
+    config = find("compiler.config")
+    is_in_make_fx = find("fx.experimental.proxy_tensor.get_proxy_mode", bool)()
+    once = "" if is_in_make_fx else f"|torchbridge-once:{secrets.token_hex(8)}"
+    config.cache_key_tag = _ONCE.sub("", config.cache_key_tag) + once
 
 
 def forget_kernels(handle: Any) -> None:

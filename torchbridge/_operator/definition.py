@@ -80,7 +80,8 @@ class Definition:
         self.schemas = {suffix: overload.schema for suffix, overload in overloads.items()}
         self.versions: tuple[Version, ...] = ()  # The newest comes first.
         self.formula: Any = None
-        self.was_traced = self._has_foreign_gradient = False
+        self.traces = 0  # Since its compiled code was last dropped.
+        self._has_foreign_gradient = False
         # For csrc/operator/short_way.cpp, and the state of autocast that it was last decided in.
         self.short_way: tuple[bool, Any] | None = None
         self.decided_in: bool | None = None
@@ -176,7 +177,7 @@ class Definition:
             self.decided_in = in_autocast
 
     def note_trace(self) -> None:
-        self.was_traced = True
+        self.traces += 1
         if self._has_foreign_gradient != self.has_foreign_kernel("", ["AutogradCPU"]):
             self._has_foreign_gradient = not self._has_foreign_gradient
             caches.forget_kernels(self.handles[""])
@@ -186,14 +187,14 @@ class Definition:
     def identity(self) -> tuple[Any, ...]:
         """All that compiled code depends on."""
         signatures = tuple(one.overloads[""].declared.signature for one in self.versions)
-        code = self.formula and self.formula.code
-        return self.name, self.schemas[""], self.tags, signatures, code, self._has_foreign_gradient
+        gradients = self.formula is not None, self._has_foreign_gradient
+        return self.name, self.schemas[""], self.tags, signatures, gradients
 
     def _forget_compiled_code(self) -> None:
-        if self.was_traced:
+        if self.traces:
             torch.compiler.reset()
             caches.forget_kernels(self.handles[""])
-            self.was_traced = False
+            self.traces = 0
 
 
 definitions: dict[str, Definition] = {}

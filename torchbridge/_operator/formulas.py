@@ -2,15 +2,15 @@
 
 import functools
 import inspect
-import marshal
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
 from .. import _native
+from . import caches
 from .definition import Definition
-from .dispatch import tensors_in
+from .dispatch import is_in_graph, tensors_in
 from .overloads import Overload, packed
 from .refusals import Refusal, has_gradients
 from .steps import Step, flatten, named_after, unflatten
@@ -53,7 +53,6 @@ class Formula:
         parameters = list(inspect.signature(function).parameters.values())
         _check(name, main, parameters)
         self.name, self.function, self.main = name, function, main
-        self.code = marshal.dumps(getattr(function, "__code__", None), 2)
         names = [p.name for p in parameters]
         self.keywords = [p.name for p in parameters if p.kind is p.KEYWORD_ONLY]
         self.all = [*main.order, *main.results]
@@ -192,7 +191,12 @@ def autograd_kernel(definition: Definition) -> Callable[..., Any]:
             named = main.named(args, kwargs)
             again = functools.partial(kernel, keys)  # With grad mode off, this time.
             values = [named[name] for name in main.order]
-            return definition.formula.apply(lambda *all: main.call(again, all), *values)
+            traces = definition.traces
+            results = definition.formula.apply(lambda *all: main.call(again, all), *values)
+            is_traced = definition.traces != traces and not torch.compiler.is_exporting()
+            if is_traced and not is_in_graph.get():
+                caches.note_gradient()
+            return results
         if (known := below.get(number := keys.raw_repr())) is None:
             rest = _below_autograd(keys)
             known = below[number] = rest, rest.highestPriorityTypeId() in _PLAIN_KEYS
