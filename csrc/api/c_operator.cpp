@@ -30,7 +30,8 @@ Ref define_operator(const torchbridge_operator* declaration) {
     if (kernels->for_device(type) != &kernels->all[i]) {
       fail_for(name, "the extension gives it two kernels for one type of device; drop one");
     }
-    return integer(type);
+    // A backend may yet rename torch's spare type, so its kernel is picked at the call.
+    return type && type != dl::kExtension ? string(device_type_name(type)) : none();
   });
   const Ref texts = own(Py_BuildValue("(zzz)", name, declaration->module, declaration->tags));
   return upcalls.define_from_c(

@@ -207,6 +207,7 @@ TORCHBRIDGE_MODULE(
     locating("small::on_cuda").on(TORCHBRIDGE_CUDA, locate<2>),
     locating("small::in_parts").on(kAnyDevice, locate<0>),
     locating("small::in_parts").on(TORCHBRIDGE_CUDA, locate<2>),
+    locating("small::in_parts").on(TORCHBRIDGE_ROCM, locate<4>),
     locating("small::in_parts").on(TORCHBRIDGE_CPU, locate<3>),
     Operator("small::factory", Spec("out").dtype("int8").shape("1").allocate())
         .on(TORCHBRIDGE_CUDA, [](Call&) {}))

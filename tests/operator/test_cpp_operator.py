@@ -372,6 +372,8 @@ def test_a_module_that_would_lose_an_operator_or_a_default_raises(tmp_path):
     modules = {
         "one name to a::f and b::f": 'made("a::f"), made("b::f")',
         "has a::f twice for cpu": 'made("a::f"), made("a::g"), made("a::f")',
+        "would serve every device": 'made("a::f"), made("a::f", 0, kAnyDevice)',
+        "has a::h twice, and": 'made("a::h", 0, kAnyDevice), made("a::h", 0, kAnyDevice)',
         "the default of k must fit in int64": 'made("a::f", UINT64_MAX)',
     }
     source = tmp_path / "lost.cpp"
@@ -379,9 +381,9 @@ def test_a_module_that_would_lose_an_operator_or_a_default_raises(tmp_path):
         """
         #include <torchbridge/operator.hpp>
         using namespace torchbridge;
-        Operator made(const char* name, uint64_t preset = 0) {
+        Operator made(const char* name, uint64_t preset = 0, int32_t device = TORCHBRIDGE_CPU) {
           return Operator(name, Spec("x").writes(), Scalar<uint64_t>("k", preset))
-              .on(TORCHBRIDGE_CPU, [](Call&) {});
+              .on(device, [](Call&) {});
         }
     """
         + "".join(f"TORCHBRIDGE_MODULE(m{i}, {all})\n" for i, all in enumerate(modules.values()))

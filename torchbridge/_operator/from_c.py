@@ -10,9 +10,6 @@ from .._signature.parameters import clean_default
 from .._signature.rules import Rules
 from .registration import check_name, parse_tags, register
 
-# By DLPack's number. Torch's name for any other type is not fixed, so its kernel is picked later.
-_DEVICES = {1: "cpu", 2: "cuda", 10: "cuda", 14: "xpu"}
-
 
 def _parameters(rules: Rules, defaults: dict[str, Any]) -> list[Parameter]:
     """What may be absent can be left out, unless something that is required follows it."""
@@ -42,7 +39,7 @@ def _define(
     texts: tuple[str, str | None, str | None],
     parameters: tuple[dict[str, Any], ...],
     conditions: tuple[str, ...],
-    devices: tuple[int, ...],
+    devices: tuple[str | None, ...],
     kernels: object,
 ) -> Callable[..., Any]:
     name, module, tags = texts
@@ -58,7 +55,7 @@ def _define(
     prototype.__module__ = module  # type: ignore[assignment]
     prototype.__doc__ = f"The operator {name}, declared as {signature!r}."
     vars(prototype)["__signature__"] = inspect.Signature(_parameters(signature._rules, defaults))
-    named = tuple(map(_DEVICES.__getitem__, devices)) if _DEVICES.keys() >= set(devices) else None
+    named = tuple(filter(None, devices)) if all(devices) else None
     for argument in signature._rules.arguments:
         if named and argument.device_type not in ("", "cpu", *named):
             raise ValueError(

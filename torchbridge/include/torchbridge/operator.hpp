@@ -189,11 +189,17 @@ inline void require_distinct(const Operator& first, const Operator& second) {
     fail("the extension's module would give one name to %s and %s; rename one", first.name_.c_str(),
          second.name_.c_str());
   }
-  for (const auto& one : first.kernels_) {
-    for (const auto& other : second.kernels_) {
-      if (one.first != other.first || one.first == kAnyDevice) continue;
+  for (const auto& later : second.kernels_) {
+    if (later.first == kAnyDevice || later.first == TORCHBRIDGE_EXTENSION) {
+      fail(
+          "the extension's module has %s twice, and the second would serve every device; rename "
+          "one, or list that one first",
+          first.name_.c_str());
+    }
+    for (const auto& earlier : first.kernels_) {
+      if (earlier.first != later.first) continue;
       fail("the extension's module has %s twice for %s; rename one, or join them by dispatch()",
-           first.name_.c_str(), device_name(one.first));
+           first.name_.c_str(), device_name(later.first));
     }
   }
 }
