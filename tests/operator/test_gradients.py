@@ -281,6 +281,30 @@ def test_forward_mode_passes_over_a_call_with_no_tangent():
     )
 
 
+@pytest.mark.filterwarnings("ignore:.*an autograd kernel was not registered")
+def test_functionalize_hides_no_missing_derivative():
+    from torch.func import functionalize, grad, jvp
+
+    def total(x):
+        return (double(x) + x).sum()
+
+    x, constant = leaf(2), ones(2)
+    for differentiate in (
+        grad(functionalize(total)),
+        functionalize(grad(total)),
+        lambda x: functionalize(total)(x).backward(),
+    ):
+        with pytest.raises(RuntimeError, match="has no gradient; declare one"):
+            differentiate(x)
+    for f in double, square:
+        with pytest.raises(NotImplementedError, match="has no derivative in forward mode"):
+            jvp(functionalize(f), (x,), (x,))
+        with pytest.raises(NotImplementedError, match="has no derivative in forward mode"):
+            functionalize(jvp)(f, (x,), (x,))
+    assert torch.equal(jvp(functionalize(lambda x: x * double(constant)), (x,), (x,))[1], 2 * x)
+    assert torch.equal(torch.autograd.grad(functionalize(square)(x).sum(), x)[0], 2 * x)
+
+
 @quick_forms
 def test_register_autograd_still_works(form):
     operator, x = new_double(name=(name := next(names))), leaf(2)
@@ -314,6 +338,17 @@ def test_wrong_formulas():
         for _ in range(2):
             with pytest.raises(ValueError, match="must return one gradient or None for each of x"):
                 operator(leaf(1)).backward()
+
+
+def test_a_formula_that_forgets_to_return_draws_a_warning(recwarn):
+    operator, x = new_double(), leaf(1)
+    operator.backward(lambda grad_out: (None,))
+    operator(x).backward()
+    assert not recwarn
+    operator.backward(lambda grad_out: None)
+    with pytest.warns(UserWarning, match="returned nothing, so x gets no gradient"):
+        operator(x).backward()
+    assert x.grad is None
 
 
 def test_a_function_that_takes_tensors_is_not_recorded():

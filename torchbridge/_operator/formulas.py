@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from .. import _native
+from .._warn import warn
 from . import caches
 from .definition import Definition
 from .dispatch import is_in_graph, tensors_in
@@ -163,6 +164,11 @@ class Formula:
                 return isinstance(gradient, torch.Tensor | None)
             return isinstance(gradient, list | tuple) and len(gradient) == lengths[place]
 
+        if found is None and len(self.places) == 1:
+            warn(
+                f"the backward function of {self.name} returned nothing, so {self.arrays[0]} gets"
+                " no gradient; return one, or return (None,) if that is meant"
+            )
         is_alone = len(self.places) == 1 and fits(self.places[0], found)
         all_found = found if isinstance(found, list | tuple) and not is_alone else [found]
         if len(all_found) != len(self.places) or not all(map(fits, self.places, all_found)):

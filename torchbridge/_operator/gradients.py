@@ -1,6 +1,7 @@
 """The long way's call, after which autograd has the right gradient or will raise."""
 
 import functools
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -8,8 +9,8 @@ import torch
 from .._names import find
 from .definition import Definition, definitions
 from .dispatch import tensors_in
-from .refusals import Refusal, call_refusing
-from .steps import Step, flatten, unflatten
+from .refusals import Refusal, call_refusing, refuse_at
+from .steps import Step, flatten, refuse_forward_mode, unflatten
 
 
 def is_in_dual_level() -> bool:
@@ -41,10 +42,12 @@ def _is_wrapped(tensor: torch.Tensor) -> bool:
     return torch.func.debug_unwrap(tensor, recurse=False) is not tensor
 
 
-def _needs_gradient_at_any_level(tensor: torch.Tensor) -> bool:
-    """Under vmap, only the tensor inside says so."""
-    inner = torch.func.debug_unwrap(tensor, recurse=False)
-    return tensor.requires_grad or (inner is not tensor and _needs_gradient_at_any_level(inner))
+def _at_every_level(tensors: list[torch.Tensor]) -> Iterator[torch.Tensor]:
+    """Under vmap or functionalize, only a tensor inside says what autograd knows of it."""
+    for tensor in tensors:
+        yield tensor
+        while _is_wrapped(tensor):
+            yield (tensor := torch.func.debug_unwrap(tensor, recurse=False))
 
 
 def _reason(definition: Definition, written: list[str]) -> str:
@@ -89,7 +92,7 @@ def _is_recorded(tensors: list[torch.Tensor]) -> bool:
     if is_saved or not torch.is_grad_enabled():
         return False
     if any(map(_is_wrapped, tensors)):
-        return any(map(_needs_gradient_at_any_level, tensors))
+        return any(one.requires_grad for one in _at_every_level(tensors))
     if torch.overrides.has_torch_function(tensors) and not is_transformed():
         return bool(_AnyNeedsGradient.apply(*tensors))
     return any(tensor.requires_grad for tensor in tensors)
@@ -114,6 +117,21 @@ def _recorded(definition: Definition, named: dict[str, Any], tensors: list[torch
     return list(results) if len(dispatch.outputs) > 1 else [results]
 
 
+def _without_a_node(
+    definition: Definition, named: dict[str, Any], tensors: list[torch.Tensor]
+) -> list[Any]:
+    """Under functionalize, which takes no autograd.Function, and no operator that writes."""
+    for tensor in _at_every_level(tensors) if is_in_dual_level() else ():
+        if torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
+            refuse_forward_mode(definition.name)
+    results = definition.dispatch.all_results(named)
+    if not definition.formula and not definition.has_foreign_gradient("", tensors[0].device):
+        for one in _at_every_level(tensors_in(results)):
+            if one.grad_fn is not None:  # Torch's own, which would only warn.
+                refuse_at(one.grad_fn, one.output_nr, _reason(definition, []))
+    return results
+
+
 def call(name: str, named: dict[str, Any]) -> Any:
     """Returns a list of the outputs."""
     definition, tensors = definitions[name], tensors_in(named.values())
@@ -123,6 +141,8 @@ def call(name: str, named: dict[str, Any]) -> Any:
         if _is_recorded(tensors):
             return _recorded(definition, named, tensors)
     except RuntimeError as error:
-        if "Functionalize rule for custom_function_call" not in str(error):  # It takes no node.
+        if "Functionalize rule for custom_function_call" not in str(error):
             raise
-    return definition.dispatch.all_results(named)
+    else:
+        return definition.dispatch.all_results(named)
+    return _without_a_node(definition, named, tensors)

@@ -79,7 +79,7 @@ def _origin(tensor: torch.Tensor) -> tuple[Any, int]:
     return node, output
 
 
-def _refuse_at(node: Any, output: int, reason: str) -> None:
+def refuse_at(node: Any, output: int, reason: str) -> None:
     def hook(incoming: tuple[Any, ...]) -> tuple[Any, ...]:
         return tuple(
             one + _unless_zero(one, reason).to(one.dtype)
@@ -105,7 +105,7 @@ def _refuse_write(tensor: torch.Tensor, origin: tuple[Any, int], token: Any, rea
     except RuntimeError:  # As for one of several chunks.
         if node is None:
             return False
-        _refuse_at(node, output, reason)
+        refuse_at(node, output, reason)
     return True
 
 

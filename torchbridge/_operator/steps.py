@@ -26,6 +26,13 @@ def unflatten(flat: Iterable[Any], lengths: Lengths) -> tuple[Any, ...]:
     return tuple(next(items) if n is None else list(islice(items, n)) for n in lengths)
 
 
+def refuse_forward_mode(name: str) -> NoReturn:
+    raise NotImplementedError(
+        f"{name} has no derivative in forward mode, as torch.func.jvp needs; use reverse mode, or"
+        " call it in an autograd.Function that has a jvp"
+    )
+
+
 class Rule(Protocol):
     name: str
 
@@ -76,10 +83,7 @@ class _Node(torch.autograd.Function):
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Any) -> NoReturn:
-        raise NotImplementedError(
-            f"{ctx.rule.name} has no derivative in forward mode, as torch.func.jvp needs; use"
-            " reverse mode, or call it in an autograd.Function that has a jvp"
-        )
+        refuse_forward_mode(ctx.rule.name)
 
 
 class _Plain(_Node):
