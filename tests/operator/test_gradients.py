@@ -305,6 +305,33 @@ def test_functionalize_hides_no_missing_derivative():
     assert torch.equal(torch.autograd.grad(functionalize(square)(x).sum(), x)[0], 2 * x)
 
 
+@pytest.mark.filterwarnings("ignore:Converting a tensor with requires_grad")
+@pytest.mark.parametrize("declared", [{}, {"factor": float}], ids=["annotated", "declared"])
+def test_a_number_that_is_learned_does_not_lose_its_gradient(declared):
+    @Signature(x=Spec(), **declared, out=Spec(like="x", allocate=True)).op(next(names))
+    def scale(x, factor: float, out=None):
+        out.numpy()[:] = x.numpy() * factor
+
+    scale.backward(lambda grad_out, factor: grad_out * factor)
+    factor, x = torch.nn.Parameter(torch.tensor(3.0)), leaf(2)
+    for given in x, x.detach():
+        y = scale(given, factor)
+        assert torch.equal(y, 3 * x)
+        with pytest.raises(
+            RuntimeError, match=r"takes factor as a plain number.*factor.detach\(\)"
+        ):
+            (y + factor).sum().backward()
+    with pytest.raises(RuntimeError, match="takes factor as a plain number"):
+        torch.func.grad(lambda factor: (scale(x, factor) + factor).sum())(factor)
+    with pytest.raises(NotImplementedError, match="no derivative in forward mode"):
+        torch.func.jvp(lambda factor: scale(x, factor), (factor,), (factor,))
+    y = scale(x, constant := factor.detach().clone())
+    constant.zero_()
+    assert torch.autograd.grad(y.sum(), x)[0].tolist() == [3, 3]
+    of_x = torch.func.grad(lambda x: scale(x, factor.detach()).sum())
+    assert of_x(x).tolist() == [3, 3]
+
+
 @quick_forms
 def test_register_autograd_still_works(form):
     operator, x = new_double(name=(name := next(names))), leaf(2)

@@ -35,7 +35,10 @@ def _names(main: Overload) -> Callable[[tuple[Any, ...], dict[str, Any]], dict[s
                 continue
             # A tracer's own numbers must stay as they are.
             is_traced = kind == "list" or is_compiling() or _is_symbolic(named[name])
-            named[name] = (clean if is_traced else clean_default)(kind, name, named[name])
+            if kind == "float" and not is_traced and isinstance(named[name], torch.Tensor):
+                clean_default(kind, name, named[name].detach())  # Autograd must still see it.
+            else:
+                named[name] = (clean if is_traced else clean_default)(kind, name, named[name])
         return named
 
     return name_all

@@ -62,7 +62,7 @@ def _reason(definition: Definition, written: list[str]) -> str:
     )
 
 
-def _refusing(definition: Definition, named: dict[str, Any]) -> list[Any]:
+def _refusing(definition: Definition, named: dict[str, Any], reason: str) -> list[Any]:
     dispatch, written = definition.dispatch, definition.dispatch.written(named)
     names = [name for name in named if name not in written] + written
     values, lengths = flatten(named[name] for name in names)
@@ -81,7 +81,7 @@ def _refusing(definition: Definition, named: dict[str, Any]) -> list[Any]:
 
     read = tensors_in(named[name] for name in names if name not in written)
     changed = tensors_in(named[name] for name in written)
-    results = call_refusing(definition.name, _reason(definition, written), run, read, changed)
+    results = call_refusing(definition.name, reason, run, read, changed)
     found = named | dict(zip(new, unflatten(results, result_lengths), strict=True))
     return [found[name] for name in dispatch.outputs]
 
@@ -104,10 +104,19 @@ def _recorded(definition: Definition, named: dict[str, Any], tensors: list[torch
         definition.formula,
         definition.dispatch.suffix(named),
     )
+    main = definition.versions[0].overloads[""]
+    for name in main.order:
+        numbers = [] if name in main.tensors else tensors_in([named.get(name)])
+        if any(one.requires_grad for one in _at_every_level(numbers)):
+            reason = (
+                f"{definition.name} takes {name} as a plain number, so it has no gradient for that;"
+                f" pass {name}.detach(), or declare it with a Spec"
+            )
+            return _refusing(definition, named, reason)
     if definition.has_foreign_gradient(suffix, tensors[0].device):
         return dispatch.all_results(named)
     if suffix or not formula:
-        return _refusing(definition, named)
+        return _refusing(definition, named, _reason(definition, dispatch.written(named)))
     inputs = formula.main.defaults | {n: v for n, v in named.items() if n not in dispatch.outputs}
     if not any(map(_is_wrapped, tensors)) or inputs.keys() != set(formula.main.order):
         return dispatch.all_results(named)
