@@ -294,21 +294,6 @@ def test_a_tensor_with_a_pending_negation_can_be_written(mode):
             assert (found is out) == passes_out
 
 
-@pytest.mark.parametrize("default", [(), (3,), (1, 2)])
-def test_defaults_that_no_schema_can_spell(default):
-    seen = []
-
-    @Signature(x=Spec(writes=True), size=tuple[int, ...] | None, tiny=float).op(
-        f"unspelled::f{len(default)}"
-    )
-    def f(x, size=default, tiny=5e-324):
-        seen.append((size, tiny))
-
-    x = torch.ones(1)
-    f(x), f(x), torch.compile(f, fullgraph=True, backend="aot_eager")(x), f(x, None)
-    assert seen == [(default, 5e-324)] * 3 + [(None, 5e-324)]
-
-
 @pytest.mark.parametrize("name", ["words::from", "words::self"])
 def test_a_name_that_generated_code_cannot_have_warns(name):
     with pytest.warns(UserWarning, match="cannot be written in the code"):

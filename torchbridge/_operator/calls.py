@@ -50,13 +50,24 @@ def _is_symbolic(value: Any) -> bool:
     return hasattr(value, "node")  # As a SymInt has, and a Proxy.
 
 
+def _is_plain(value: Any) -> bool:
+    """So that a graph can hold it as a number. To Dynamo, a number of NumPy's is an array."""
+    items = value if isinstance(value, list | tuple) else [value]
+    return all(one is None or isinstance(one, (int, float, complex)) for one in items)
+
+
 def function_for(definition: Definition, way: _native.ShortWay) -> Callable[..., Any]:
     name, dispatch, short = definition.name, definition.dispatch, way.call
-    name_all = _names(definition.versions[0].overloads[""])
+    main = definition.versions[0].overloads[""]
+    name_all = _names(main)
+    numbers = [one for one, kind in main.types.items() if kind.is_number()]
+    numbers += [one for one, scalar in main.scalars.items() if scalar.type == "tuple"]
 
     def traced(named: dict[str, Any]) -> Any:
         from . import compiled
 
+        if not all(_is_plain(named.get(one)) for one in numbers):
+            return compiled.call_outside_graph(name, named)
         tensors = tensors_in(named.values())
         records = torch.is_grad_enabled() and any(one.requires_grad for one in tensors)
         if (records or compiled.is_transformed()) and not compiled.is_exporting():

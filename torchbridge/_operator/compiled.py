@@ -22,6 +22,13 @@ def is_exporting() -> bool:
     return torch.compiler.is_exporting()
 
 
+call_outside_graph = torch.compiler.disable(
+    gradients.call,
+    reason="an operator was passed a tensor or a NumPy number for a plain number; convert that with"
+    " int(), float() or bool() outside the compiled code",
+)
+
+
 # Torch caches no graph that has such a function before it has traced the backward pass. So it never
 # serves an older gradient, whatever has changed in the code that a backward function calls.
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]

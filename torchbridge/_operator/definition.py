@@ -114,7 +114,7 @@ class Definition:
         if isinstance(overload, ListsAlone):
             return self._implement(name, functools.partial(_fake, self.name, suffix))
         native = self.natives[suffix] = _native.Operator(overload.record(name))
-        if native.install():
+        if overload.can_be_boxed() and native.install():
             self.boxed.add(suffix)
         else:
             self._implement(name, native.run)

@@ -11,12 +11,20 @@ from typing import Any, NamedTuple
 
 import torch
 
+from .. import _native
 from .._signature.decorator import Declared
 from .._signature.fake import new_outputs
 from .._signature.parameters import TYPES, clean_default
 from .._signature.rules import Argument, Rules
 
 _EMPTY = Parameter.empty
+_DEFAULT_TYPES = {
+    "SymInt": [int],
+    "float": [float, int],
+    "bool": [bool],
+    "str": [str],
+    "ScalarType": [torch.dtype],
+}
 
 
 class SlotType(NamedTuple):
@@ -28,6 +36,16 @@ class SlotType(NamedTuple):
     @classmethod
     def parse(cls, text: str) -> "SlotType":
         return cls(re.split(r"\W", text)[0], text.endswith("?"), "[]" in text, "?[" in text)
+
+    def is_number(self) -> bool:
+        return self.kind in ("SymInt", "float", "bool", "Scalar") and not self.is_list
+
+    def holds(self, default: object) -> bool:
+        if default is None:
+            return self.optional
+        if self.is_list:
+            return isinstance(default, list | tuple)
+        return type(default) in _DEFAULT_TYPES.get(self.kind, ())
 
 
 class Slot(NamedTuple):
@@ -59,6 +77,11 @@ def outputs_of(rules: Rules) -> list[Argument]:
 
 def packed(results: Sequence[Any]) -> Any:
     return tuple(results) if len(results) > 1 else results[0] if results else None
+
+
+def _quoted(text: str) -> str:
+    """With octal escapes, so that no character means anything to torch's parser or to ours."""
+    return '"' + "".join(f"\\{ord(c):03o}" if c.isascii() else c for c in text) + '"'
 
 
 class Overload:
@@ -103,7 +126,7 @@ class Overload:
         inputs, self.returns = self._inputs(), self._returns(results)
         returns = self.returns[0] if len(self.returns) == 1 else f"({', '.join(self.returns)})"
         self.schema = f"{inputs} -> {returns}"
-        spelled = re.findall(r"(?:^\(|, )([^ ,]+) (\w+)(?=[=,)])", re.sub(r'".*?"', "", inputs))
+        spelled = re.findall(r"(?:^\(|, )([^ ,]+) (\w+)(?=[=,)])", inputs)
         self.types = {name: SlotType.parse(text) for text, name in spelled}
         self.tensors = [name for name in self.order if self.types[name].kind == "Tensor"]
 
@@ -111,7 +134,12 @@ class Overload:
         """In a schema. The function passes any other default by itself."""
         if isinstance(default, float):
             return default == 0 or sys.float_info.min <= abs(default) < math.inf
-        return not (type(default) is list and name in self.scalars and self.scalars[name].optional)
+        is_plain_tuple = name in self.scalars and not self.scalars[name].optional
+        return is_plain_tuple or not isinstance(default, list | tuple)
+
+    def can_be_boxed(self) -> bool:
+        """Only a kernel in Python can be given a default of another type, as in `n: int = None`."""
+        return all(self.types[name].holds(value) for name, value in self.defaults.items())
 
     def _mutated(self) -> list[str]:
         return [name for name, one in self.arrays.items() if one.spec.writes]
@@ -137,21 +165,25 @@ class Overload:
             raise ValueError(
                 f"an operator needs a type for {name}; annotate it, as in '{name}: float'"
             )
+        elif annotation in (int, "int") and type(default) is int:
+            _native.parse_int64(default, name)
+        elif getattr(default, "shape", None) == () and not isinstance(default, torch.Tensor):
+            default = default.item()  # A number of NumPy's.
         if array or kind is Parameter.POSITIONAL_ONLY:
             kind = Parameter.POSITIONAL_OR_KEYWORD
         return Parameter(name, kind, default=default, annotation=annotation)
 
     def _inputs(self) -> str:
-        """Torch infers all but the optional scalars and lists, and a tuple's default."""
-        tuples = {
-            p.name: p.default
+        """Torch infers all but the optional scalars and lists, and the defaults spelled here."""
+        spelled = {
+            p.name: _quoted(p.default) if isinstance(p.default, str) else str(p.default)
             for p in self.parameters
-            if p.name in self.scalars and type(p.default) is list
+            if isinstance(p.default, str | list)
         }
         # Annotations that are strings are looked up in the function's globals.
         prototype = FunctionType((lambda: None).__code__, getattr(self.function, "__globals__", {}))
         vars(prototype)["__signature__"] = inspect.Signature(
-            [p.replace(default=None) if p.name in tuples else p for p in self.parameters],
+            [p.replace(default=None) if p.name in spelled else p for p in self.parameters],
             return_annotation=None,
         )
         text: str = torch.library.infer_schema(prototype, mutates_args=self.mutated)
@@ -163,7 +195,7 @@ class Overload:
         ]
         for name in optional:
             text = re.sub(rf"(?<![,*]) {name}(?=[,=)])", f"? {name}", text, count=1)
-        for name, default in tuples.items():
+        for name, default in spelled.items():
             text = text.replace(f" {name}=None", f" {name}={default}")
         return text.rpartition(" -> ")[0]
 
