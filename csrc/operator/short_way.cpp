@@ -5,6 +5,7 @@
 #include "operator/operator.hpp"
 #include "torch/listeners.hpp"
 #include "torch/routes.hpp"
+#include "torch/tracers.hpp"
 
 namespace bridge {
 namespace {
@@ -133,8 +134,9 @@ Ref take(const Route& route, Ref* values, PyObject* state) {
   }
   PyObject* recorder = Py_SIZE(route.returned.get()) ? Py_None : PyTuple_GetItem(state, 1);
   if (!needs_gradient && recorder == Py_None && !(has_cheap_handles() && route.is_boxed)) {
-    // Under vmap, a tensor may hide one that needs a gradient.
-    return records && python_listens() ? not_taken() : route.by_torch_ops(values);
+    // Under vmap, a tensor may hide one that needs a gradient. A tracer notes the calling line.
+    return (records || may_be_traced()) && python_listens() ? not_taken()
+                                                            : route.by_torch_ops(values);
   }
   if (python_listens()) return not_taken();
   if (needs_gradient) {

@@ -25,10 +25,14 @@ BRIDGE_COLD inline void ask_and_warn_if_traced() {
   if (!message.is_none()) check(PyErr_WarnEx(PyExc_UserWarning, as_utf8(message.get()), 1));
 }
 
-inline void warn_if_traced() {
+inline bool may_be_traced() {
   bool may_be_running = counts_say_nothing;
   for (int i = 0; i < tracer_count; ++i) may_be_running |= Py_REFCNT(tracers[i]) > 2;
-  if (may_be_running) ask_and_warn_if_traced();
+  return may_be_running;
+}
+
+inline void warn_if_traced() {
+  if (may_be_traced()) ask_and_warn_if_traced();
 }
 
 inline void init_tracers() {

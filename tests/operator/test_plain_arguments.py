@@ -62,6 +62,8 @@ DEFAULTS = {
     "a NumPy int": (int, np.int64(3)),
     "a NumPy float": (float, np.float32(0.5)),
     "a NumPy bool": (bool, np.True_),
+    "an int for a float": (float, 1),
+    "an int for an optional float": (float | None, 1),
     "an int for a bool": (bool, 1),
     "a bool for an int": (int, True),
     "a bool for a float": (float, True),

@@ -176,6 +176,7 @@ CONTEXTS = {
     "make_fx": lambda f, x: make_fx(lambda x: f(x))(x).code,
     "pre-dispatch": lambda f, x: make_fx(lambda x: f(x), pre_dispatch=True)(x).code,
     "jit.trace": lambda f, x: torch.jit.trace(lambda x: f(x), x, check_trace=False)(x + 1),
+    "jit.trace, checked": lambda f, x: torch.jit.trace(lambda x: f(x), x)(x + 1),
     "vmap": lambda f, x: torch.func.vmap(f)(x[:, None]),
     "grad": lambda f, x: torch.func.grad(lambda x: (f(x) + x).sum())(x),
     "jvp": lambda f, x: torch.func.jvp(f, (x,), (x,)),
@@ -209,12 +210,14 @@ def outcome(call):
         return type(error), str(error).partition("\n")[0]
 
 
+@pytest.mark.parametrize("records", [True, False])
 @pytest.mark.parametrize("requires_grad", [False, True])
 @pytest.mark.parametrize(
     "kind", [*KINDS, "allocates, in C++", "writes, in C++", "has a gradient, in C++"]
 )
 @pytest.mark.parametrize("context", CONTEXTS)
-def test_both_ways_behave_alike(context, kind, requires_grad, kinds):
+def test_both_ways_behave_alike(context, kind, requires_grad, records, kinds):
+    @torch.set_grad_enabled(records)
     def run():
         x = torch.arange(1.0, 4.0).requires_grad_(requires_grad)
         return outcome(lambda: described(CONTEXTS[context](kinds[kind], x), x)), x._version

@@ -19,11 +19,11 @@ from .._signature.rules import Argument, Rules
 
 _EMPTY = Parameter.empty
 _DEFAULT_TYPES = {
-    "SymInt": [int],
-    "float": [float, int],
-    "bool": [bool],
-    "str": [str],
-    "ScalarType": [torch.dtype],
+    "SymInt": int,
+    "float": float,
+    "bool": bool,
+    "str": str,
+    "ScalarType": torch.dtype,
 }
 
 
@@ -45,7 +45,9 @@ class SlotType(NamedTuple):
             return self.optional
         if self.is_list:
             return isinstance(default, list | tuple)
-        return type(default) in _DEFAULT_TYPES.get(self.kind, ())
+        if self.kind == "float" and type(default) is int:
+            return not self.optional  # Only then does torch's parser convert it.
+        return type(default) is _DEFAULT_TYPES.get(self.kind)
 
 
 class Slot(NamedTuple):
