@@ -97,7 +97,6 @@ NOT_TENSORS = {
     "os",
     "_dtypes",
     "dispatch",
-    "_OURS",
     "one",
 }
 

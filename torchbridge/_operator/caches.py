@@ -11,8 +11,8 @@ import torch
 from .._names import find, require
 from .._release import VERSION
 
-_OURS = re.compile(r"\|torchbridge:\w+")
-_ONCE = re.compile(r"\|torchbridge-once:\w+")
+_OURS = r"\|torchbridge:\w+"
+_ONCE = r"\|torchbridge-once:\w+"
 
 
 @functools.lru_cache(maxsize=1)
@@ -25,7 +25,7 @@ def stamp(identities: tuple[Any, ...]) -> None:
     require("tracing an operator")
     config = find("compiler.config")
     config.cache_key_tag = (
-        f"{_OURS.sub('', config.cache_key_tag)}|torchbridge:{_digest(identities)}"
+        f"{re.sub(_OURS, '', config.cache_key_tag)}|torchbridge:{_digest(identities)}"
     )
 
 
@@ -38,7 +38,7 @@ def note_gradient() -> None:
     config = find("compiler.config")
     is_in_make_fx = find("fx.experimental.proxy_tensor.get_proxy_mode", bool)()
     once = "" if is_in_make_fx else f"|torchbridge-once:{secrets.token_hex(8)}"
-    config.cache_key_tag = _ONCE.sub("", config.cache_key_tag) + once
+    config.cache_key_tag = re.sub(_ONCE, "", config.cache_key_tag) + once
 
 
 def forget_kernels(handle: Any) -> None:
