@@ -2,14 +2,16 @@
 #include "api/module.hpp"
 #include "api/binding.hpp"
 #include "api/c_api.hpp"
-#include "api/signature.hpp"
+#include "api/declaration.hpp"
 #include "base/calls.hpp"
 #include "base/gil.hpp"
-#include "operator/operator.hpp"
+#include "before_2_14/init.hpp"
+#include "operator/entry.hpp"
+#include "operator/registered.hpp"
+#include "operator/uncompiled.hpp"
 #include "protocols/sources.hpp"
 #include "torch/devices.hpp"
 #include "torch/dtypes.hpp"
-#include "torch/lent.hpp"
 #include "torch/listeners.hpp"
 #include "torch/notices.hpp"
 #include "torch/tracers.hpp"
@@ -41,7 +43,11 @@ Ref start() {
   init_dtypes();
   init_methods();
   init_routes();
-  init_lent();
+  if (!has_cheap_handles()) {
+    before_2_14::init_handles();
+    before_2_14::init_table();
+  }
+  init_listeners();
   init_torch_dtypes();
   init_devices();
   lasting_streams = own(PyDict_New()).release();
@@ -55,7 +61,10 @@ template <Ref (*body)()>
 Ref no_arguments(PyObject*, PyObject*) {
   return body();
 }
-Ref in_autocast() { return boolean(may_be_in_autocast()); }
+template <bool (*question)()>
+Ref ask(PyObject*, PyObject*) {
+  return boolean(question());
+}
 Ref all_torch_dtypes(PyObject*, PyObject* named) { return torch_dtypes(named); }
 
 // The rules for arguments, as function(value, name), for the declarations that Python reads.
@@ -76,8 +85,11 @@ PyMethodDef private_functions[] = {
     {"dlpack_dtypes", edge<no_arguments<dlpack_dtypes>>, METH_NOARGS, nullptr},
     {"torch_dtypes", edge<all_torch_dtypes>, METH_O, nullptr},
     {"seal_view_class", edge<seal_view_class>, METH_O, nullptr},
-    {"may_be_in_autocast", edge<no_arguments<in_autocast>>, METH_NOARGS, nullptr},
-    {"run_body", edge<run_body>, METH_NOARGS, nullptr},
+    {"mode_or_tracer_active", edge<ask<mode_or_tracer_active>>, METH_NOARGS, nullptr},
+    {"forward_mode_active", edge<ask<forward_mode_active>>, METH_NOARGS, nullptr},
+    {"any_requires_grad", edge<any_requires_grad>, METH_O, nullptr},
+    {"call_uncompiled", as_method(edge<call_uncompiled_function>), METH_FASTCALL | METH_KEYWORDS, nullptr},
+    {"resume_call", edge<no_arguments<resume_call>>, METH_NOARGS, nullptr},
     {"parse_flag", parser<flag>, METH_VARARGS, nullptr},
     {"parse_int64", parser<int64>, METH_VARARGS, nullptr},
     {"parse_axes", parser<axes>, METH_VARARGS, nullptr},
@@ -98,7 +110,7 @@ Ref make_module() {
   };
   for (PyMethodDef& function : public_functions) add(function.ml_name, make_function(&function));
   for (auto* make : {make_view_base, make_signature_base, make_bound_class, make_decorated_base,
-                     make_operator_class, make_short_way_class}) {
+                     make_operator_base, make_kernel_class}) {
     check(PyModule_AddType(module.get(), make()));
   }
   add("C_API", c_api_capsule());

@@ -28,13 +28,11 @@ USES = {
     ),
     "noticing TorchScript": "Tensor.numel jit.is_tracing",
     "noticing make_fx": "fx.experimental.proxy_tensor.get_proxy_mode",
-    "noticing a profiler": (
-        "profiler.profile autograd.profiler.profile autograd.profiler.emit_nvtx"
-        " autograd.profiler.emit_itt"
+    "an operator's fast path": (
+        "autograd.forward_ad._current_level autograd.profiler._is_profiler_enabled library._impls"
+        " Tensor.is_cpu Tensor.is_cuda"
     ),
-    "noticing forward mode": "autograd.forward_ad.dual_level",
     "knowing what needs a gradient": "Tensor.requires_grad",
-    "noticing autocast": "autocast",
     "declared writes": "autograd.graph.increment_version",
     "a tensor's plain alias": "Tensor.detach",
     "foreign device memory, and ROCm's streams": "Tensor.__dlpack_c_exchange_api__",
@@ -67,28 +65,30 @@ USES = {
     ),
     "operators": (
         "library.Library library.Library.define library.Library.impl library.infer_schema"
-        " library.register_fake library.get_kernel ops DispatchKey Tag Tag.pt2_compliant_tag"
-        " Tag.needs_exact_strides compiler.disable compiler.is_dynamo_compiling"
-        " compiler.is_compiling compiler.is_exporting compiler.reset is_grad_enabled"
-        " autograd.Function autograd.forward_ad.unpack_dual overrides.has_torch_function"
-        " func.debug_unwrap float32 Tensor.requires_grad Tensor.device Tensor.dtype Tensor.shape"
-        " Tensor.grad_fn Tensor.output_nr Tensor.is_inference Tensor.is_floating_point"
-        " Tensor.is_complex Tensor.new_empty Tensor.to Tensor.expand Tensor.copy_ Tensor.clone"
-        " Tensor.detach Tensor.is_conj Tensor.is_neg Tensor.resolve_conj Tensor.resolve_neg"
+        " library.register_fake ops DispatchKey DispatchKey.Autograd Tag Tag.pt2_compliant_tag"
+        " Tag.needs_exact_strides Tag.cudagraph_unsafe compiler.disable is_autocast_enabled"
+        " compiler.is_dynamo_compiling compiler.is_compiling compiler.is_exporting is_grad_enabled"
+        " autograd.Function autograd.graph.increment_version func.debug_unwrap float32"
+        " Tensor.requires_grad Tensor.device Tensor.dtype Tensor.shape Tensor.is_leaf"
+        " Tensor.is_floating_point Tensor.is_complex Tensor.new_empty Tensor.new_zeros Tensor.any"
+        " Tensor.to Tensor.expand Tensor.copy_ Tensor.detach Tensor.is_conj Tensor.is_neg"
+        " Tensor.resolve_conj Tensor.resolve_neg Tensor.__torch_function__"
+        " ops.aten.view.dtype.has_kernel_for_dispatch_key"
     ),
     "an operator's gradient": (
         "DispatchKeySet DispatchKeySet.raw_repr DispatchKeySet.highestPriorityTypeId"
-        " DispatchKey.CPU DispatchKey.CUDA DispatchKey.AutogradFunctionality"
-        " DispatchKey.AutogradOther DispatchKey.AutogradNestedTensor empty Tensor.detach"
+        " DispatchKey.AutogradFunctionality DispatchKey.AutogradOther"
+        " DispatchKey.AutogradNestedTensor empty ops.aten.view.dtype.redispatch"
     ),
-    "compiling an operator": "compiler.allow_in_graph compiler.assume_constant_result",
-    "refusing a gradient, and compiling a write": (
-        "Tag.cudagraph_unsafe autograd.graph.increment_version Tensor.any Tensor.new_zeros"
+    "compiling an operator": (
+        "compiler.allow_in_graph compiler.assume_constant_result library.CustomOpDef empty"
+        " ops.aten._assert_tensor_metadata.default ops.aten.view.dtype.overloadpacket"
+        " Tensor.grad_fn Tensor.register_hook"
     ),
     "tracing an operator": (
         "empty_strided sym_max sym_min sym_not fx.experimental.symbolic_shapes.guard_or_false"
         " fx.experimental.symbolic_shapes.statically_known_true Tensor.shape Tensor.stride"
-        " Tensor.dtype Tensor.device compiler.config"
+        " Tensor.dtype Tensor.device"
     ),
     "tracing a size that depends on data": "library.get_ctx",
     "torch before 2.16": (
@@ -151,11 +151,6 @@ def require(use: str) -> None:
 def find_for(use: str, name: str) -> Any:
     """For the extension, which takes a use's names all together or not at all."""
     return None if complaint(use) else find(name)
-
-
-def exits_for(use: str) -> tuple[Any, ...]:
-    """The __exit__ of each of a use's classes; none if one is missing."""
-    return () if complaint(use) else tuple(find(name).__exit__ for name in USES[use].split())
 
 
 def code_of(name: str) -> Any:

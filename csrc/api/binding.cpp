@@ -3,7 +3,6 @@
 #include "api/scalars.hpp"
 #include "base/arguments.hpp"
 #include "protocols/sources.hpp"
-#include "torch/devices.hpp"
 #include "torch/identity.hpp"
 #include "torch/notices.hpp"
 
@@ -38,13 +37,8 @@ BRIDGE_COLD void check_passed_dimension(const Dimensions& call, const Parameter&
 
 // As a tuple. An array is iterable too, but its rows are not what the caller meant.
 Ref items_of(PyObject* object, const char* name) {
-  const auto check_length = [&](Py_ssize_t length) {
-    if (length <= Lists::kLongest) return;
-    fail(PyExc_ValueError, "%s has more than %d items, which is the limit; pass it in parts", name,
-         static_cast<int>(Lists::kLongest));
-  };
   if (PyList_Check(object) || PyTuple_Check(object)) {
-    check_length(Py_SIZE(object));
+    check_list_length(name, Py_SIZE(object));
     return own(PySequence_Tuple(object));
   }
   const bool is_other = PyUnicode_Check(object) || PyAnySet_Check(object) || PyDict_Check(object) ||
@@ -60,7 +54,7 @@ Ref items_of(PyObject* object, const char* name) {
   const Ref items = own(PyList_New(0));
   while (const Ref item = Ref::steal(PyIter_Next(iterator.get()))) {
     check(PyList_Append(items.get(), item.get()));
-    check_length(Py_SIZE(items.get()));
+    check_list_length(name, Py_SIZE(items.get()));
   }
   if (PyErr_Occurred()) throw PythonError{};
   return own(PyList_AsTuple(items.get()));
@@ -70,6 +64,19 @@ bool is_left_out(const Spec& spec, PyObject* object) {
   if ((!object || object == Py_None) && (spec.optional || spec.allocate)) return true;
   if (!object) fail(PyExc_TypeError, "bind() is missing the argument '%s'", spec.name.c_str());
   return false;
+}
+
+BRIDGE_FLAT void describe_object(const Spec& spec, Label label, PyObject* object, Receiver receiver,
+                                 StreamRequest& request, Array& array) {
+  Access access;
+  access.for_operator = receiver != Receiver::kFunction;
+  access.holds_tensor = receiver == Receiver::kNativeBody;
+  blaming_argument(label, [&] {
+    describe(object, access, request, array);
+    if (!spec.writes || array.tensor() == object) return;
+    check_markable(array);
+    settle_readonly(array);
+  });
 }
 
 }  // namespace
@@ -94,6 +101,12 @@ void OwnedLists::make_items(int i, int64_t count) {
   }
 }
 
+void check_list_length(const char* name, int64_t length) {
+  if (length <= Lists::kLongest) return;
+  fail(PyExc_ValueError, "%s has more than %d items, which is the limit; pass it in parts", name,
+       static_cast<int>(Lists::kLongest));
+}
+
 void fail_for_argument(Label label) {
   for (PyObject* type : {PyExc_TypeError, PyExc_BufferError}) {
     if (PyErr_Occurred() == type) fail_from_pending(type, label.text().c_str());
@@ -101,57 +114,42 @@ void fail_for_argument(Label label) {
   throw PythonError{};
 }
 
-BRIDGE_FLAT void Binding::describe_argument(const Spec& spec, Label label, PyObject* object,
-                                            Array& array) {
-  const int status = status_of([&] {
-    describe(object, {false, true, true, nullptr, lends_}, request_, array);
-    if (!spec.writes || array.tensor() == object) return;
-    check_markable(array);
-    settle_readonly(array);
+void ObjectArguments::read_scalars(const Dimensions& call, int64_t* tuples) const {
+  bridge::read_scalars(call, tuples, objects);
+}
+
+bool ObjectArguments::describe(const Dimensions& call, int i, StreamRequest& request) const {
+  const Spec& spec = call.rules.specs[i];
+  PyObject* object = objects[spec.position];
+  if (is_left_out(spec, object)) return false;
+  describe_object(spec, spec.name.c_str(), object, receiver, request, array_at(call, i));
+  return true;
+}
+
+BRIDGE_NOINLINE void ObjectArguments::describe_list(const Dimensions& call, int i,
+                                                    StreamRequest& request) const {
+  const Spec& spec = call.rules.specs[i];
+  if (is_left_out(spec, objects[spec.position])) return;
+  const Ref items = items_of(objects[spec.position], spec.name.c_str());
+  static_cast<OwnedLists*>(call.lists)->make_items(i, Py_SIZE(items.get()));
+  call.lists->of_spec[i].present = true;
+  for_each_array(call, i, [&](Array& array, Label label) {
+    PyObject* object = PyTuple_GetItem(items.get(), label.item);
+    if (!is_left_out(spec, object)) describe_object(spec, label, object, receiver, request, array);
   });
-  if (status) fail_for_argument(label);
 }
 
-BRIDGE_NOINLINE void Binding::describe_lists(PyObject* const* objects) {
-  auto& lists = static_cast<OwnedLists&>(*call_.lists);
-  for (const Scope& scope : call_.rules.tied) {
-    for (const int i : scope.members) {
-      const Spec& spec = call_.rules.specs[i];
-      if (is_left_out(spec, objects[spec.position])) continue;
-      const Ref items = items_of(objects[spec.position], spec.name.c_str());
-      lists.make_items(i, Py_SIZE(items.get()));
-      lists.of_spec[i].present = true;
-      for_each_array(call_, i, [&](Array& array, Label label) {
-        PyObject* object = PyTuple_GetItem(items.get(), label.item);
-        if (!is_left_out(spec, object)) describe_argument(spec, label, object, array);
-      });
-    }
-    const int64_t length = length_of(call_, scope);
-    for (const int i : scope.outputs) {
-      if (!call_.has_array(i) && length > 0) lists.make_items(i, length);
-    }
+void ObjectArguments::check_dimensions(const Dimensions& call) const {
+  for (const int at : call.rules.received) {
+    if (objects[at] != Py_None) check_passed_dimension(call, call.rules.parameters[at], objects[at]);
   }
 }
 
-Binding::Binding(const Dimensions& call, int64_t* tuples, PyObject* const* objects,
-                 PyObject* stream, bool lends)
-    : call_(call), checker_(call, current_device), request_(stream, Rejoin::kYes), lends_(lends) {
-  const Rules& rules = call.rules;
-  if (!rules.scalars.empty()) read_scalars(call, tuples, objects);
-  for (const int i : rules.single.members) {
-    const Spec& spec = rules.specs[i];
-    if (is_left_out(spec, objects[spec.position])) continue;
-    describe_argument(spec, spec.name.c_str(), objects[spec.position], array_at(call, i));
-    checker_.check_argument(i);
+BRIDGE_NOINLINE void Binding::add_output_items(const Scope& scope) {
+  const int64_t length = length_of(call_, scope);
+  for (const int i : scope.outputs) {
+    if (!call_.has_array(i) && length > 0) static_cast<OwnedLists*>(call_.lists)->make_items(i, length);
   }
-  if (call.lists) describe_lists(objects);
-  checker_.check_and_plan();
-  request_.check_kind();
-  for (const int at : rules.received) {
-    if (objects[at] != Py_None) check_passed_dimension(call, rules.parameters[at], objects[at]);
-  }
-  if (!rules.allocated.empty()) allocate_outputs();
-  if (!checker_.replacements.empty()) allocate_copies();
 }
 
 void Binding::mark_writes() const {

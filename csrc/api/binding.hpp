@@ -1,9 +1,12 @@
-// One call's Python objects against a signature: for bind(), the decorator and C alike.
+// One call's arguments against a signature: for bind(), the decorator, operators and C alike.
 #pragma once
 
-#include "api/signature.hpp"
+#include "api/declaration.hpp"
+#include "base/scratch.hpp"
 #include "contract/checker.hpp"
 #include "cuda/streams.hpp"
+#include "torch/devices.hpp"
+#include "torch/from_tensor.hpp"
 
 namespace bridge {
 
@@ -48,6 +51,7 @@ Ref map_arrays(const Dimensions& call, int i, Make make) {
 struct OwnedLists : Lists {
   explicit OwnedLists(const Rules& rules) { of_spec.resize(rules.count()); }
   ~OwnedLists();
+  // Blank ones, for spec `i`.
   void make_items(int i, int64_t count);
 
  private:
@@ -60,17 +64,97 @@ struct OwnedLists : Lists {
   std::vector<Block> blocks_;
 };
 
+// Raises ValueError past the limit.
+void check_list_length(const char* name, int64_t length);
+
 // Puts the argument's name before the message of a pending refusal, and throws.
 [[noreturn]] BRIDGE_COLD void fail_for_argument(Label label);
 
+// Runs `body`, and puts the argument's name before the message of any refusal.
+template <class Body>
+void blaming_argument(Label label, Body body) {
+  try {
+    return body();
+  } catch (const NotPlain& refusal) {
+    throw NotPlain(label.text() + ": " + refusal.what());
+  } catch (const PythonError&) {
+  } catch (const std::exception& error) {
+    set_python_error(error);
+  }
+  fail_for_argument(label);
+}
+
+// The room for a call that ends before its function returns.
+class CallState : Immovable {
+  Scratch<Description*> arrays_;
+  Scratch<Value> values_;
+  Scratch<int64_t, kMaxRank> tuples_;
+  std::unique_ptr<OwnedLists> lists_;
+
+ public:
+  // array_for(i) gives a new Array for each spec, which must outlive this.
+  template <class ArrayFor>
+  CallState(const Rules& rules, ArrayFor array_for)
+      : arrays_(rules.count()),
+        values_(rules.dimensions.size()),
+        tuples_(rules.tuples * kMaxRank),
+        lists_(rules.has_lists() ? new OwnedLists(rules) : nullptr),
+        call{rules, arrays_.data(), values_.data(), lists_.get()} {
+    for (int i = 0; i < rules.count(); ++i) arrays_[i] = &array_for(i);
+  }
+
+  int64_t* tuples() { return tuples_.data(); }
+
+  const Dimensions call;
+};
+
+// Who gets the bound arrays. That decides how their memory is held.
+enum class Receiver : uint8_t {
+  kFunction,    // Views, which may outlive the call.
+  kPythonBody,  // The same, inside an operator.
+  kNativeBody,  // Plain structs, inside an operator.
+  kBoxedBody    // The same, and the outputs go back to the dispatcher as handles.
+};
+
+// A call's arguments as Python objects: one for each parameter, or null where it was not passed.
+struct ObjectArguments {
+  void read_scalars(const Dimensions& call, int64_t* tuples) const;
+  // False if it was left out.
+  bool describe(const Dimensions& call, int i, StreamRequest& request) const;
+  void describe_list(const Dimensions& call, int i, StreamRequest& request) const;
+  void check_dimensions(const Dimensions& call) const;
+
+  PyObject* const* objects;
+  Receiver receiver = Receiver::kFunction;
+};
+
 class Binding {
  public:
-  // Describes, checks, plans and allocates, none of which anyone can see. `objects` has one for
-  // each parameter, which is null where it was not passed. The arrays and values must be new, the
-  // lists must be OwnedLists, and `tuples` has room for kMaxRank numbers for each tuple parameter.
-  // With `lends`, new outputs may be lent tensors, and anchors are to be settled after the call.
-  Binding(const Dimensions& call, int64_t* tuples, PyObject* const* objects, PyObject* stream,
-          bool lends = false);
+  // Describes, checks, plans and allocates, none of which anyone can see. `arguments` has the
+  // members of ObjectArguments. The arrays and values must be new, the lists must be OwnedLists,
+  // and `tuples` has room for kMaxRank numbers for each tuple parameter.
+  template <class Arguments>
+  Binding(const Dimensions& call, int64_t* tuples, const Arguments& arguments,
+          PyObject* stream = Py_None)
+      : call_(call),
+        checker_(call, current_device),
+        request_(stream, Rejoin::kYes),
+        receiver_(arguments.receiver) {
+    const Rules& rules = call.rules;
+    if (!rules.scalars.empty()) arguments.read_scalars(call, tuples);
+    for (const int i : rules.single.members) {
+      if (arguments.describe(call, i, request_)) checker_.check_argument(i);
+    }
+    for (const Scope& scope : rules.tied) {
+      for (const int i : scope.members) arguments.describe_list(call, i, request_);
+      add_output_items(scope);
+    }
+    checker_.check_and_plan();
+    request_.check_kind();
+    if (!rules.received.empty()) arguments.check_dimensions(call);
+    if (!rules.allocated.empty()) allocate_outputs();
+    if (!checker_.replacements.empty()) allocate_copies();
+  }
 
   dl::Device device() const { return checker_.device(); }
 
@@ -79,8 +163,7 @@ class Binding {
 
  private:
   // In binding.cpp.
-  void describe_argument(const Spec& spec, Label label, PyObject* object, Array& array);
-  void describe_lists(PyObject* const* objects);
+  void add_output_items(const Scope& scope);
   void mark_writes() const;
 
   // In new_memory.cpp.
@@ -92,7 +175,7 @@ class Binding {
   const Dimensions& call_;
   Checker checker_;
   StreamRequest request_;
-  bool lends_;
+  Receiver receiver_;
   std::vector<Ref> originals_;  // A view for each of the checker's replacements.
 };
 
@@ -108,6 +191,8 @@ Ref outputs_of(const Dimensions& call);
 
 // Takes the kernel's word for how many rows it wrote, of the outputs that `name` counts.
 void report_count(const Dimensions& call, int name, int64_t count);
+// An output, cut to those rows.
+Ref first_rows(const Dimensions& call, int i, Ref output);
 // A result_of(), cut to those rows.
 Ref with_counted_rows(const Dimensions& call, Ref result);
 

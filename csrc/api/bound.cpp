@@ -241,7 +241,7 @@ Ref new_bound(PyObject* signature, PyObject* const* objects, PyObject* stream) {
   Ref result = Ref::steal(self);
   if (rules.has_lists()) bound.call.lists = new OwnedLists(rules);
   auto* tuples = reinterpret_cast<int64_t*>(values + names);
-  bound.place = Binding(bound.call, tuples, objects, stream).commit();
+  bound.place = Binding(bound.call, tuples, ObjectArguments{objects}, stream).commit();
   bound.live = true;
   PyObject_GC_Track(self);
   return result;

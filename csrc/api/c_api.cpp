@@ -229,32 +229,6 @@ const DType& require_dtype(uint32_t code) {
   return *dtype;
 }
 
-void write_snapshot(const Array& array, torchbridge_array& out) {
-  const Layout& layout = array.layout;
-  out.data = reinterpret_cast<void*>(layout.data);
-  out.stream = stream_pointer(array.streams.ready);
-  out.device = {layout.device.type, layout.device.id};
-  out.dtype = array.dtype->dlpack.packed();
-  out.itemsize = layout.itemsize;
-  out.ndim = layout.axes.ndim();
-  out.readonly = array.readonly;
-  const int64_t *shape = layout.axes.shape(), *strides = layout.axes.strides();
-  for (int axis = 0; axis < out.ndim; ++axis) {
-    out.shape[axis] = shape[axis];
-    out.strides[axis] = strides[axis];
-  }
-}
-
-void write_argument(const Array* array, torchbridge_array& out) {
-  if (array && array->source) {
-    write_snapshot(*array, out);
-  } else {
-    out = {};
-    out.ndim = -1;
-  }
-  out.owner = nullptr;
-}
-
 Ref c_api_capsule() {
   return own(PyCapsule_New(const_cast<torchbridge_api*>(&kApi), TORCHBRIDGE_CAPSULE, nullptr));
 }

@@ -2,9 +2,8 @@
 // signatures and operators.
 #pragma once
 
+#include "api/c_array.hpp"
 #include "contract/checker.hpp"
-#include "core/array.hpp"
-#include "torchbridge.h"
 
 namespace bridge {
 
@@ -20,15 +19,6 @@ inline void require_items(const void* items, int32_t count, const char* name) {
 }
 
 const DType& require_dtype(uint32_t code);
-
-inline void* stream_pointer(Stream stream) {
-  return stream == kNoStream ? nullptr : reinterpret_cast<void*>(stream);
-}
-
-// Fills all but the owner.
-void write_snapshot(const Array& array, torchbridge_array& out);
-// Fills all, for an argument that its call owns. Null stands for one that has no array.
-void write_argument(const Array* array, torchbridge_array& out);
 
 // Tuples, for torchbridge/_signature/from_c.py.
 Ref parameters_for_python(const torchbridge_parameter* parameters, int32_t count);

@@ -34,9 +34,10 @@ Ref define_operator(const torchbridge_operator* declaration) {
     return type && type != dl::kExtension ? string(device_type_name(type)) : none();
   });
   const Ref texts = own(Py_BuildValue("(zzz)", name, declaration->module, declaration->tags));
+  const Ref code = address(reinterpret_cast<uintptr_t>(all->run));
   return upcalls.define_from_c(
       texts, parameters_for_python(declaration->parameters, declaration->parameter_count),
-      conditions_for_python(declaration->conditions, declaration->condition_count), devices,
+      conditions_for_python(declaration->conditions, declaration->condition_count), devices, code,
       capsule_of(std::move(kernels)));
 }
 

@@ -1,7 +1,7 @@
 // Reads the records that torchbridge/_signature/rules.py makes.
 #include <algorithm>
 
-#include "api/signature.hpp"
+#include "api/declaration.hpp"
 #include "core/dtype.hpp"
 
 namespace bridge {
@@ -16,14 +16,6 @@ Enum enum_named(const std::string& name, const char* const (&names)[N]) {
 
 int index_in(const Record& record, const char* field) {
   return record[field].is_none() ? kAny : static_cast<int>(record.number(field));
-}
-
-std::vector<int> indices_in(const Record& record, const char* field) {
-  std::vector<int> all;
-  record.for_each(field, [&](const Record& one) {
-    all.push_back(static_cast<int>(as_int64(one.object().get())));
-  });
-  return all;
 }
 
 // The parser has limited its depth.
@@ -76,9 +68,9 @@ Spec read_spec(const Record& record) {
   if (spec.dtypes.none()) spec.dtypes.set();
   spec.dtypes_text = record.text("dtypes_text");
   spec.scope = index_in(record, "scope");
-  spec.dtype_like = indices_in(record, "dtype_like");
-  spec.shape_like = indices_in(record, "shape_like");
-  spec.order_like = indices_in(record, "order_like");
+  spec.dtype_like = record.indices("dtype_like");
+  spec.shape_like = record.indices("shape_like");
+  spec.order_like = record.indices("order_like");
   spec.depth = index_in(record, "depth");
   spec.shape = read_pattern(record["shape"]);
   spec.strides = read_pattern(record["strides"]);

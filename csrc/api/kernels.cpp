@@ -2,11 +2,9 @@
 
 #include <algorithm>
 
-#include "api/binding.hpp"
-#include "api/c_api.hpp"
+#include "api/c_array.hpp"
 #include "api/scalars.hpp"
 #include "base/gil.hpp"
-#include "base/scratch.hpp"
 #include "cuda/launch.hpp"
 
 namespace bridge {
@@ -179,26 +177,14 @@ const Kernels& kernels_in(PyObject* capsule) {
 }
 
 // Tensors on torch's current stream leave nothing to hand back.
-Ref launch_kernel(const Declaration& rules, const Kernels& kernels, PyObject* const* objects,
-                  bool& began) {
-  Scratch<Array> owned(rules.count());
-  Scratch<Description*> arrays(rules.count());
-  Scratch<Value> values(rules.dimensions.size());
-  Scratch<int64_t, kMaxRank> tuples(rules.tuples * kMaxRank);
-  for (int i = 0; i < rules.count(); ++i) arrays[i] = &owned[i];
-  const std::unique_ptr<OwnedLists> lists(rules.has_lists() ? new OwnedLists(rules) : nullptr);
-  const Dimensions bound{rules, arrays.data(), values.data(), lists.get()};
-  Binding binding(bound, tuples.data(), objects, Py_None, true);
+void launch_kernel(const Kernels& kernels, const Dimensions& bound, Binding& binding) {
   const torchbridge_kernel* kernel = kernels.for_device(compute_device(binding.device()).type);
-  if (!kernel) refuse_device(rules, kernels, binding.device());
-
-  began = true;
+  if (!kernel) refuse_device(bound.rules, kernels, binding.device());
   const Place place = binding.commit();
   Call call(kernels.name.c_str(), bound, place);
   const LaunchGuard guard(place.device);
   const int status = (WithoutGil(), kernel->run(&call, kernel->context));
   call.finish(status);
-  return with_counted_rows(bound, result_of(bound));
 }
 
 int fail_call(torchbridge_call* call, PyObject* type, const char* message) {

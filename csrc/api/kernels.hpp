@@ -1,7 +1,7 @@
-// The launch of an operator's kernel in C or C++: bind, and call it without the GIL.
+// The launch of an operator's kernel in C or C++: its arguments as plain structs, and no GIL.
 #pragma once
 
-#include "api/signature.hpp"
+#include "api/binding.hpp"
 #include "torchbridge.h"
 
 namespace bridge {
@@ -18,10 +18,8 @@ struct Kernels {
 Ref capsule_of(std::unique_ptr<Kernels> kernels);
 const Kernels& kernels_in(PyObject* capsule);
 
-// `objects` has one for each parameter, and its arrays are tensors, perhaps lent ones. So may the
-// results be. `began` is set once anything has been done that could be seen.
-Ref launch_kernel(const Declaration& rules, const Kernels& kernels, PyObject* const* objects,
-                  bool& began);
+// Commits the binding, runs the kernel for its device, and takes its counts of rows.
+void launch_kernel(const Kernels& kernels, const Dimensions& bound, Binding& binding);
 
 // The C table's entry.
 int fail_call(torchbridge_call* call, PyObject* type, const char* message);

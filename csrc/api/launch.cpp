@@ -22,7 +22,7 @@ BRIDGE_NOINLINE Ref object_for_function(const Dimensions& call, int i, bool as_t
     if (!as_tensors) return view_of(array);
     if (is_tensor(array.source.get())) return array.source;
     Ref tensor;
-    if (status_of([&] { tensor = tensor_on(array, "pass a tensor"); })) fail_for_argument(label);
+    blaming_argument(label, [&] { tensor = tensor_on(array, "pass a tensor"); });
     return tensor;
   });
 }

@@ -4,7 +4,6 @@
 #include "protocols/exports.hpp"
 #include "torch/contents.hpp"
 #include "torch/devices.hpp"
-#include "torch/lent.hpp"
 #include "torch/listeners.hpp"
 #include "torch/to_tensor.hpp"
 
@@ -23,7 +22,7 @@ bool is_allocated_on(Stream bound, dl::Device device) {
 // Raises before anything is done, if torch lacks the method or a mode would swallow its work.
 void require_working(const TorchName& method) {
   method.get();
-  if (python_listens()) upcalls.require_real_tensors();
+  if (profiler_active() || mode_or_tracer_active()) upcalls.require_real_tensors();
 }
 
 // A function that gets tensors may differentiate through them, whether or not they were copied.
@@ -49,15 +48,14 @@ void Binding::allocate(Array& array, const Spec& spec, Label label) {
   const dl::Device device = array.layout.device;
   const bool on_bound_stream = (spec.scratch || spec.copy) && !is_host(device) &&
                                is_allocated_on(request_.consumer(device), device);
-  const int status = status_of([&] {
-    // The others need their Python methods.
-    if (lends_ && !on_bound_stream && !spec.copy && !spec.fills && spec.count < 0) {
-      return allocate_lent(array, spec.align);
-    }
-    allocate_tensor(array, spec.align, true,
+  // Only a view outlives the call. A copy and a fill go through one, and rows are cut in Python.
+  const bool is_bare = receiver_ >= Receiver::kNativeBody && !on_bound_stream && !spec.copy &&
+                       !spec.fills && spec.count < 0;
+  blaming_argument(label, [&] {
+    if (is_bare && receiver_ == Receiver::kBoxedBody) return allocate_handle(array, spec.align);
+    allocate_tensor(array, spec.align, !is_bare,
                     on_bound_stream ? request_.consumer(device) : kNoStream);
   });
-  if (status) fail_for_argument(label);
   if (on_bound_stream) {
     request_.choose(array);
     array.streams.producer = array.streams.ready;
@@ -85,7 +83,7 @@ BRIDGE_NOINLINE void Binding::allocate_copies() {
   require_working(pytorch.copy_);
   for (const Replacement& replacement : checker_.replacements) {
     Array& array = static_cast<Array&>(*replacement.array);
-    fetch_tensor(array);
+    to_python_tensor(array);
     Array& original = array_of(originals_.emplace_back(view_of(array)).get());
     original.layout = replacement.original;
     original.is_new = original.overlaps = array.overlaps = false;

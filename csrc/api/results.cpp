@@ -13,6 +13,8 @@ Ref output_at(const Dimensions& call, size_t i) {
   });
 }
 
+}  // namespace
+
 Ref first_rows(const Dimensions& call, int i, Ref output) {
   const int name = call.rules.specs[i].count;
   if (name < 0 || output.is_none()) return output;
@@ -23,8 +25,6 @@ Ref first_rows(const Dimensions& call, int i, Ref output) {
   // Autograd would treat a view of what the caller has never seen as a view all the same.
   return call.arrays[i]->is_new ? own(pytorch.detach(part.get())) : part;
 }
-
-}  // namespace
 
 Ref outputs_of(const Dimensions& call) {
   return tuple_of(call.rules.returned.size(), [&](Py_ssize_t i) { return output_at(call, i); });

@@ -1,4 +1,4 @@
-#include "api/signature.hpp"
+#include "api/declaration.hpp"
 
 #include <algorithm>
 

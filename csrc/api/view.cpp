@@ -8,7 +8,6 @@
 #include "torch/devices.hpp"
 #include "torch/dtypes.hpp"
 #include "torch/identity.hpp"
-#include "torch/lent.hpp"
 #include "torch/notices.hpp"
 
 namespace bridge {
@@ -43,7 +42,7 @@ Ref device_id(const Array& a) {
   return integer(is_host(a.layout.device) ? -1 : a.layout.device.id);
 }
 Ref readonly(const Array& a) { return boolean(a.readonly); }
-Ref exporting_obj(const Array& a) { return fetched(a.source); }
+Ref exporting_obj(const Array& a) { return a.source; }
 Ref is_c_contiguous(const Array& a) { return boolean(a.layout.is_c_contiguous()); }
 Ref is_f_contiguous(const Array& a) { return boolean(a.layout.is_f_contiguous()); }
 Ref alignment(const Array& a) { return address(a.layout.alignment()); }
@@ -85,7 +84,6 @@ Ref numpy(PyObject* self) { return to_ndarray(host_array(self)); }
 Ref as_tensor(PyObject* self) { return to_torch(self, Py_None, Copy::kUnsaid); }
 
 Ref mark(PyObject* self) {
-  fetch_tensor(array_of(self));
   const Array& array = live_array(self);
   if (array.readonly) reject("a read-only view must not be written; make a writable one");
   if (const Ref tensor = Ref::share(array.tensor())) {

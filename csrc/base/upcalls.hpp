@@ -58,7 +58,7 @@ inline struct Upcalls {
   Module dis{"dis"};
   Upcall NAME(opname);
   Module names{"torchbridge._names"};
-  Upcall NAME(find), NAME(find_for), NAME(require), NAME(code_of), NAME(exits_for);
+  Upcall NAME(find), NAME(find_for), NAME(require), NAME(code_of);
   Module dtypes{"torchbridge._dtypes"};
   Upcall NAME(DTYPES), NAME(DTYPE_BY_SPELLING), NAME(DTYPE_BY_TYPESTR), NAME(NUMPY_BOOL),
       NAME(numpy_dtype), NAME(parse_dtype), NAME(sample_tensor);
@@ -82,10 +82,9 @@ inline struct Upcalls {
   Upcall NAME(lasting_stream), NAME(native_handle), NAME(wait_through_torch);
   Module tracing{"torchbridge._runtime.tracing", kLate};
   Upcall NAME(warning);
-  Module operators{"torchbridge._operator.upcalls", kLate};
-  Upcall NAME(run_uncompiled), NAME(fail_again);
-  Module exceptions{"torchbridge._operator.exceptions", kLate};
-  Upcall NAME(carry);
+  Module calls{"torchbridge._operator.calls", kLate};
+  Upcall NAME(call_by_torch_ops), NAME(clean_arguments), NAME(other_kernel_would_run), NAME(record),
+      NAME(run_uncompiled);
   Module from_c{"torchbridge._signature.from_c", kLate};
   Upcall NAME(declare_from_c);
   Module operator_from_c{"torchbridge._operator.from_c", kLate};
@@ -114,6 +113,12 @@ class Record {
   template <class Visit>
   void for_each(const char* field, Visit visit) const {
     Record((*this)[field]).for_each(visit);
+  }
+
+  std::vector<int> indices(const char* field) const {
+    std::vector<int> all;
+    for_each(field, [&](const Record& one) { all.push_back(static_cast<int>(as_int64(one.object().get()))); });
+    return all;
   }
 
  private:

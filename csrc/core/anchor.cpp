@@ -24,19 +24,9 @@ Anchor& Anchor::operator=(const Anchor& other) {
   return *this;
 }
 
-void Anchor::wrap_token() const {
-  settle();
-  holder_ = make_holder(watcher_->free_token, token_);
-}
-
-void Anchor::replace_token() const {
-  void* former = std::exchange(token_, watcher_->make_lasting(token_));
-  const Watcher* watcher = std::exchange(watcher_, watcher_->lasting);
-  if (watcher->free_token) watcher->free_token(former);
-}
+void Anchor::wrap_token() const { holder_ = make_holder(watcher_->free_token, token_); }
 
 void Anchor::free_token() {
-  if (!watcher_->free_token) return void(token_ = nullptr);
   park_if_killed();
   const SavedError pending;
   std::exchange(watcher_, nullptr)->free_token(std::exchange(token_, nullptr));

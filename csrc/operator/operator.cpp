@@ -1,131 +1,143 @@
-// The Python class that holds an Operator. torchbridge/_operator/overloads.py makes its records.
 #include "operator/operator.hpp"
 
+#include <algorithm>
+
+#include "api/launch.hpp"
 #include "base/arguments.hpp"
+#include "operator/uncompiled.hpp"
+#include "torch/notices.hpp"
 
 namespace bridge {
 namespace {
 
-PyTypeObject* operator_class;  // Kept for good.
+const Name kDeviceAttribute("device"), kTypeAttribute("type");
 
-std::vector<int> places_in(const Record& record, const char* field) {
-  std::vector<int> all;
-  record.for_each(field, [&](const Record& one) {
-    all.push_back(static_cast<int>(as_int64(one.object().get())));
-  });
-  return all;
-}
-
-Ref create(PyTypeObject* type, PyObject* args, PyObject*) {
-  PyObject* record;
-  if (!PyArg_ParseTuple(args, "O", &record)) throw PythonError{};
-  auto native = std::make_unique<Operator>(Record(Ref::share(record)));
-  Ref self = own(PyType_GenericAlloc(type, 0));
-  native->self = self.get();
-  reinterpret_cast<OperatorObject*>(self.get())->native = native.release();
-  return self;
-}
-
-void dealloc(PyObject* self) {
-  PyTypeObject* type = Py_TYPE(self);
-  delete reinterpret_cast<OperatorObject*>(self)->native;
-  PyObject_Free(self);
-  Py_DECREF(type);
-}
-
-Ref install(PyObject* self, PyObject*) { return boolean(operator_of(self).install()); }
-
-// serve(*pairs of an operator and its bodies). No interrupt can come between two of them.
-Ref serve(PyObject*, PyObject* pairs) {
-  std::vector<std::pair<Operator*, std::shared_ptr<const Bodies>>> all;
-  Record(Ref::share(pairs)).for_each([&](const Record& pair) {
-    PyObject *op, *records;
-    if (!PyArg_ParseTuple(pair.object().get(), "OO", &op, &records)) throw PythonError{};
-    Bodies bodies;
-    Record(Ref::share(records)).for_each([&](const Record& one) { bodies.emplace_back(one); });
-    all.emplace_back(&operator_of(op), std::make_shared<const Bodies>(std::move(bodies)));
-  });
-  for (auto& [op, bodies] : all) (Locked(op->self), op->bodies.swap(bodies));
-  return none();
-}
-
-// The kernel, for arguments that torch has already made Python objects of.
-Ref run(PyObject* self, PyObject* const* args, Py_ssize_t nargs, PyObject* kwnames) {
-  const Operator& op = operator_of(self);
-  Scratch<Ref> values(op.count());
-  for (Py_ssize_t i = 0, all = nargs + (kwnames ? Py_SIZE(kwnames) : 0); i < all; ++i) {
-    const Py_ssize_t at = i < nargs ? i : op.place_of(PyTuple_GetItem(kwnames, i - nargs));
-    if (at < 0 || at >= op.count()) fail(PyExc_TypeError, "the call has too many arguments");
-    values[at] = Ref::share(args[i]);
+// One object for each of a body's parameters, after a spare slot for vectorcall.
+class BodyObjects {
+ public:
+  BodyObjects(const Body& body, PyObject* const* values) : stack_(body.sources.size() + 1) {
+    PyObject** next = data();
+    for (const int source : body.sources) *next++ = source < 0 ? Py_None : values[source];
   }
-  for (int i = 0; i < op.count(); ++i) {
-    if (!values[i] && !(values[i] = op.defaults[i])) {
-      fail(PyExc_TypeError, "the call is missing the argument %R", op.names[i].get());
-    }
-  }
-  bool began;
-  return op.run(values.data(), false, began);
-}
+  PyObject** data() { return stack_.data() + 1; }
 
-// Of a tuple of arguments.
-Ref needs_gradient(PyObject*, PyObject* args) {
-  return boolean(aoti_torch_grad_mode_is_enabled() && any_tensor(args, [](PyObject* one) {
-                   return pytorch.requires_grad.holds_for(one);
-                 }));
-}
-
-PyMethodDef methods[] = {
-    {"needs_gradient", edge<needs_gradient>, METH_O, nullptr},
-    {"install", edge<install>, METH_NOARGS, nullptr},
-    {"serve", edge<serve>, METH_VARARGS | METH_STATIC, nullptr},
-    {"run", as_method(edge<run>), METH_FASTCALL | METH_KEYWORDS, nullptr},
-    {},
+ private:
+  Scratch<PyObject*, 24> stack_;
 };
 
+// Calls use(call, binding) for arguments that no view will be made of.
+template <class Use>
+auto with_binding(const Body& body, PyObject* const* values, Use use) {
+  BodyObjects objects(body, values);
+  Scratch<Array> arrays(body.rules().count());
+  CallState state(body.rules(), [&](int i) -> Array& { return arrays[i]; });
+  Binding binding(state.call, state.tuples(), ObjectArguments{objects.data(), Receiver::kNativeBody});
+  return use(state.call, binding);
+}
+
+bool is_the_same(PyObject* result, PyObject* outputs) {
+  if (!PyTuple_Check(outputs) && !PyList_Check(outputs)) return result == outputs;
+  if (!PyTuple_Check(result) && !PyList_Check(result)) return false;
+  const Ref ours = own(PySequence_Tuple(outputs)), theirs = own(PySequence_Tuple(result));
+  bool same = Py_SIZE(ours.get()) == Py_SIZE(theirs.get());
+  for (Py_ssize_t i = 0; same && i < Py_SIZE(ours.get()); ++i) {
+    same = is_the_same(PyTuple_GetItem(theirs.get(), i), PyTuple_GetItem(ours.get(), i));
+  }
+  return same;
+}
+
+Ref run_function(const Operator& op, const Body& body, PyObject* const* values) {
+  const Declaration& rules = body.rules();
+  BodyObjects objects(body, values);
+  return launch(rules, objects.data(), Receiver::kPythonBody, [&](const Ref& outputs) {
+    Ref result = call_uncompiled({body.function.get(), objects.data(),
+                                  rules.positional | kArgumentsOffset, rules.keywords.get()});
+    if (result.is_none() || !rules.counts.empty()) return result.release();
+    if (is_the_same(result.get(), outputs.get())) return none().release();
+    fail(PyExc_ValueError,
+         "%s: its function must write the outputs that it is given and return None, but it "
+         "returned an object of type %U",
+         op.name.c_str(), type_name(result.get()).get());
+  });
+}
+
 }  // namespace
+
+ArgumentType::ArgumentType(const Record& record)
+    : optional(record.flag("optional")),
+      is_list(record.flag("is_list")),
+      optional_items(record.flag("optional_items")) {
+  constexpr const char* kNames[] = {"Tensor", "SymInt", "float", "bool", "str", "ScalarType"};
+  kind = Kind(std::find(kNames, std::end(kNames), record.text("kind")) - kNames);
+}
+
+ArgumentType ArgumentType::present() const {
+  ArgumentType type = *this;
+  type.optional = false;
+  return type;
+}
+
+ArgumentType ArgumentType::item() const {
+  ArgumentType type = *this;
+  type.optional = optional_items;
+  type.is_list = type.optional_items = false;
+  return type;
+}
 
 Body::Body(const Record& record)
     : declared(record["declared"]),
       function(record["function"]),
       kernels(PyCapsule_CheckExact(function.get()) ? &kernels_in(function.get()) : nullptr),
       devices(record["devices"]),
-      sources(places_in(record, "sources")),
-      results(places_in(record, "results")),
-      passed(places_in(record, "passed")) {}
+      sources(record.indices("sources")) {}
 
-Operator::Operator(const Record& record) : name(record.text("name")) {
-  record.for_each("inputs", [&](const Record& one) {
-    names.push_back(one["name"]);
-    defaults.push_back(one.flag("has_default") ? one["default"] : Ref());
-    inputs.emplace_back(Record(one["type"]));
-    positional += one.flag("by_position");
+const Body& body_for(const Bodies& bodies, PyObject* device_type) {
+  for (size_t i = 0; bodies.size() > 1 && i < bodies.size(); ++i) {
+    const Ref& devices = bodies[i].devices;
+    if (devices.is_none() || check(PySequence_Contains(devices.get(), device_type))) return bodies[i];
+  }
+  return bodies[0];
+}
+
+Operator::Operator(const Record& record)
+    : name(record.text("name")), inputs(static_cast<int>(record.number("inputs"))), writes(record.flag("writes")) {
+  record.for_each("types", [&](const Record& one) { types.emplace_back(one); });
+}
+
+std::shared_ptr<const Bodies> Operator::current_bodies() const {
+  const Locked lock(self);
+  if (!bodies) fail(PyExc_RuntimeError, "%s is still being registered", name.c_str());
+  return bodies;
+}
+
+const Body& Operator::body_for(const Bodies& all, PyObject* const* values) const {
+  if (all.size() == 1) return all[0];
+  Ref type = Ref::share(kCpuName);
+  const auto is_elsewhere = [&](PyObject* tensor) {
+    type = attribute(attribute(tensor, kDeviceAttribute).get(), kTypeAttribute);
+    return !same_name(type.get(), kCpuName);
+  };
+  for (int i = 0; i < count(); ++i) {
+    if (any_tensor(values[i], is_elsewhere)) break;
+  }
+  return bridge::body_for(all, type.get());
+}
+
+Ref Operator::run(const Body& body, PyObject* const* values) const {
+  if (!body.kernels) {
+    // Autograd must record neither a copy nor what the function does with its tensors.
+    std::optional<GradMode> no_recording;
+    if (body.rules().gives_tensors) no_recording.emplace(false);
+    return run_function(*this, body, values);
+  }
+  return with_binding(body, values, [&](const Dimensions& call, Binding& binding) {
+    launch_kernel(*body.kernels, call, binding);
+    return with_counted_rows(call, result_of(call));
   });
-  record.for_each("outputs", [&](const Record& one) { outputs.emplace_back(one); });
-  if (positional < count()) {
-    keywords = tuple_of(count() - positional, [&](Py_ssize_t i) { return names[positional + i]; });
-  }
 }
 
-int Operator::place_of(PyObject* wanted, int hint) const {
-  if (hint < count() && names[hint].get() == wanted) return hint;
-  for (const bool by_text : {false, true}) {
-    for (int i = 0; i < count(); ++i) {
-      if (by_text ? same_name(names[i].get(), wanted) : names[i].get() == wanted) return i;
-    }
-  }
-  return kAny;
-}
-
-Operator& operator_of(PyObject* object) {
-  if (Py_TYPE(object) != operator_class) fail(PyExc_TypeError, "expected an operator");
-  return *reinterpret_cast<OperatorObject*>(object)->native;
-}
-
-PyTypeObject* make_operator_class() {
-  return operator_class = make_class("torchbridge._native.Operator", sizeof(OperatorObject), 0, 0,
-                                     {{Py_tp_new, as_slot(edge<create>)},
-                                      {Py_tp_dealloc, as_slot(dealloc)},
-                                      {Py_tp_methods, methods}});
+void Operator::check(const Body& body, PyObject* const* values) const {
+  with_binding(body, values, [](const Dimensions&, Binding&) {});
 }
 
 }  // namespace bridge

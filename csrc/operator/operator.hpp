@@ -1,11 +1,20 @@
-// One of torch's operators, with the declared functions that serve it.
+// An operator: the types of its arguments, and the declared functions or kernels that serve it.
+// torchbridge/_operator/schemas.py makes the records.
 #pragma once
 
 #include "api/kernels.hpp"
-#include "operator/stack.hpp"
-#include "torch/methods.hpp"
 
 namespace bridge {
+
+// One of a schema's types.
+struct ArgumentType {
+  explicit ArgumentType(const Record& record);
+  ArgumentType present() const;  // Without its `?`.
+  ArgumentType item() const;     // Of a list.
+
+  enum Kind : uint8_t { kTensor, kInt, kFloat, kBool, kString, kDType, kOther } kind;
+  bool optional, is_list, optional_items;
+};
 
 // A declared function or some kernels, for some types of device or for any.
 struct Body {
@@ -15,43 +24,52 @@ struct Body {
   Ref declared, function;
   const Kernels* kernels;    // Where `function` is their capsule; else null.
   Ref devices;               // A tuple of the types' names, or None.
-  std::vector<int> sources;  // For each parameter, its place in the schema, or kAny.
-  // For each result, its place among the outputs. And the output's place in the schema, or kAny.
-  std::vector<int> results, passed;
+  std::vector<int> sources;  // For each parameter, its place among the values, or kAny.
 };
 using Bodies = std::vector<Body>;  // The newest comes first.
 
-// Everything needs the GIL.
+inline const Name kCpuName("cpu"), kCudaName("cuda");
+
+// Picks by the name of a device's type. Where none fits, the newest one's checks say why.
+const Body& body_for(const Bodies& bodies, PyObject* device_type);
+
+// A call's values are its inputs in the schema's order, and then its outputs, each of which is None
+// unless it was passed. Everything needs the GIL.
 struct Operator : Immovable {
   explicit Operator(const Record& record);
-  ~Operator() { withdraw(); }
 
-  int count() const { return static_cast<int>(names.size()); }
-  // Of a parameter, or kAny. It looks at `hint` first.
-  int place_of(PyObject* name, int hint = 0) const;
+  int count() const { return static_cast<int>(types.size()); }
+  // Raises if there are none.
+  std::shared_ptr<const Bodies> current_bodies() const;
+  // Picks by the first tensor that is not on the CPU.
+  const Body& body_for(const Bodies& all, PyObject* const* values) const;
 
-  // In bodies.cpp. `values` has one for each parameter, and the tensors among them `are_lent` or
-  // not, as the results then are. `began` is set once anything has been done that could be seen.
-  Ref run(Ref* values, bool are_lent, bool& began) const;
-
-  // In boxed.cpp. False where the kernel must be registered from Python.
-  bool install();
-  void withdraw();
-  // Through torch's dispatcher, with the GIL held. Null, with no exception set, if that failed
-  // outside our kernel.
-  Ref dispatch(const Ref* values) const;
+  // Checks the values and runs the body. Returns the outputs: None, one alone, or a tuple. Throws
+  // NotPlain only before anything has been done that could be seen.
+  Ref run(const Body& body, PyObject* const* values) const;
+  // Only the checks.
+  void check(const Body& body, PyObject* const* values) const;
 
   PyObject* self = nullptr;  // Which owns this.
   std::string name;
-  std::vector<Ref> names, defaults;  // A default may be null.
-  std::vector<SlotType> inputs, outputs;
-  Py_ssize_t positional = 0;
-  Ref keywords;                          // A tuple of the other names; null for none.
-  std::shared_ptr<const Bodies> bodies;  // Replaced whole, with `self` Locked.
-
- private:
-  TorchLibraryHandle library_ = nullptr;
+  std::vector<ArgumentType> types;  // Of the values.
+  int inputs;
+  bool writes;  // To an input.
+  // These two are replaced whole, with `self` Locked.
+  std::shared_ptr<const Bodies> bodies;
+  // None, or the keys under which a kernel of someone else's would run, as four tuples: for the
+  // CPU and for CUDA, and then the same for a call that is passed an output.
+  Ref other_keys = none();
 };
+
+struct OperatorObject {
+  PyObject ob_base;
+  Operator* native;  // Owned.
+};
+inline PyTypeObject* operator_base;  // Kept for good.
+inline Operator& operator_of(PyObject* self) {
+  return *reinterpret_cast<OperatorObject*>(self)->native;
+}
 
 // Whether `test` holds for a tensor that is this value, or is in this list or tuple.
 template <class Test>
@@ -64,18 +82,5 @@ bool any_tensor(PyObject* value, Test test) {
   }
   return false;
 }
-
-struct OperatorObject {
-  PyObject ob_base;
-  Operator* native;  // Owned.
-};
-// Raises TypeError for any other object.
-Operator& operator_of(PyObject* object);
-
-PyTypeObject* make_operator_class();
-// In short_way.cpp.
-PyTypeObject* make_short_way_class();
-// Calls the function of the operator that is running on this thread.
-Ref run_body(PyObject*, PyObject*);
 
 }  // namespace bridge

@@ -1,10 +1,6 @@
 #include "operator/stack.hpp"
 
-#include <algorithm>
 #include <cstring>
-
-#include "torch/dtypes.hpp"
-#include "torch/lent.hpp"
 
 namespace bridge {
 namespace {
@@ -17,10 +13,8 @@ T from_slot(StableIValue slot) {
 }
 
 template <class T>
-StableIValue to_slot(T value) {
-  StableIValue slot = 0;
-  std::memcpy(&slot, &value, sizeof value);
-  return slot;
+StableIValue to_slot(T* pointer) {
+  return reinterpret_cast<uintptr_t>(pointer);
 }
 
 // These shims fail only for lack of memory.
@@ -28,187 +22,163 @@ void require(AOTITorchError status) {
   if (status) throw std::bad_alloc();
 }
 
-// Calls visit(slot) for each item, which it may change.
+// Null for None.
+StableIValue* unless_none(ArgumentType type, StableIValue& slot) {
+  return type.optional ? from_slot<StableIValue*>(slot) : &slot;
+}
+
+size_t length_of_list(StableIValue list) {
+  size_t length = 0;
+  torch_list_size(from_slot<StableListHandle>(list), &length);
+  return length;
+}
+
+// Calls visit(slot, index) for each item, which it may change.
 template <class Visit>
-void for_each_item(StableListHandle list, Visit visit) {
-  size_t count = 0;
-  torch_list_size(list, &count);
-  for (size_t i = 0; i < count; ++i) {
+void for_each_item(StableIValue list, Visit visit) {
+  for (size_t i = 0, length = length_of_list(list); i < length; ++i) {
     struct Item {
       StableListHandle list;
       size_t index;
       StableIValue slot;
       ~Item() { torch_list_set_item(list, index, slot); }
-    } item{list, i, 0};
-    torch_list_get_item(list, i, &item.slot);
-    visit(item.slot);
+    } item{from_slot<StableListHandle>(list), i, 0};
+    torch_list_get_item(item.list, i, &item.slot);
+    visit(item.slot, i);
   }
 }
 
-BRIDGE_NOINLINE Ref list_as_kernel_gets(SlotType type, PyObject* object) {
-  if (!PyList_CheckExact(object) && !PyTuple_CheckExact(object)) return Ref();
-  const Ref items = own(PySequence_Tuple(object));
-  Ref list = own(PyList_New(0));
-  for (Py_ssize_t i = 0; i < Py_SIZE(items.get()); ++i) {
-    const Ref item = as_kernel_gets(type.item(), PyTuple_GetItem(items.get(), i));
-    if (!item) return Ref();
-    check(PyList_Append(list.get(), item.get()));
-  }
-  return list;
+// Null for None, which a C++ caller may also pass as an undefined tensor.
+AtenTensorHandle tensor_in(const StableIValue* slot) {
+  bool is_defined = false;
+  if (slot) aoti_torch_is_defined(from_slot<AtenTensorHandle>(*slot), &is_defined);
+  return is_defined ? from_slot<AtenTensorHandle>(*slot) : nullptr;
 }
 
-bool is_int64(PyObject* object) {
-  int overflows = 1;
-  if (PyLong_CheckExact(object)) PyLong_AsLongLongAndOverflow(object, &overflows);
-  return !overflows;
+bool describe_slot(const Spec& spec, Label label, StableIValue* slot, StreamRequest& request, Array& array) {
+  const AtenTensorHandle handle = tensor_in(slot);
+  if (!handle && !spec.optional && !spec.allocate) fail_for(label, "expected a tensor, got None");
+  if (!handle) return false;
+  *slot = 0;
+  blaming_argument(label, [&] { describe_handle(Handle(handle), array); });
+  if (spec.writes) to_python_tensor(array);  // No shim tells autograd of a write.
+  if (!is_host(array.layout.device)) request.choose_for_tensor(array);
+  return true;
 }
 
-bool is_utf8(PyObject* object) {
-  if (!PyUnicode_CheckExact(object)) return false;
-  if (PyUnicode_AsUTF8AndSize(object, nullptr)) return true;
-  clear_ordinary_error();
-  return false;
-}
-
-AtenTensorHandle new_handle(PyObject* object) {
-  AtenTensorHandle handle;
-  if (object == Py_None) {
-    require(aoti_torch_new_uninitialized_tensor(&handle));
-  } else if (is_lent(object) && kHasGil && Py_REFCNT(object) == 1) {  // No view has kept it.
-    handle = std::exchange(lent_handle(object), nullptr);
-  } else if (is_lent(object)) {
-    require(aoti_torch_new_tensor_handle(lent_handle(object), &handle));
-  } else {
-    handle = handle_of(object).release();
-  }
-  return handle;
-}
-
-BRIDGE_NOINLINE void box_compound(SlotType type, PyObject* object, StableIValue& slot) {
-  if (type.optional) {
-    if (object == Py_None) return;
-    slot = to_slot(new_cell());
-    return box(type.present(), object, *from_slot<StableIValue*>(slot));
-  }
-  const Ref items = own(PySequence_Tuple(object));
-  StableListHandle list;
-  require(torch_new_list_reserve_size(Py_SIZE(items.get()), &list));
-  slot = to_slot(list);
-  for (Py_ssize_t i = 0; i < Py_SIZE(items.get()); ++i) require(torch_list_push_back(list, 0));
-  Py_ssize_t next = 0;
-  for_each_item(list, [&](StableIValue& item) {
-    box(type.item(), PyTuple_GetItem(items.get(), next++), item);
+dl::Device device_in(ArgumentType type, StableIValue& outer) {
+  StableIValue* slot = type.kind == ArgumentType::kTensor ? unless_none(type, outer) : nullptr;
+  if (!type.is_list) return tensor_in(slot) ? device_of(tensor_in(slot)) : kHost;
+  dl::Device device = kHost;
+  if (!slot) return device;
+  for_each_item(*slot, [&](StableIValue& item, size_t) {
+    if (device == kHost) device = device_in(type.item(), item);
   });
+  return device;
 }
 
-BRIDGE_NOINLINE Ref unbox_compound(SlotType type, StableIValue slot, bool lends) {
-  if (type.optional) {
-    return slot ? unbox(type.present(), *from_slot<StableIValue*>(slot), lends) : none();
-  }
-  Ref list = own(PyList_New(0));
-  for_each_item(from_slot<StableListHandle>(slot), [&](StableIValue& item) {
-    check(PyList_Append(list.get(), unbox(type.item(), item, lends).get()));
-  });
-  return list;
+// The slot inside, where the type is optional.
+StableIValue& make_present(ArgumentType type, StableIValue& slot) {
+  if (type.optional) slot = to_slot(new_cell());
+  return *unless_none(type, slot);
 }
 
-BRIDGE_NOINLINE void discard_compound(SlotType type, StableIValue slot) {
+AtenTensorHandle release_output(const Dimensions& call, int i, Array& array) {
+  if (array.source) return handle_of(first_rows(call, i, array.source).get()).release();
+  return static_cast<AtenTensorHandle>(array.anchor.release_token());
+}
+
+BRIDGE_NOINLINE void discard_compound(ArgumentType type, StableIValue slot) {
   if (type.optional) {
     discard(type.present(), *from_slot<StableIValue*>(slot));
     return delete_cell(from_slot<StableIValue*>(slot));
   }
-  const auto list = from_slot<StableListHandle>(slot);
-  for_each_item(list, [&](StableIValue& item) { discard(type.item(), item); });
-  torch_delete_list(list);
+  for_each_item(slot, [&](StableIValue& item, size_t) { discard(type.item(), item); });
+  torch_delete_list(from_slot<StableListHandle>(slot));
 }
 
 }  // namespace
 
-SlotType::SlotType(const Record& record)
-    : optional(record.flag("optional")),
-      is_list(record.flag("is_list")),
-      optional_items(record.flag("optional_items")) {
-  constexpr const char* kNames[] = {"Tensor", "SymInt", "float", "bool", "str", "ScalarType"};
-  kind = Kind(std::find(kNames, std::end(kNames), record.text("kind")) - kNames);
-}
-
-SlotType SlotType::present() const {
-  SlotType type = *this;
-  type.optional = false;
-  return type;
-}
-
-SlotType SlotType::item() const {
-  SlotType type = *this;
-  type.optional = optional_items;
-  type.is_list = type.optional_items = false;
-  return type;
-}
-
-Ref as_kernel_gets(SlotType type, PyObject* object) {
-  if (object == Py_None) return type.optional ? none() : Ref();
-  if (type.is_list) return list_as_kernel_gets(type, object);
-  if (type.kind == SlotType::kFloat && is_int64(object)) return own(PyNumber_Float(object));
-  const bool fits = type.kind == SlotType::kTensor  ? is_tensor(object)
-                    : type.kind == SlotType::kInt   ? is_int64(object)
-                    : type.kind == SlotType::kFloat ? PyFloat_CheckExact(object)
-                    : type.kind == SlotType::kBool  ? PyBool_Check(object)
-                    : type.kind == SlotType::kString
-                        ? is_utf8(object)
-                        : type.kind == SlotType::kDType && dtype_of_torch(object);
-  return fits ? Ref::share(object) : Ref();
-}
-
-void box(SlotType type, PyObject* object, StableIValue& slot) {
-  if (type.optional || type.is_list) return box_compound(type, object, slot);
-  if (type.kind == SlotType::kTensor) {
-    slot = to_slot(new_handle(object));
-  } else if (type.kind == SlotType::kInt) {
-    slot = to_slot(as_int64(object));
-  } else if (type.kind == SlotType::kFloat) {
-    slot = to_slot(PyFloat_AsDouble(object));
-  } else if (type.kind == SlotType::kBool) {
-    slot = to_slot(object == Py_True);
-  } else if (type.kind == SlotType::kDType) {
-    slot = to_slot(torch_code(*dtype_of_torch(object)));
-  } else {
-    Py_ssize_t length;
-    const char* text = PyUnicode_AsUTF8AndSize(object, &length);
-    StringHandle handle;
-    require(torch_new_string_handle(text, length, &handle));
-    slot = to_slot(handle);
-  }
-}
-
-Ref unbox(SlotType type, StableIValue& slot, bool lends) {
-  if (type.optional || type.is_list) return unbox_compound(type, slot, lends);
-  if (type.kind == SlotType::kTensor) {
-    Handle handle(from_slot<AtenTensorHandle>(std::exchange(slot, 0)));
-    bool is_defined = false;
-    aoti_torch_is_defined(handle.get(), &is_defined);
-    return !is_defined ? none() : lends ? lend(std::move(handle)) : object_of_handle(handle.get());
-  }
-  if (type.kind == SlotType::kInt) return integer(from_slot<int64_t>(slot));
-  if (type.kind == SlotType::kFloat) return own(PyFloat_FromDouble(from_slot<double>(slot)));
-  if (type.kind == SlotType::kBool) return boolean(from_slot<uint8_t>(slot));
-  if (type.kind == SlotType::kDType) {
-    const DType* dtype = dtype_of_torch_code(from_slot<int32_t>(slot));
-    if (!dtype) fail(PyExc_ValueError, "a quantized dtype is not supported; pass a plain one");
-    return Ref::share(torch_dtype(*dtype));
-  }
-  const char* text;
-  size_t length;
-  require(torch_string_c_str(from_slot<StringHandle>(slot), &text));
-  require(torch_string_length(from_slot<StringHandle>(slot), &length));
-  return own(PyUnicode_FromStringAndSize(text, length));
-}
-
-void discard(SlotType type, StableIValue& slot) {
+void discard(ArgumentType type, StableIValue& slot) {
   const StableIValue value = std::exchange(slot, 0);
   if (!value) return;
   if (type.optional || type.is_list) return discard_compound(type, value);
-  if (type.kind == SlotType::kTensor) DeleteHandle()(from_slot<AtenTensorHandle>(value));
-  if (type.kind == SlotType::kString) torch_delete_string(from_slot<StringHandle>(value));
+  if (type.kind == ArgumentType::kTensor) DeleteHandle()(from_slot<AtenTensorHandle>(value));
+}
+
+dl::Device device_on_stack(const std::vector<ArgumentType>& types, StableIValue* stack) {
+  dl::Device device = kHost;
+  for (size_t i = 0; i < types.size() && device == kHost; ++i) device = device_in(types[i], stack[i]);
+  return device;
+}
+
+StableIValue* StackArguments::slot_of(int position) const {
+  const int at = sources[position] < 0 ? kAny : slots[sources[position]];
+  return at < 0 ? nullptr : unless_none(types[at], stack[at]);
+}
+
+void StackArguments::read_scalars(const Dimensions& call, int64_t* tuples) const {
+  for (const int position : call.rules.scalars) {
+    const StableIValue* slot = slot_of(position);
+    if (!slot) continue;
+    const int name = call.rules.parameters[position].index;
+    const Dimension& dimension = call.rules.dimensions[name];
+    Value& value = call.values[name];
+    value.source = Value::kCaller;
+    if (dimension.type == Dimension::kFloat) {
+      value.real = from_slot<double>(*slot);
+    } else if (dimension.is_tuple()) {
+      if ((value.number = length_of_list(*slot)) > kMaxRank) {
+        fail_for(nullptr, dimension.text + " has more than " + std::to_string(kMaxRank) + " items");
+      }
+      for_each_item(*slot, [&](StableIValue item, size_t k) { tuples[k] = from_slot<int64_t>(item); });
+      value.items = std::exchange(tuples, tuples + kMaxRank);
+    } else {
+      value.number = dimension.type == Dimension::kBool ? from_slot<uint8_t>(*slot) : from_slot<int64_t>(*slot);
+    }
+  }
+}
+
+bool StackArguments::describe(const Dimensions& call, int i, StreamRequest& request) const {
+  const Spec& spec = call.rules.specs[i];
+  return describe_slot(spec, spec.name.c_str(), slot_of(spec.position), request, array_at(call, i));
+}
+
+BRIDGE_NOINLINE void StackArguments::describe_list(const Dimensions& call, int i, StreamRequest& request) const {
+  const Spec& spec = call.rules.specs[i];
+  const StableIValue* slot = slot_of(spec.position);
+  if (!slot) return;
+  check_list_length(spec.name.c_str(), length_of_list(*slot));
+  static_cast<OwnedLists*>(call.lists)->make_items(i, length_of_list(*slot));
+  List& list = call.lists->of_spec[i];
+  list.present = true;
+  const ArgumentType type = types[slots[sources[spec.position]]].item();
+  for_each_item(*slot, [&](StableIValue& item, size_t k) {
+    describe_slot(spec, {spec.name.c_str(), static_cast<int64_t>(k)}, unless_none(type, item), request,
+                  static_cast<Array&>(*list.items[k]));
+  });
+}
+
+void box_output(const Dimensions& call, int i, ArgumentType type, StableIValue& slot) {
+  if (!call.has_array(i) || (!type.is_list && !call.arrays[i]->is_new)) {
+    AtenTensorHandle undefined;
+    if (type.optional) return;
+    require(aoti_torch_new_uninitialized_tensor(&undefined));
+    slot = to_slot(undefined);
+  } else if (!type.is_list) {
+    StableIValue& inner = make_present(type, slot);
+    inner = to_slot(release_output(call, i, array_at(call, i)));
+  } else {
+    const std::vector<Description*>& items = call.lists->of_spec[i].items;
+    StableIValue& inner = make_present(type, slot);
+    StableListHandle list;
+    require(torch_new_list_reserve_size(items.size(), &list));
+    inner = to_slot(list);
+    for (size_t k = 0; k < items.size(); ++k) require(torch_list_push_back(list, 0));
+    for_each_item(inner, [&](StableIValue& item, size_t k) {
+      item = to_slot(release_output(call, i, static_cast<Array&>(*items[k])));
+    });
+  }
 }
 
 }  // namespace bridge

@@ -1,40 +1,19 @@
-// The values on the dispatcher's stack, to and from Python objects.
+// The dispatcher's stack, as a boxed kernel gets it. No argument becomes a Python object, unless
+// autograd must be told of a write to it, or it must be copied.
 #pragma once
 
-#include "base/scratch.hpp"
-#include "base/upcalls.hpp"
+#include "operator/operator.hpp"
 #include "torch/shims.hpp"
 
 namespace bridge {
 
-// One of a schema's types.
-struct SlotType {
-  explicit SlotType(const Record& record);
-  SlotType present() const;  // Without its `?`.
-  SlotType item() const;     // Of a list.
-
-  enum Kind : uint8_t { kTensor, kInt, kFloat, kBool, kString, kDType, kOther } kind;
-  bool optional, is_list, optional_items;
-};
-
-// What a kernel would get for this argument. Null unless that is plain to see, so that torch alone
-// converts or refuses all the rest.
-Ref as_kernel_gets(SlotType type, PyObject* object);
-
-// Fills a slot that is zero, and may empty a lent tensor that has no other owner. If it throws, the
-// slot may still need discard().
-void box(SlotType type, PyObject* object, StableIValue& slot);
-
-// Takes the tensors out of the slot. With `lends`, they become lent tensors.
-Ref unbox(SlotType type, StableIValue& slot, bool lends);
-
-// Frees what is left, and leaves zero. Needs no GIL.
-void discard(SlotType type, StableIValue& slot);
+// Frees what a slot still holds, and leaves zero. Needs no GIL.
+void discard(ArgumentType type, StableIValue& slot);
 
 // Owns a stack's slots, one for each type.
 class OwnedSlots : Immovable {
  public:
-  OwnedSlots(const std::vector<SlotType>& types, StableIValue* stack)
+  OwnedSlots(const std::vector<ArgumentType>& types, StableIValue* stack)
       : types_(types), stack_(stack) {}
   ~OwnedSlots() {
     for (size_t i = 0; stack_ && i < types_.size(); ++i) discard(types_[i], stack_[i]);
@@ -42,8 +21,32 @@ class OwnedSlots : Immovable {
   void release() { stack_ = nullptr; }
 
  private:
-  const std::vector<SlotType>& types_;
+  const std::vector<ArgumentType>& types_;
   StableIValue* stack_;
 };
+
+// The device of the first tensor that is not on the CPU.
+dl::Device device_on_stack(const std::vector<ArgumentType>& types, StableIValue* stack);
+
+// A Binding's arguments. It takes the tensors out of their slots.
+struct StackArguments {
+  void read_scalars(const Dimensions& call, int64_t* tuples) const;
+  bool describe(const Dimensions& call, int i, StreamRequest& request) const;
+  void describe_list(const Dimensions& call, int i, StreamRequest& request) const;
+  void check_dimensions(const Dimensions&) const {}  // No schema has one.
+
+  // The slot of the parameter at `position`; null if it is None, or is not in this schema.
+  StableIValue* slot_of(int position) const;
+
+  static constexpr Receiver receiver = Receiver::kBoxedBody;
+  const std::vector<int>& sources;  // The body's.
+  const std::vector<int>& slots;    // For each value, its place on the stack, or kAny.
+  const std::vector<ArgumentType>& types;
+  StableIValue* stack;
+};
+
+// Moves a new output into a slot that is zero. One that was passed or is not wanted becomes None.
+// If this throws, the slot may still need discard().
+void box_output(const Dimensions& call, int i, ArgumentType type, StableIValue& slot);
 
 }  // namespace bridge

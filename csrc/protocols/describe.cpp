@@ -1,7 +1,6 @@
 // Picks the protocol that an object is read by.
 #include "core/view_object.hpp"
 #include "protocols/sources.hpp"
-#include "torch/lent.hpp"
 #include "torch/methods.hpp"
 #include "torch/tracers.hpp"
 
@@ -15,7 +14,6 @@ bool describe_view(PyObject* object, StreamRequest& stream, Array& out) {
     out = exportable_array(object);
   }
   out.is_new = false;
-  fetch_tensor(out);
   if (!is_host(out.layout.device)) stream.choose_for_view(out);
   if (out.tensor()) warn_if_traced();
   return true;
@@ -49,10 +47,7 @@ void describe(PyObject* object, Access access, StreamRequest& stream, Array& out
   if (is_tensor(object)) {
     describe_tensor(object, access, out);
     if (!is_host(out.layout.device)) stream.choose_for_tensor(out);
-    warn_if_traced();
-  } else if (is_lent(object)) {
-    describe_lent(object, false, out);
-    if (!is_host(out.layout.device)) stream.choose_for_tensor(out);
+    if (!access.for_operator) warn_if_traced();
   } else {
     describe_foreign(object, stream, out);
     out.readonly |= access.readonly;

@@ -3,24 +3,22 @@
 #include <cinttypes>
 
 #include "base/upcalls.hpp"
-#include "torch/before_2_14/routes.hpp"
 #include "torch/devices.hpp"
 #include "torch/dtypes.hpp"
-#include "torch/lent.hpp"
 
 namespace bridge {
 namespace {
 
-// For a tensor with no plain memory. Python finds out which kind it is.
-[[noreturn]] BRIDGE_COLD void refuse(PyObject* tensor) {
+// For a tensor with no plain memory. Python finds out which kind it is. Either argument may be null.
+[[noreturn]] BRIDGE_COLD void refuse(PyObject* tensor, AtenTensorHandle handle = nullptr) {
   // A failed shim may leave the exception of a subclass's method.
   clear_ordinary_error();
-  fail(PyExc_BufferError, "%U", upcalls.explain_refusal(fetched(Ref::share(tensor))).get());
+  const Ref object = tensor ? Ref::share(tensor) : object_of_handle(handle);
+  throw NotPlain(as_utf8(upcalls.explain_refusal(object).get()));
 }
 
-[[noreturn]] BRIDGE_COLD void refuse_lazy_bit(const char* bit, const char* remedy) {
-  reject("the tensor has its %s bit set, so its memory does not hold its values; call %s() first",
-         bit, remedy);
+[[noreturn]] BRIDGE_COLD void refuse_lazy_bit(const std::string& bit, const char* remedy) {
+  throw NotPlain("the tensor has its " + bit + " bit set, so its memory does not hold its values; call " + remedy + "() first");
 }
 
 [[noreturn]] BRIDGE_COLD void refuse_moved() {
@@ -46,35 +44,30 @@ bool read_pointer(AtenTensorHandle handle, bool readonly, uintptr_t& out) {
 }
 
 // The token is a new tensor on the storage, and the address is the first element's. No mode sees
-// that tensor, and it can leave copy-on-write storage shared.
+// that tensor, and it can leave copy-on-write storage shared. With `holds_tensor`, the token is the
+// tensor's own handle.
 template <bool ReadOnly>
 constexpr Watcher kAlias = {
     [](const Anchor& anchor) {
       const auto alias = static_cast<AtenTensorHandle>(anchor.token());
       int64_t size;
       uintptr_t data;
-      if (aoti_torch_get_storage_size(alias, &size) || size < anchor.needed() ||
-          !read_pointer(alias, ReadOnly, data) || data != anchor.address()) {
+      if (anchor.needed() && (aoti_torch_get_storage_size(alias, &size) || size < anchor.needed() ||
+          !read_pointer(alias, ReadOnly, data) || data != anchor.address())) {
         refuse_moved();
       }
       return Ref();
     },
     [](void* alias) { DeleteHandle()(static_cast<AtenTensorHandle>(alias)); }};
 
-void* alias_of(void* handle) {
+AtenTensorHandle alias_of(AtenTensorHandle handle) {
   AtenTensorHandle alias;
-  if (aoti_torch__reinterpret_tensor(static_cast<AtenTensorHandle>(handle), 0, nullptr, nullptr, 0,
+  if (aoti_torch__reinterpret_tensor(handle, 0, nullptr, nullptr, 0,
                                      &alias)) {
     reject("torch cannot share this tensor's storage; pass a clone()");
   }
   return alias;
 }
-
-// An operator's call holds the tensor itself, as torch's own operators do. The token is its handle,
-// which is owned, or else belongs to the lent tensor that is the array's origin.
-constexpr Watcher kOwnHandle = {kAlias<false>.check, kAlias<false>.free_token, alias_of,
-                                &kAlias<false>};
-constexpr Watcher kLentHandle = {kAlias<false>.check, nullptr, alias_of, &kAlias<false>};
 
 void read_metadata(PyObject* tensor, AtenTensorHandle handle, Array& out) {
   int64_t ndim, *shape, *strides;
@@ -82,10 +75,10 @@ void read_metadata(PyObject* tensor, AtenTensorHandle handle, Array& out) {
   const dl::Device device = device_of(handle);
   if (!device.type || aoti_torch_get_dim(handle, &ndim) || aoti_torch_get_sizes(handle, &shape) ||
       aoti_torch_get_strides(handle, &strides) || aoti_torch_get_dtype(handle, &code)) {
-    refuse(tensor);
+    refuse(tensor, handle);
   }
   const DType* dtype = dtype_of_torch_code(code);
-  if (!dtype) refuse(tensor);
+  if (!dtype) refuse(tensor, handle);
   out.layout.axes.assign(ndim, shape, strides);
   out.layout.device = device;
   out.tensor_identity = shape;
@@ -99,7 +92,7 @@ int64_t read_memory(Tensor& tensor, AtenTensorHandle handle, Access access, Arra
   int64_t size, offset, needed;
   if (aoti_torch_get_storage_size(handle, &size) ||
       aoti_torch_get_storage_offset(handle, &offset)) {
-    refuse(tensor);
+    refuse(tensor, handle);
   }
   const Extent extent = layout.measure();
   if (extent.empty()) {
@@ -121,8 +114,9 @@ int64_t read_memory(Tensor& tensor, AtenTensorHandle handle, Access access, Arra
 
   // Torch adds the offset even to a null base, so only the base tells whether there is memory.
   const auto read_base = [&](bool readonly) {
-    if (!read_pointer(handle, readonly, layout.data)) refuse(tensor);
-    if (layout.data == static_cast<uintptr_t>(offset)) refuse(tensor);
+    if (!read_pointer(handle, readonly, layout.data) || layout.data == static_cast<uintptr_t>(offset)) {
+      refuse(tensor, handle);
+    }
     return layout.data - offset;
   };
   // A subclass is read through the constant pointer first: the mutable one warns on a FakeTensor.
@@ -144,7 +138,7 @@ int64_t read_memory(Tensor& tensor, AtenTensorHandle handle, Access access, Arra
 }
 
 void describe_by_handle(Tensor& tensor, Access access, Array& out) {
-  if (!shims_fail_quietly() && !before_2_14::is_safe_for_shims(tensor, access)) refuse(tensor);
+  if (!shims_fail_quietly() && !fallbacks.is_safe_for_shims(tensor, access)) refuse(tensor);
   Handle owned = access.handle ? nullptr : handle_of(tensor);
   const AtenTensorHandle handle = owned ? owned.get() : access.handle;
   // The bit checks may let other threads run, so neither comes between the sizes and the pointer.
@@ -159,8 +153,8 @@ void describe_by_handle(Tensor& tensor, Access access, Array& out) {
   }
   if (access.checked || access.hold) {
     const int64_t needed = read_memory(tensor, handle, access, out);
-    if (access.for_call && needed) {
-      out.anchor.watch(kOwnHandle, Ref(), owned.release(), out.layout.data, needed);
+    if (access.holds_tensor) {
+      out.anchor.watch(kAlias<false>, Ref(), owned.release(), out.layout.data, needed);
     }
   } else if (!read_pointer(handle, access.readonly, out.layout.data)) {
     refuse(tensor);
@@ -169,9 +163,9 @@ void describe_by_handle(Tensor& tensor, Access access, Array& out) {
 }
 
 BRIDGE_INLINE void describe_by_best_route(Tensor& tensor, Access access, Array& out) {
-  access.for_call = access.for_call && has_cheap_handles() && !access.readonly;
-  access.hold = access.hold && !access.for_call;
-  if (has_cheap_handles() || !before_2_14::describe_by_table(tensor, access, out)) {
+  access.holds_tensor = access.holds_tensor && has_cheap_handles() && !access.readonly;
+  access.hold = access.hold && !access.holds_tensor;
+  if (has_cheap_handles() || !fallbacks.describe(tensor, access, out)) {
     describe_by_handle(tensor, access, out);
   }
 }
@@ -210,29 +204,29 @@ void describe_tensor(PyObject* object, Access access, Array& out) {
   if (!out.tensor_identity) out.tensor_identity = object;
 }
 
-BRIDGE_FLAT void describe_lent(PyObject* lent, bool is_new, Array& out) {
-  Tensor tensor(lent, true);
-  const AtenTensorHandle handle = lent_handle(lent);
-  int32_t layout;
-  int64_t* sizes;
-  if (is_new && out.layout.device == kHost && !aoti_torch_get_sizes(handle, &sizes)) {
-    out.tensor_identity = sizes;
-  } else {
+BRIDGE_FLAT void describe_handle(Handle owned, Array& out) {
+  Tensor no_object(nullptr, true);
+  const AtenTensorHandle handle = owned.get();
+  if (!out.is_new || out.layout.device != kHost) {
+    int32_t layout;
     if (aoti_torch_get_layout(handle, &layout) || layout != aoti_torch_layout_strided()) {
-      refuse(lent);
+      refuse(nullptr, handle);
     }
-    read_metadata(lent, handle, out);
+    read_metadata(nullptr, handle, out);
   }
   // The dispatcher has resolved these bits, unless someone went round it.
-  if (has_bit_shims() && !is_new) {
-    if (has_negative_bit(tensor, handle)) refuse_lazy_bit("negative", "resolve_neg");
-    check_conjugate_bit(tensor, handle, *out.dtype);
+  if (has_bit_shims() && !out.is_new) {
+    if (has_negative_bit(no_object, handle)) refuse_lazy_bit("negative", "resolve_neg");
+    check_conjugate_bit(no_object, handle, *out.dtype);
   }
-  if (const int64_t needed = read_memory(tensor, handle, {false, false}, out)) {
-    out.anchor.watch(kLentHandle, Ref(), handle, out.layout.data, needed);
-  }
-  out.origin = Ref::share(lent);
+  const int64_t needed = read_memory(no_object, handle, {false, false}, out);
+  out.anchor.watch(kAlias<false>, Ref(), owned.release(), out.layout.data, needed);
   out.is_tensor = true;
+}
+
+void to_python_tensor(Array& array) {
+  if (array.source) return;
+  array.source = array.origin = object_of_handle(static_cast<AtenTensorHandle>(array.anchor.token()));
 }
 
 Ref storage_or_alias(const Array& array) {

@@ -12,15 +12,25 @@ struct Access {
   bool hold = true;  // The tensor alone keeps no memory: `t.data = other` frees what it had.
   bool checked = true;
   AtenTensorHandle handle = nullptr;  // Borrowed, for a tensor that was just allocated.
-  bool for_call =
-      false;  // Of an operator: it may be held more cheaply, until the anchor is settled.
+  bool for_operator = false;  // A tracer records the operator, so it need not be looked for.
+  // Holds the tensor itself where that is cheaper, as torch's own operators do.
+  bool holds_tensor = false;
+};
+
+// Refuses a tensor whose values are not in plain memory, such as a sparse or a negated one. The
+// dispatcher may still be able to serve it.
+struct NotPlain : Refusal {
+  using Refusal::Refusal;
 };
 
 // Fills all of a new `out` but its source and streams.
 void describe_tensor(PyObject* tensor, Access access, Array& out);
 
-// The same for a lent tensor. A new one is already described as it was planned.
-void describe_lent(PyObject* lent, bool is_new, Array& out);
+// The same for a tensor that comes from the dispatcher, or that is new and as `out` has planned it.
+// The array owns the handle, and has no source.
+void describe_handle(Handle handle, Array& out);
+// Gives such an array its source. May let other threads run.
+void to_python_tensor(Array& array);
 
 // The holder is an UntypedStorage, and the address is its base.
 extern const Watcher kStorage;

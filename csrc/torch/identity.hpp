@@ -8,14 +8,14 @@
 
 #include <algorithm>
 
-#include "torch/before_2_14/routes.hpp"
+#include "torch/from_tensor.hpp"
 
 namespace bridge {
 
 // Null where that is not cheap to find.
 inline const void* identity_of(PyObject* object) {
   if (Tensor(object, is_stock_tensor(object)).handles_own_operators()) return nullptr;
-  if (!has_cheap_handles()) return before_2_14::sizes_by_table(object);
+  if (!has_cheap_handles()) return fallbacks.sizes_of(object);
   int64_t* shape;
   return aoti_torch_get_sizes(handle_of(object).get(), &shape) ? nullptr : shape;
 }

@@ -1,7 +1,5 @@
 #include "torch/listeners.hpp"
 
-#include <array>
-
 #include "base/upcalls.hpp"
 #include "torch/shims.hpp"
 
@@ -23,56 +21,64 @@ bool define_question() {
     return !aoti_torch_library_init_impl("torchbridge", key, "torchbridge", 0, &library) &&
            !torch_library_impl(library, kQuestion, kernel, TORCH_ABI_VERSION);
   };
-  bool is_sound = !aoti_torch_library_init_fragment("torchbridge", "torchbridge", 0, &library) &&
+  bool registered = !aoti_torch_library_init_fragment("torchbridge", "torchbridge", 0, &library) &&
                   !aoti_torch_library_def(library, "_q() -> bool") &&
                   implement("CompositeExplicitAutograd", answer<false>);
   for (const char* key : {"PythonDispatcher", "PreDispatch", "PythonTLSSnapshot", "Python",
                           "FuncTorchDynamicLayerFrontMode", "Tracer", "Functionalize"}) {
-    is_sound = is_sound && implement(key, answer<true>);
+    registered = registered && implement(key, answer<true>);
   }
-  return is_sound;
+  return registered;
 }
 
-// The __exit__ functions of some classes, kept for good.
-class Blocks {
+// A global variable of one of torch's modules.
+class Global {
  public:
-  explicit constexpr Blocks(const char* use) : use_(use) {}
+  explicit Global(const char* name) : name_(name) {}
 
-  bool may_be_open() {
-    if (!kHasGil) return true;  // A count then says nothing.
-    if (count_ < 0) find();
-    bool is_open = count_ == 0;
-    // Only its class and this table hold one that is not in use.
-    for (int i = 0; i < count_; ++i) is_open |= Py_REFCNT(exits_[i]) > 2;
-    return is_open;
+  void find_in(const char* module) {
+    const Ref found = upcalls.find(string(module));
+    if (PyModule_Check(found.get())) globals_ = Py_NewRef(PyModule_GetDict(found.get()));
   }
+  // Null where torch has none.
+  Ref get() const { return globals_ ? dict_item(globals_, name_) : Ref(); }
 
  private:
-  BRIDGE_COLD void find() {
-    const Record found(upcalls.exits_for(string(use_)));
-    if (count_ >= 0) return;  // Another thread was first.
-    count_ = 0;
-    found.for_each([&](const Record& one) { exits_.at(count_++) = Ref(one.object()).release(); });
-  }
-
-  const char* use_;
-  std::array<PyObject*, 4> exits_{};
-  int count_ = -1;
+  Name name_;
+  PyObject* globals_ = nullptr;  // Kept for good.
 };
 
-Blocks profilers("noticing a profiler"), dual_levels("noticing forward mode"),
-    autocasts("noticing autocast");
+Global is_profiler_enabled("_is_profiler_enabled"), current_level("_current_level"), impls("_impls");
 
 }  // namespace
 
-bool python_listens() {
+bool mode_or_tracer_active() {
   static const bool can_ask = define_question();
   StableIValue slot = 0;
-  return !can_ask || profilers.may_be_open() ||
-         torch_call_dispatcher(kQuestion, "", &slot, TORCH_ABI_VERSION) || slot;
+  return !can_ask || torch_call_dispatcher(kQuestion, "", &slot, TORCH_ABI_VERSION) || slot;
 }
 
-bool may_be_in_dual_level() { return dual_levels.may_be_open(); }
-bool may_be_in_autocast() { return autocasts.may_be_open(); }
+bool profiler_active() { return is_profiler_enabled.get().get() != Py_False; }
+
+bool forward_mode_active() {
+  const Ref level = current_level.get();
+  return !level || as_int64(level.get()) >= 0;
+}
+
+std::optional<bool> any_is_registered(PyObject* keys) {
+  const Ref all = impls.get();
+  if (!all) return std::nullopt;
+  bool found = false;
+  for (Py_ssize_t i = 0; !found && i < Py_SIZE(keys); ++i) {
+    found = check(PySet_Contains(all.get(), PyTuple_GetItem(keys, i)));
+  }
+  return found;
+}
+
+void init_listeners() {
+  is_profiler_enabled.find_in("autograd.profiler");
+  current_level.find_in("autograd.forward_ad");
+  impls.find_in("library");
+}
 
 }  // namespace bridge

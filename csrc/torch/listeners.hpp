@@ -1,17 +1,23 @@
-// Who, besides its kernel, would take part in an operator's call on this thread.
+// Who, besides its kernel, would take part in a call on this thread. Each question is asked afresh.
+// Where torch cannot answer one of the first three, the answer is true.
 #pragma once
 
-#include "torch/methods.hpp"
+#include <optional>
+
+#include "base/python.hpp"
 
 namespace bridge {
 
-// A dispatch mode, a transform of torch.func, or a tracer. True, to be safe, under a profiler,
-// which would show the question.
-bool python_listens();
+// A dispatch mode, a transform of torch.func, or a tracer. A profile would show this question.
+bool mode_or_tracer_active();
 
-// Whether any thread is in a `with` block of that kind. Torch has no public way to ask that costs
-// less than a tenth of a call. But such a block holds a reference to its class's __exit__.
-bool may_be_in_dual_level();
-bool may_be_in_autocast();
+// Torch has no cheap public form of these, so each reads one of its private values.
+bool profiler_active();
+bool forward_mode_active();
+// Whether Python has registered a kernel for any of a tuple of texts such as "mylib/norm/CPU".
+// Nothing where torch cannot say.
+std::optional<bool> any_is_registered(PyObject* keys);
+
+void init_listeners();
 
 }  // namespace bridge

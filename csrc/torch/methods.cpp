@@ -102,6 +102,8 @@ void init_methods() {
   pytorch.fill_.find("fills", "Tensor.fill_");
   pytorch.zero_.find("fills", "Tensor.zero_");
   pytorch.requires_grad.find_getter("knowing what needs a gradient", "Tensor.requires_grad");
+  pytorch.is_cpu.find_getter("an operator's fast path", "Tensor.is_cpu");
+  pytorch.is_cuda.find_getter("an operator's fast path", "Tensor.is_cuda");
   pytorch.record_stream.find("telling the allocator of a stream", "Tensor.record_stream");
   pytorch.exchange_table.find("foreign device memory, and ROCm's streams",
                               "Tensor.__dlpack_c_exchange_api__");

@@ -70,7 +70,7 @@ struct Torch {
   TorchName stream_type, cuda_stream_type, cpu_stream_type;
   // Tensor's own, whatever a subclass defines.
   TorchName is_neg, is_conj, numel, untyped_storage, detach, record_stream, exchange_table;
-  TorchName copy_, fill_, zero_, requires_grad;
+  TorchName copy_, fill_, zero_, requires_grad, is_cpu, is_cuda;
   TorchName data_ptr;    // UntypedStorage's, which copies copy-on-write storage.
   lenfunc storage_size;  // len() would go round by way of an int.
   TorchName empty_strided, is_deterministic, has_torch_function, increment_version;

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/upcalls.hpp"
-#include "torch/before_2_14/routes.hpp"
 
 #define TORCH_RELEASE(major, minor) ((major##ULL << 56) | (minor##ULL << 48))
 
@@ -46,10 +45,8 @@ bool shims_fail_quietly() { return shim.torch_exception_get_what_without_backtra
 
 void fail_in_shim(const char* context) {
   clear_ordinary_error();
-  fail(PyExc_BufferError, "%s: %s", context, last_shim_failure());
+  fail(PyExc_BufferError, "%s: %s", context, shim.torch_exception_get_what_without_backtrace());
 }
-
-const char* last_shim_failure() { return shim.torch_exception_get_what_without_backtrace(); }
 
 // Until there were shims for these, torch's own headers used new and delete.
 StableIValue* new_cell() {
@@ -66,14 +63,14 @@ void delete_cell(StableIValue* cell) {
 }
 
 Handle handle_of(PyObject* tensor) {
-  if (!has_cheap_handles()) return before_2_14::handle_of(tensor);
+  if (!has_cheap_handles()) return fallbacks.handle_of(tensor);
   AtenTensorHandle handle;
   if (shim.torch_tensor_from_pyobject(tensor, &handle)) fail_in_shim("cannot read the tensor");
   return Handle(handle);
 }
 
 Ref object_of_handle(AtenTensorHandle handle) {
-  if (!has_cheap_handles()) return before_2_14::object_of_handle(handle);
+  if (!has_cheap_handles()) return fallbacks.object_of_handle(handle);
   void* tensor;
   if (shim.torch_tensor_to_pyobject(handle, nullptr, &tensor)) fail_in_shim("cannot make a tensor");
   return Ref::steal(static_cast<PyObject*>(tensor));
@@ -141,10 +138,6 @@ Ref route_names() {
 
 void init_routes() {
   if (pytorch.exchange_table) table = dl::exchange_table_in(pytorch.exchange_table.get());
-  if (!has_cheap_handles()) {
-    before_2_14::init_handles();
-    before_2_14::init_table();
-  }
   if (!has_bit_shims()) {
     is_neg.find("aten::is_neg");
     is_conj.find("aten::is_conj");

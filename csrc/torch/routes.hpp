@@ -23,6 +23,22 @@ bool has_bit_shims();
 // Whether a shim that fails keeps its reason. Otherwise it prints a stack to stderr.
 bool shims_fail_quietly();
 
+struct Access;
+struct Array;
+
+// What serves where handles are not cheap. before_2_14/ fills it in.
+inline struct Fallbacks {
+  Handle (*handle_of)(PyObject* tensor);
+  Ref (*object_of_handle)(AtenTensorHandle handle);
+  // For an ordinary tensor. Returns false at anything unusual, so that the route by handle alone
+  // words the refusals.
+  bool (*describe)(Tensor& tensor, Access access, Array& out);
+  // Where the tensor keeps its sizes, or null.
+  const void* (*sizes_of)(PyObject* tensor);
+  // False where a shim that reads this tensor would fail, which before 2.13 prints to stderr.
+  bool (*is_safe_for_shims)(Tensor& tensor, Access access);
+} fallbacks;
+
 // An owning handle on the very tensor, whatever its kind and whichever modes are on.
 Handle handle_of(PyObject* tensor);
 // The reverse.
@@ -35,9 +51,6 @@ Ref torch_dtypes(PyObject* named);
 
 // Raises BufferError with the reason for the last shim's failure.
 [[noreturn]] BRIDGE_COLD void fail_in_shim(const char* context);
-
-// That reason alone, where shims fail quietly.
-const char* last_shim_failure();
 
 // The cell on the heap that holds an optional argument of an operator.
 StableIValue* new_cell();

@@ -6,7 +6,6 @@
 #include "torch/devices.hpp"
 #include "torch/dtypes.hpp"
 #include "torch/from_tensor.hpp"
-#include "torch/lent.hpp"
 
 namespace bridge {
 namespace {
@@ -160,7 +159,7 @@ void allocate_tensor(Array& array, uintptr_t align, bool hold, Stream stream) {
                   {false, hold, !is_stock_tensor(array.source.get()), handle.get()}, array);
 }
 
-void allocate_lent(Array& array, uintptr_t align) {
+void allocate_handle(Array& array, uintptr_t align) {
   Handle handle;
   if (align <= kAllocatorAlignment && torch_dtype(*array.dtype) != Py_None &&
       (array.layout.device == kHost ||
@@ -168,8 +167,7 @@ void allocate_lent(Array& array, uintptr_t align) {
     handle = allocate_by_shim(array.layout, *array.dtype);
   }
   if (!handle) return allocate_tensor(array, align, true, kNoStream);
-  array.source = lend(std::move(handle));
-  describe_lent(array.source.get(), true, array);
+  describe_handle(std::move(handle), array);
 }
 
 void plan_tensor(const DType& dtype, dl::Device device, int64_t ndim, const int64_t* shape,

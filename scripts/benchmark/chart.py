@@ -17,8 +17,8 @@ CHARTED = {
     "`view(t)`; tvm-ffi's `from_dlpack`": "view(t), against tvm-ffi",
     "`to_torch(a)`; `torch.from_dlpack(a)`": "to_torch, against torch.from_dlpack",
     "a decorated function; cuda.core's decorator": "a decorated function, against cuda.core's",
-    "the operator; `custom_op`": "a Python operator, against custom_op",
-    "the operator; tvm-ffi in a `Library`": "a Python operator, against tvm-ffi in a Library",
+    "a Python operator; `custom_op`": "a Python operator, against custom_op",
+    "a Python operator; tvm-ffi in a `Library`": "a Python operator, against tvm-ffi in a Library",
     "a C++ operator; `STABLE_TORCH_LIBRARY`": "a C++ operator, against the stable ABI",
     "a C++ operator; `TORCH_LIBRARY`": "a C++ operator, against TORCH_LIBRARY",
 }

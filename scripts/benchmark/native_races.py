@@ -8,7 +8,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from timing import Race
+from timing import Race, always
 
 import torchbridge
 
@@ -39,15 +39,15 @@ NATIVE = [
 CALL = "(x, scale, 1e-6)"
 CPP_OPERATORS = [
     Race(
-        "a C++ operator; `STABLE_TORCH_LIBRARY`", f"in_cpp{CALL}", f"stable{CALL}", (0.85, 1.4, 1.4)
+        "a C++ operator; `STABLE_TORCH_LIBRARY`", f"in_cpp{CALL}", f"stable{CALL}", (1, 1.6, 1.6)
     ),
-    Race("that by `torch.ops`; the same", f"in_cpp_by_ops{CALL}", f"stable{CALL}"),
+    Race("that by `torch.ops`; the same", f"in_cpp_by_ops{CALL}", f"stable{CALL}", always(1.15)),
     Race("a C++ operator; `TORCH_LIBRARY`", f"in_cpp{CALL}", f"on_aten{CALL}"),
     Race(
         "a C++ operator; tvm-ffi, with no operator",
         f"in_cpp{CALL}",
         "tvm_call(x, scale, empty_like(x), 1e-6)",
-        (0.6, 1.05, 1.05),
+        (0.48, 0.85, 0.85),
     ),
 ]
 

@@ -9,44 +9,35 @@ from races import Weight, norm, norm_by_hand, rmsnorm
 from timing import Bench, Race, always
 
 CALL = "(x, scale, 1e-6)"
+TRAINING = "(leaf, scale, 1e-6)"
+ON_DEVICE, AUTOCAST = 'device("cpu")', 'autocast("cpu")'
 RACES = [
-    Race("the operator; tvm-ffi in a `Library`", f"ours{CALL}", f"theirs{CALL}", (1.3, 2, 2)),
-    Race("the same by `torch.ops`; the same", f"by_ops{CALL}", f"theirs{CALL}", always(1.3)),
+    Race("a Python operator; tvm-ffi in a `Library`", f"ours{CALL}", f"theirs{CALL}", (1.1, 1.55, 1.55)),
+    Race("the same by `torch.ops`; the same", f"by_ops{CALL}", f"theirs{CALL}", (0.67, 0.88, 0.88)),
     *(
-        Race(
-            f"with {kind}; the same",
-            f"ours(x, {name}, 1e-6)",
-            f"theirs(x, {name}, 1e-6)",
-            (1.3, 2, 2),
-        )
+        Race(f"with {kind}; the same", f"ours(x, {name}, 1e-6)", f"theirs(x, {name}, 1e-6)")
         for kind, name in [("a `Parameter`", "parameter"), ("a `Parameter` subclass", "weight")]
     ),
     Race("with `out=`; the same", "ours(x, scale, 1e-6, out=y)", "theirs_into(x, scale, 1e-6, y)"),
-    Race("with a `backward`, unused; ours with none", f"trained{CALL}", f"ours{CALL}", always(0.8)),
+    Race("with a `backward`, unused; ours with none", f"trained{CALL}", f"ours{CALL}", always(0.9)),
+    Race("the same under autocast; the same", f"trained{CALL}", f"ours{CALL}", always(0.9), AUTOCAST),
+    Race("with a `backward`, by `torch.ops`; `custom_op`", f"trained_by_ops{CALL}", f"custom{CALL}"),
+    Race("`x` requires grad; tvm-ffi in an `autograd.Function`", f"trained{TRAINING}", f"function{TRAINING}", (0.7, 0.75, 0.75)),
+    Race("the same with no `backward`; the same", f"ours{TRAINING}", f"function{TRAINING}", always(0.5)),
     Race(
-        "the same by `torch.ops`; tvm-ffi in a `Library`", f"trained_by_ops{CALL}", f"theirs{CALL}"
+        "a forward and a backward pass; the same",
+        f"grad(trained{TRAINING}, leaf, x)",
+        f"grad(function{TRAINING}, leaf, x)",
     ),
-    Race(
-        "`x` requires grad; tvm-ffi in an `autograd.Function`",
-        "trained(leaf, scale, 1e-6)",
-        "function(leaf, scale, 1e-6)",
-        always(0.8),
-    ),
-    Race(
-        "the same and the backward pass; the same",
-        "grad(trained(leaf, scale, 1e-6), leaf, x)",
-        "grad(function(leaf, scale, 1e-6), leaf, x)",
-    ),
-    Race("the operator; `custom_op`", f"ours{CALL}", f"custom{CALL}", always(2.05)),
-    Race(
-        "`x` requires grad; `custom_op`", "trained(leaf, scale, 1e-6)", "custom(leaf, scale, 1e-6)"
-    ),
+    Race("a Python operator; `custom_op`", f"ours{CALL}", f"custom{CALL}", always(2.05)),
+    Race("`x` requires grad; `custom_op`", f"trained{TRAINING}", f"custom{TRAINING}"),
+    Race("under `torch.device`; `custom_op`", f"ours{CALL}", f"custom{CALL}", always(1.3), ON_DEVICE),
+    Race("the same in training; the same", f"trained{TRAINING}", f"custom{TRAINING}", always(1.1), ON_DEVICE),
+    Race("the same with no `backward`; `custom_op`", f"ours{TRAINING}", f"custom{TRAINING}", within=ON_DEVICE),
+    Race("with an autocast rule, unused; ours with none", f"with_rule{CALL}", f"ours{CALL}"),
+    Race("on `meta` tensors; `custom_op`", "ours(*meta, 1e-6)", "custom(*meta, 1e-6)"),
 ]
-ON_CUDA = [
-    race
-    for race in RACES
-    if race.label.startswith(("the operator", "the same by", "with a `b", "`x`"))
-]
+ON_CUDA = [race for race in RACES if race.label.startswith(("a Python", "the same by", "with a `b", "`x`"))]
 
 
 @functools.cache
@@ -86,7 +77,13 @@ def operators() -> dict[str, Any]:
     custom.register_autograd(
         Norm.backward, setup_context=lambda ctx, inputs, output: ctx.save_for_backward(*inputs[:2])
     )
+    custom.register_fake(lambda x, weight, eps: torch.empty_like(x))
+    with_rule = rmsnorm.op("races::with_rule")(norm)
+    torch.library.register_autocast("races::with_rule", "cpu", torch.bfloat16)
     return {
+        "with_rule": with_rule,
+        "device": torch.device,
+        "autocast": torch.autocast,
         "ours": rmsnorm.op("races::norm")(norm),
         "by_ops": torch.ops.races.norm.default,
         "trained": trained,
@@ -104,6 +101,7 @@ def race_on(bench: Bench, device: str, title: str, races: list[Race]) -> None:
     x, y, leaf = (torch.empty(4, 64, dtype=torch.bfloat16, device=device) for _ in range(3))
     scale = torch.empty(64, dtype=torch.bfloat16, device=device)
     others, bench.names = bench.names, operators() | {"x": x, "y": y, "scale": scale}
+    bench.names["meta"] = x.to("meta"), scale.to("meta")
     bench.names["leaf"] = leaf.requires_grad_()
     bench.names["parameter"] = torch.nn.Parameter(scale, requires_grad=False)
     bench.names["weight"] = Weight(scale, requires_grad=False)

@@ -4,6 +4,7 @@ Each figure is the median of many short rounds. The two sides of a race run back
 round, and their ratio is taken there, so that a slow spell of the machine cancels out.
 """
 
+import contextlib
 import operator
 import timeit
 from statistics import median
@@ -24,6 +25,7 @@ class Race(NamedTuple):
     peer: str
     # The least ratio wanted on torch 2.11 to 2.13, on 2.14 and 2.15, and from 2.16 on.
     floors: tuple[Floor, Floor, Floor] = (None, None, None)
+    within: str = ""  # A context that both sides run in.
 
 
 def always(floor: float) -> tuple[float, float, float]:
@@ -41,18 +43,21 @@ class Bench:
         self.results: dict[str, dict[str, list[float]]] = {}
         self.names: dict[str, Any] = {}
 
-    def time(self, statements: list[str]) -> list[list[float]]:
+    def time(self, statements: list[str], contexts: list[str] | None = None) -> list[list[float]]:
         """Each statement's nanoseconds in each round, the loop's own few included."""
         timers = [timeit.Timer(text, globals=self.names) for text in statements]
-        calls = [max(1, int(ROUND_SECONDS / seconds_for(timer))) for timer in timers]
         times: list[list[float]] = [[] for _ in timers]
+        calls = [0] * len(timers)
         for _ in range(self.rounds):
-            for timer, count, found in zip(timers, calls, times, strict=True):
-                found.append(timer.timeit(count) / count * 1e9)
+            for i, timer in enumerate(timers):
+                with eval(contexts[i], self.names) if contexts and contexts[i] else contextlib.nullcontext():
+                    calls[i] = calls[i] or max(1, int(ROUND_SECONDS / seconds_for(timer)))
+                    times[i].append(timer.timeit(calls[i]) / calls[i] * 1e9)
         return times
 
     def race(self, title: str, entries: list[Race]) -> None:
-        times = self.time([text for race in entries for text in (race.ours, race.peer)])
+        statements = [text for race in entries for text in (race.ours, race.peer)]
+        times = self.time(statements, [race.within for race in entries for _ in range(2)])
         print(f"\n| {title}; peer | ours, ns | peer, ns | times faster | floor |")
         print("|---|--|--|--|--|")
         for race, ours, peer in zip(entries, times[::2], times[1::2], strict=True):

@@ -1,8 +1,7 @@
-"""Small operators of each kind, and a way to keep their calls off the short way."""
+"""Small operators of each kind, and ways to see and to choose the route of a call."""
 
 import contextlib
 import itertools
-import sysconfig
 
 import numpy as np
 import pytest
@@ -11,7 +10,6 @@ import torch
 from torchbridge import Signature, Spec
 
 RELEASE = tuple(map(int, torch.__version__.split(".")[:2]))
-HAS_SHORT_WAY = not sysconfig.get_config_var("Py_GIL_DISABLED")
 names = (f"small::op{i}" for i in itertools.count())
 one_to_one = Signature(x=Spec("float32"), out=Spec(like="x", allocate=True))
 
@@ -46,22 +44,21 @@ def _(grad_out, x):
 
 
 @contextlib.contextmanager
-def watching_the_long_way():
-    """Gives a list that gains an item for each call that goes that way."""
+def calls_by_torch_ops():
+    """Gives a list that gains the name of each operator whose function calls torch.ops."""
     from torchbridge._operator import gradients
 
-    calls, real = [], gradients.call
+    calls, real = [], gradients.call_operator
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(gradients, "call", lambda *args: calls.append(args[0]) or real(*args))
+        patch.setattr(
+            gradients, "call_operator", lambda *args: calls.append(args[0].name) or real(*args)
+        )
         yield calls
 
 
 @contextlib.contextmanager
-def short_way_shut():
-    from torchbridge._operator.definition import Definition, definitions
-
+def no_fast_path():
+    """As on a torch that cannot say whether a profiler runs."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Definition, "decide_on_short_way", lambda self: None)
-        for definition in definitions.values():
-            patch.setattr(definition, "short_way", None)
+        patch.setattr(torch.autograd.profiler, "_is_profiler_enabled", 0)
         yield

@@ -1,79 +1,73 @@
-"""Picks among the operators of one name. Dynamo can trace it."""
+"""A call by torch.ops: picks among the schemas of one name. Dynamo can trace it.
 
-from collections.abc import Iterable
-from contextvars import ContextVar
-from typing import Any
+Here and below, `values` has the inputs in the main schema's order. If any output is passed, all the
+outputs follow, with None for the others. A result is None, one output alone, or a tuple.
+"""
+
+from collections.abc import Sequence
+from typing import Any, Literal
 
 import torch
 
-from .overloads import Overload, outputs_of
+from . import helpers
+from .definition import Definition
+from .schemas import packed, tensors_in
 
-# On torch 2.11, is_compiling() is false once Dynamo has handed its graph on.
-is_in_graph = ContextVar("is_in_graph", default=False)
-
-
-def is_compiling() -> bool:
-    return torch.compiler.is_compiling() or is_in_graph.get()
+Trace = Literal["compile", "export"] | None
 
 
-def tensors_in(values: Iterable[Any]) -> list[torch.Tensor]:
-    lists = [value if isinstance(value, list | tuple) else [value] for value in values]
-    return [item for items in lists for item in items if isinstance(item, torch.Tensor)]
+def current_trace() -> Trace:
+    """On torch 2.11, this misses a graph that Dynamo has handed on."""
+    if not torch.compiler.is_compiling():
+        return None
+    return "export" if torch.compiler.is_exporting() else "compile"
 
 
-class Dispatch:
-    """For a call whose arguments all have names."""
+def with_names(definition: Definition, values: Sequence[Any]) -> dict[str, Any]:
+    main = definition.main
+    outputs = values[len(main.order) :] or [None] * len(main.results)
+    return dict(zip(main.order + main.results, [*values[: len(main.order)], *outputs], strict=True))
 
-    def __init__(self, overloads: dict[str, Overload], handles: dict[str, Any]) -> None:
-        main, outputs = overloads[""], outputs_of(overloads[""].rules)
-        self.handles, self.outputs, self.mutated = handles, main.results, main.mutated
-        self.counted = [one.name for one in outputs if one.counted_by is not None]
-        self.lists = [one.name for one in outputs if one.scope]
-        self.singles = [one.name for one in outputs if not one.scope]
-        self.required = {
-            suffix: [p.name for p in one.parameters if p.default is p.empty and p.name in one.names]
-            for suffix, one in overloads.items()
-        }
 
-    def written(self, named: dict[str, Any]) -> list[str]:
-        return [name for name in self.mutated + self.outputs if named.get(name) is not None]
+def written_in(definition: Definition, named: dict[str, Any]) -> list[str]:
+    main = definition.main
+    return [name for name in main.mutated + main.results if named[name] is not None]
 
-    def suffix(self, named: dict[str, Any]) -> str:
-        missing = [name for name in self.outputs if named.get(name) is None]
-        if len(missing) < len(self.outputs):
-            return "_into_some" if missing else "_into"
-        return "_into_some" if self.lists and self.mutated and is_compiling() else ""
 
-    def _results(self, suffix: str, names: list[str], named: dict[str, Any]) -> dict[str, Any]:
-        # Dynamo would take a keyword named `out` for that of torch's own functions.
-        is_whole = all(name in named for name in self.required[suffix])
-        first = [named.pop(name) for name in self.required[suffix]] if is_whole else []
-        result = self.handles[suffix](*first, **named)
-        pairs = zip(names, result if len(names) > 1 else [result], strict=False)
-        return {name: value for name, value in pairs if value is not None}
+def suffix_for(definition: Definition, named: dict[str, Any], trace: Trace) -> str:
+    main = definition.main
+    missing = [name for name in main.results if named[name] is None]
+    if len(missing) < len(main.results):
+        return "_into_some" if missing else "_into"
+    # Torch cannot compile an operator that writes an argument and returns a list.
+    return "_into_some" if trace and main.mutated and "_lists" in definition.overloads else ""
 
-    def all_results(self, named: dict[str, Any]) -> list[Any]:
-        suffix = self.suffix(named)
-        inputs = {name: value for name, value in named.items() if name not in self.outputs}
-        found = {name: named.get(name) for name in self.outputs if name not in self.counted}
-        for name in self.counted:
-            if named.get(name) is not None:
-                raise ValueError(
-                    f"{name}: an operator allocates an output whose size depends on data;"
-                    " leave it out"
-                )
-        if suffix == "_into_some" and any(found[name] is None for name in self.lists):
-            found.update(self._results("_lists", self.lists, {**inputs, **found}))
-        names = {"": self.outputs, "_into": [], "_into_some": self.singles}[suffix]
-        found.update(self._results(suffix, names, {**inputs, **found} if suffix else inputs))
-        if is_compiling() and self.written(named):
-            self._tell_compiler_of_writes(named)
-        return [found.get(name) for name in self.outputs]
 
-    def _tell_compiler_of_writes(self, named: dict[str, Any]) -> None:
-        from . import compiled, helpers
+def _fill_in(definition: Definition, suffix: str, named: dict[str, Any]) -> None:
+    overload = definition.overloads[suffix]
+    result = overload.call(definition.handles[suffix], [named[name] for name in overload.order])
+    for i, name in enumerate(overload.results):
+        if named[name] is None:  # A tracer's Proxy can be indexed, but not iterated.
+            named[name] = result[i] if len(overload.results) > 1 else result
 
-        written = self.written(named)
-        read = [value for name, value in named.items() if name not in written]
-        if not compiled.is_exporting():
-            helpers.after_write(tensors_in([named[name] for name in written]), tensors_in(read))
+
+def call_operator(definition: Definition, values: Sequence[Any], trace: Trace = None) -> Any:
+    main = definition.main
+    definition.require_handles()
+    if len(values) == len(main.order) and not main.mutated:
+        return main.call(definition.handles[""], values)
+    named, trace = with_names(definition, values), trace or current_trace()
+    for name in main.counted:
+        if named[name] is not None:
+            raise ValueError(
+                f"{name}: an operator allocates an output whose size depends on data; leave it out"
+            )
+    written, suffix = written_in(definition, named), suffix_for(definition, named, trace)
+    if suffix == "_into_some" and any(named[one] is None for one in main.results if one in main.lists):
+        _fill_in(definition, "_lists", named)
+    _fill_in(definition, suffix, named)
+    if trace == "compile":
+        read = [named[name] for name in main.order if name not in written]
+        if changed := tensors_in([named[name] for name in written]):
+            helpers.after_write(changed, tensors_in(read))
+    return packed([named[name] for name in main.results])

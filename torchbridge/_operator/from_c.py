@@ -1,6 +1,7 @@
 """An operator from the C table's declaration. csrc/api/kernels.cpp launches its kernels."""
 
 import inspect
+import re
 from collections.abc import Callable
 from inspect import Parameter
 from typing import Any
@@ -40,6 +41,7 @@ def _define(
     parameters: tuple[dict[str, Any], ...],
     conditions: tuple[str, ...],
     devices: tuple[str | None, ...],
+    code: int,
     kernels: object,
 ) -> Callable[..., Any]:
     name, module, tags = texts
@@ -62,7 +64,9 @@ def _define(
                 f"{argument.name} must be on {argument.device_type}; add a kernel for that"
             )
     tagged = parse_tags(items_in(tags))
-    function = register(signature, name, False, tagged, prototype, kernels=kernels, devices=named)
+    # torch's load_inline gives each edit of a module a new name, such as kernels_v1.
+    owner = re.sub(r"_v\d+$", "", module) if module else f"the extension with code at {code:#x}"
+    function = register(signature, name, False, tagged, prototype, kernels=kernels, devices=named, owner=owner)
     del vars(function)["__wrapped__"]
     return function
 

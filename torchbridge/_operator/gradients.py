@@ -1,60 +1,41 @@
-"""The long way's call, after which autograd has the right gradient or will raise."""
+"""Gives a call the node that it needs, after which autograd has the right gradient or will raise."""
 
-import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
 
+from .. import _native
 from .._names import find
-from .definition import Definition, definitions
-from .dispatch import tensors_in
-from .refusals import Refusal, call_refusing, refuse_at
-from .steps import Step, flatten, refuse_forward_mode, unflatten
+from . import other_kernels
+from .autograd_kernel import arriving_dtypes, two_gradients
+from .definition import Definition
+from .dispatch import Trace, call_operator, current_trace, suffix_for, with_names, written_in
+from .formulas import Formula
+from .nodes import record_anywhere, recorder
+from .refusals import Refusal, RefusalUnlessZero, has_gradients, refuse_tangents, refuse_write
+from .schemas import packed, tensors_in
 
 
-def is_in_dual_level() -> bool:
-    try:
-        torch.autograd.forward_ad.unpack_dual(None)
-    except (TypeError, AttributeError):  # Only in a level does torch look at the argument.
-        return True
-    return False
-
-
-class _AnyNeedsGradient(torch.autograd.Function):
-    """Unlike reading requires_grad, this is seen by no __torch_function__."""
-
-    @staticmethod
-    def forward(ctx: Any, *tensors: torch.Tensor) -> bool:
-        return any(ctx.needs_input_grad)
-
-
-def is_transformed() -> bool:
-    try:
-        _AnyNeedsGradient.apply()
-    except RuntimeError:
-        return True
-    return False
-
-
-def _is_wrapped(tensor: torch.Tensor) -> bool:
-    """By a transform of torch.func."""
-    return torch.func.debug_unwrap(tensor, recurse=False) is not tensor
-
-
-def _at_every_level(tensors: list[torch.Tensor]) -> Iterator[torch.Tensor]:
-    """Under vmap or functionalize, only a tensor inside says what autograd knows of it."""
+def _wrappers(tensors: Sequence[torch.Tensor]) -> Iterator[torch.Tensor]:
+    """Each level that a transform of torch.func has put around one of these."""
     for tensor in tensors:
-        yield tensor
-        while _is_wrapped(tensor):
-            yield (tensor := torch.func.debug_unwrap(tensor, recurse=False))
+        while (inner := torch.func.debug_unwrap(tensor, recurse=False)) is not tensor:
+            yield tensor
+            tensor = inner
+
+
+def _requires_grad(tensors: Sequence[torch.Tensor]) -> bool:
+    """Under vmap or functionalize, only a tensor inside says what autograd knows of it."""
+    innermost = map(torch.func.debug_unwrap, tensors)
+    return _native.any_requires_grad((*innermost, *_wrappers(tensors)))
 
 
 def _reason(definition: Definition, written: list[str]) -> str:
     name = definition.name
     if not written:
         return f"{name} has no gradient; declare one with @backward, or detach its inputs"
-    if written[0] in definition.dispatch.outputs:
+    if written[0] in definition.main.results:
         return f"{name} has no gradient where it is passed {written[0]}; leave that out"
     return (
         f"{name} has no gradient, since it writes {written[0]} in place; make that an output, or"
@@ -62,96 +43,120 @@ def _reason(definition: Definition, written: list[str]) -> str:
     )
 
 
-def _refusing(definition: Definition, named: dict[str, Any], reason: str) -> list[Any]:
-    dispatch, written = definition.dispatch, definition.dispatch.written(named)
-    names = [name for name in named if name not in written] + written
-    values, lengths = flatten(named[name] for name in names)
-    places = [i for i, value in enumerate(values) if isinstance(value, torch.Tensor)]
-    new = [name for name in dispatch.outputs if name not in written]
-    result_lengths: list[int | None] = []
-
-    def run(*tensors: torch.Tensor) -> list[Any]:
-        # torch.func passes other tensors than the caller's.
-        passed = dict(zip(places, tensors, strict=True))
-        flat = (passed.get(i, value) for i, value in enumerate(values))
-        results = dispatch.all_results(dict(zip(names, unflatten(flat, lengths), strict=True)))
-        by_name = dict(zip(dispatch.outputs, results, strict=True))
-        results, result_lengths[:] = flatten(by_name[name] for name in new)
-        return results
-
-    read = tensors_in(named[name] for name in names if name not in written)
-    changed = tensors_in(named[name] for name in written)
-    results = call_refusing(definition.name, reason, run, read, changed)
-    found = named | dict(zip(new, unflatten(results, result_lengths), strict=True))
-    return [found[name] for name in dispatch.outputs]
-
-
-def _is_recorded(tensors: list[torch.Tensor]) -> bool:
-    # A graph that outlives the process can hold only the operator.
-    is_saved = torch.compiler.is_exporting() or find("jit.is_tracing", bool)()
-    if is_saved or not torch.is_grad_enabled():
-        return False
-    if any(map(_is_wrapped, tensors)):
-        return any(one.requires_grad for one in _at_every_level(tensors))
-    if torch.overrides.has_torch_function(tensors) and not is_transformed():
-        return bool(_AnyNeedsGradient.apply(*tensors))
-    return any(tensor.requires_grad for tensor in tensors)
-
-
-def _recorded(definition: Definition, named: dict[str, Any], tensors: list[torch.Tensor]) -> Any:
-    dispatch, formula, suffix = (
-        definition.dispatch,
-        definition.formula,
-        definition.dispatch.suffix(named),
-    )
-    main = definition.versions[0].overloads[""]
-    for name in main.order:
-        numbers = [] if name in main.tensors else tensors_in([named.get(name)])
-        if any(one.requires_grad for one in _at_every_level(numbers)):
-            reason = (
+def _reason_for_numbers(definition: Definition, values: Sequence[Any]) -> str | None:
+    main = definition.main
+    for name, value in zip(main.order, values, strict=False):
+        if name not in main.tensors and _requires_grad(tensors_in([value])):
+            return (
                 f"{definition.name} takes {name} as a plain number, so it has no gradient for that;"
                 f" pass {name}.detach(), or declare it with a Spec"
             )
-            return _refusing(definition, named, reason)
-    if definition.has_foreign_gradient(suffix, tensors[0].device):
-        return dispatch.all_results(named)
-    if suffix or not formula:
-        return _refusing(definition, named, _reason(definition, dispatch.written(named)))
-    inputs = formula.main.defaults | {n: v for n, v in named.items() if n not in dispatch.outputs}
-    if not any(map(_is_wrapped, tensors)) or inputs.keys() != set(formula.main.order):
-        return dispatch.all_results(named)
-    # torch.func takes a node only from outside the dispatcher.
-    run = functools.partial(formula.main.call, definition.handles[""])
-    results = formula.apply(lambda *values: run(values), *[inputs[n] for n in formula.main.order])
-    return list(results) if len(dispatch.outputs) > 1 else [results]
+    return None
 
 
-def _without_a_node(
-    definition: Definition, named: dict[str, Any], tensors: list[torch.Tensor]
-) -> list[Any]:
-    """Under functionalize, which takes no autograd.Function, and no operator that writes."""
-    for tensor in _at_every_level(tensors) if is_in_dual_level() else ():
-        if torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
-            refuse_forward_mode(definition.name)
-    results = definition.dispatch.all_results(named)
-    if not definition.formula and not definition.has_foreign_gradient("", tensors[0].device):
-        for one in _at_every_level(tensors_in(results)):
-            if one.grad_fn is not None:  # Torch's own, which would only warn.
-                refuse_at(one.grad_fn, one.output_nr, _reason(definition, []))
-    return results
+def _refuse(
+    definition: Definition,
+    values: Sequence[Any],
+    run: Callable[..., Any],
+    record: Callable[..., Any],
+    reason: str | None = None,
+    trace: Trace = None,
+) -> Any:
+    """Returns run(*values). A backward pass raises if it reaches anything that this made or wrote."""
+    main, form = definition.main, RefusalUnlessZero if trace else Refusal
+    if len(values) == len(main.order) and not main.mutated:
+        return record(form(definition.name, reason or _reason(definition, [])), run, *values)
+    named = with_names(definition, values)
+    written = written_in(definition, named)
+    reason = reason or _reason(definition, written)
+    read = tensors_in([named[name] for name in main.order if name not in written])
+    changed = [(name, one) for name in written for one in tensors_in([named[name]])]
+    for name, tensor in changed:
+        sources = read + [other for _, other in changed if other is not tensor and not other.is_leaf]
+        # A leaf's gradient is that of its present values, unless those come from something else.
+        if has_gradients(tensor) and (not tensor.is_leaf or _requires_grad(sources)):
+            refuse_write(RefusalUnlessZero(definition.name, reason), name, tensor, sources)
+    new = [name for name in main.results if name not in written]
+
+    def run_for_new(*values: Any) -> tuple[Any, ...]:
+        results = run(*values)
+        outputs = results if len(main.results) > 1 else [results]
+        return tuple([outputs[main.results.index(name)] for name in new])
+
+    named.update(zip(new, record(form(definition.name, reason), run_for_new, *values), strict=True))
+    return packed([named[name] for name in main.results])
 
 
-def call(name: str, named: dict[str, Any]) -> Any:
-    """Returns a list of the outputs."""
-    definition, tensors = definitions[name], tensors_in(named.values())
-    try:
-        if tensors and is_in_dual_level():  # This raises if one has a tangent.
-            Step(Refusal(name, ""), lambda *all: [all[0].new_empty(0)]).apply(tensors)
-        if _is_recorded(tensors):
-            return _recorded(definition, named, tensors)
-    except RuntimeError as error:
-        if "Functionalize rule for custom_function_call" not in str(error):
-            raise
-    else:
-        return definition.dispatch.all_results(named)
-    return _without_a_node(definition, named, tensors)
+def record(definition: Definition, *values: Any) -> Any:
+    """For the fast path, where some tensor requires grad."""
+    formula = definition.formula
+    if formula is not None and len(values) == len(formula.main.order):
+        return formula.record(formula, definition.run, *values)
+    return _refuse(definition, values, definition.run, recorder(definition.name, definition.main.has_tensor_lists))
+
+
+class _UnderAutocast:
+    """A Rule for a node that stands above an autocast rule, and so saves the inputs uncast."""
+
+    def __init__(self, formula: Formula, run: Callable[..., Any]) -> None:
+        self.name, self.save, self._formula, self._run = formula.name, formula.save, formula, run
+        self._dtypes: list[list[torch.dtype]] = []
+
+    def run(self, *values: Any) -> Any:
+        token = arriving_dtypes.set(self._dtypes)
+        try:
+            return self._run(*values)
+        finally:
+            arriving_dtypes.reset(token)
+
+    def _cast(self, index: int, saved: Any) -> Any:
+        if index >= len(self._dtypes):
+            return saved
+        dtypes = iter(self._dtypes[index])
+        items = saved if isinstance(saved, list) else [saved]
+        cast = [None if one is None else one.to(next(dtypes)) for one in items]
+        return cast if isinstance(saved, list) else cast[0]
+
+    def gradients(self, ctx: Any, incoming: Sequence[Any]) -> Sequence[Any]:
+        return self._formula.gradients(ctx, incoming, self._cast)
+
+
+def _record_for_transform(
+    definition: Definition, values: Sequence[Any], run: Callable[..., Any]
+) -> Any:
+    """torch.func takes a node only from outside the dispatcher."""
+    formula, devices = definition.formula, {one.device.type for one in tensors_in(values)}
+    if other_kernels.is_registered(definition, "", "Autograd"):
+        raise RuntimeError(two_gradients(definition))
+    if any(other_kernels.autocast_rule_applies(definition, "", one) for one in devices):
+        rule = _UnderAutocast(formula, run)
+        return record_anywhere(rule, rule.run, *values)
+    return record_anywhere(formula, run, *values)
+
+
+def _is_saved_graph() -> bool:
+    """A graph that outlives the process can hold only the operator."""
+    return torch.compiler.is_exporting() or bool(find("jit.is_tracing", bool)())
+
+
+def call_by_torch_ops(definition: Definition, *values: Any, trace: Trace = None) -> Any:
+    main, tensors = definition.main, tensors_in(values)
+    if tensors and _native.forward_mode_active():
+        refuse_tangents(definition.name, tensors)
+    if not torch.is_grad_enabled() or not definition.handles:
+        return call_operator(definition, values, trace)
+
+    def run(*values: Any) -> Any:
+        return call_operator(definition, values, trace)
+
+    reason = _reason_for_numbers(definition, values)
+    if definition.formula is not None and len(values) == len(main.order) and not reason:
+        is_transformed = _native.any_requires_grad(tuple(_wrappers(tensors)))
+        return _record_for_transform(definition, values, run) if is_transformed else run(*values)
+    if not _requires_grad(tensors) or _is_saved_graph():
+        return run(*values)
+    trace = trace or current_trace()
+    suffix = suffix_for(definition, with_names(definition, values), trace)
+    if not reason and other_kernels.has_gradient(definition, suffix, tensors[0].device.type):
+        return run(*values)
+    return _refuse(definition, values, run, record_anywhere, reason, trace)

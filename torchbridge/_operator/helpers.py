@@ -1,10 +1,12 @@
-"""Small operators that do in a compiled graph what eager code does in Python."""
+"""Small operators that do in a compiled graph what eager code does in Python.
+
+They are defined with the first operator, since compiled code may be loaded without a trace.
+"""
 
 import torch
 
 from .._names import release, require
 
-require("refusing a gradient, and compiling a write")
 _library = torch.library.Library("torchbridge", "FRAGMENT")
 # Until then, Inductor drops a clone() of a written tensor though the same call reads it.
 _DROPS_CLONES = tuple(map(int, release().split(".")[:2])) < (2, 16)
@@ -29,6 +31,24 @@ def _after_write(written: list[torch.Tensor], read: list[torch.Tensor]) -> None:
         still_needed(written, at_risk)
 
 
+def mark_graph(tensors: list[torch.Tensor], stamp: str) -> None:
+    """Puts the stamp's number into the graphs that key Inductor's cache, forward and backward.
+
+    Those keep an assertion, and Inductor emits no code for this one.
+    """
+    require("compiling an operator")
+    size, device = (0, int(stamp.partition("-")[0])), tensors[0].device
+
+    def mark(_: object = None) -> None:
+        empty = torch.empty(size, dtype=torch.float32, device=device)
+        torch.ops.aten._assert_tensor_metadata.default(empty, dtype=torch.float32)
+
+    mark()
+    for tensor in tensors if torch.is_grad_enabled() else ():
+        if tensor.grad_fn is not None:
+            tensor.register_hook(mark)
+
+
 def _nothing(written: list[torch.Tensor], read: list[torch.Tensor]) -> None:
     pass
 
@@ -41,10 +61,13 @@ _library.impl("refuse_gradient", _refuse_gradient, "CompositeExplicitAutograd")
 torch.library.register_fake("torchbridge::refuse_gradient", _zero, lib=_library)
 _library.define("after_write(Tensor[] written, Tensor[] read) -> ()")
 _library.impl("after_write", _after_write, "CompositeImplicitAutograd")
+_library.define("stamp(Tensor[] tensors, str stamp) -> ()")
+_library.impl("stamp", mark_graph, "CompositeImplicitAutograd")
 _library.define("still_needed(Tensor(a!)[] written, Tensor[] read) -> ()")
 _library.impl("still_needed", _nothing, "CompositeExplicitAutograd")
 torch.library.register_fake("torchbridge::still_needed", _nothing, lib=_library)
 
 refuse_gradient = torch.ops.torchbridge.refuse_gradient.default
 after_write = torch.ops.torchbridge.after_write.default
+stamp = torch.ops.torchbridge.stamp.default
 still_needed = torch.ops.torchbridge.still_needed.default

@@ -1,136 +1,90 @@
 """Makes a backward pass raise where it reaches a call that cannot be differentiated."""
 
-import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
-from .._warn import warn
-from .dispatch import is_compiling
-from .steps import Step
-
-# The nodes that torch's views leave in autograd's graph.
-_VIEW = re.compile(
-    r"(Alias|AsStrided|Diagonal|Expand|Permute|ReshapeAlias|Select|Slice|Split|SplitWithSizes"
-    r"|Squeeze|T|Transpose|Unbind|Unfold|Unsqueeze|View|ViewAsComplex|ViewAsReal)Backward\d*"
-)
-
-
-def _unless_zero(gradient: Any, reason: str) -> Any:
-    from .helpers import refuse_gradient
-
-    return refuse_gradient(gradient, reason)
+from .helpers import refuse_gradient
+from .nodes import record_anywhere
+from .schemas import tensors_in
 
 
 def has_gradients(tensor: torch.Tensor) -> bool:
     return tensor.is_floating_point() or tensor.is_complex()
 
 
+def _each_tensor(function: Callable[[Any], Any], value: Any) -> Any:
+    if isinstance(value, list):
+        return [_each_tensor(function, item) for item in value]
+    return None if value is None else function(value)
+
+
 class Refusal:
-    """The rule of a call with tensors alone. With `has_token`, the last result is for _Written."""
+    """A Rule that raises at any gradient."""
 
-    def __init__(self, name: str, reason: str, has_token: bool = False) -> None:
-        self.name, self.reason, self.has_token = name, reason, has_token
-        self.is_traced = is_compiling()
+    def __init__(self, name: str, reason: str) -> None:
+        self.name, self.reason = name, reason
 
-    def save(self, ctx: Any, values: tuple[Any, ...], results: tuple[Any, ...]) -> None:
+    def save(self, ctx: Any, values: Sequence[Any], results: Any) -> None:
         ctx.set_materialize_grads(False)
-        ctx.sources = [(one.shape, one.dtype, one.device) for one in values]
+        ctx.count = len(values)
 
-    def gradients(self, ctx: Any, incoming: tuple[Any, ...]) -> Sequence[Any]:
-        *direct, token = incoming if self.has_token else (*incoming, None)
-        direct = [one for one in direct if one is not None]
-        if direct and not self.is_traced:
+    def gradients(self, ctx: Any, incoming: Sequence[Any]) -> Sequence[Any]:
+        if tensors_in(incoming):
             raise RuntimeError(self.reason)
-        # A trace must succeed, so there each gradient depends on a step that raises as it runs.
-        zeros = [_unless_zero(one, self.reason) for one in direct] + [token] * (token is not None)
+        return [None] * ctx.count  # type: ignore[no-any-return]
+
+
+class RefusalUnlessZero(Refusal):
+    """Compiled code passes zeros for an unused output, and autograd does for an unused slice.
+
+    A trace must succeed, so each gradient depends on an operator that raises only as it runs.
+    """
+
+    def save(self, ctx: Any, values: Sequence[Any], results: Any) -> None:
+        def describe(one: Any) -> Any:
+            return (one.shape, one.dtype, one.device) if isinstance(one, torch.Tensor) else None
+
+        ctx.set_materialize_grads(False)
+        ctx.sources = [_each_tensor(describe, value) for value in values]
+
+    def gradients(self, ctx: Any, incoming: Sequence[Any]) -> Sequence[Any]:
+        zeros = [refuse_gradient(one, self.reason) for one in tensors_in(incoming)]
         if not zeros:
             return [None] * len(ctx.sources)
         zero = sum((one.to(zeros[0].device) for one in zeros[1:]), zeros[0])
-        return [zero.to(device, dtype).expand(shape) for shape, dtype, device in ctx.sources]
+
+        def like(source: Any) -> torch.Tensor:
+            shape, dtype, device = source
+            return zero.to(device, dtype).expand(shape)  # type: ignore[no-any-return]
+
+        return [_each_tensor(like, source) for source in ctx.sources]
 
 
-class _Written(torch.autograd.Function):
-    """Gives a tensor a new history, which leads by the token to all that the call has read."""
-
-    generate_vmap_rule = True
-
-    @staticmethod
-    def forward(tensor: torch.Tensor, token: torch.Tensor, reason: str) -> torch.Tensor:
-        return tensor
-
-    @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-        tensor, token, ctx.reason = inputs
-        ctx.device = token.device
-        ctx.mark_dirty(tensor)
-
-    @staticmethod
-    def backward(ctx: Any, gradient: torch.Tensor) -> tuple[Any, ...]:
-        return gradient, _unless_zero(gradient, ctx.reason).to(ctx.device), None
+def refusing(rule: Refusal, tensor: torch.Tensor, sources: Sequence[Any]) -> torch.Tensor:
+    """An alias of the tensor, which autograd takes to be the rule's result for the sources."""
+    return record_anywhere(rule, lambda own, *_: own.detach(), tensor, *sources)  # type: ignore[no-any-return]
 
 
-def _origin(tensor: torch.Tensor) -> tuple[Any, int]:
-    """The node and its output that the tensor is, or is a view of."""
-    node, output = tensor.grad_fn, tensor.output_nr
-    while node is not None and _VIEW.fullmatch(node.name()):
-        node, output = node.next_functions[0]
-    return node, output
+def refuse_write(
+    rule: RefusalUnlessZero, name: str, tensor: torch.Tensor, read: Sequence[torch.Tensor]
+) -> None:
+    """Tells autograd, before the write, that the tensor's new values come from the rule.
 
-
-def refuse_at(node: Any, output: int, reason: str) -> None:
-    def hook(incoming: tuple[Any, ...]) -> tuple[Any, ...]:
-        return tuple(
-            one + _unless_zero(one, reason).to(one.dtype)
-            if i == output and one is not None
-            else one
-            for i, one in enumerate(incoming)
-        )
-
-    node.register_prehook(hook)
-
-
-def _refuse_write(tensor: torch.Tensor, origin: tuple[Any, int], token: Any, reason: str) -> bool:
-    """False where autograd allows no new history, and there is no old one to hook."""
-    node, output = origin
-    is_of_a_leaf = tensor.requires_grad and (node is None or hasattr(node, "variable"))
-    if is_of_a_leaf or tensor.is_inference():
-        return False
+    That takes a write of torch's own, which moves no data since its source is an alias. So where
+    torch could not record a write in place, this raises, and the tensor is left as it was.
+    """
+    alias = refusing(rule, tensor, read)
     try:
-        if is_compiling():  # That heeds no mark_dirty on an input of the graph.
-            tensor.copy_(_Written.apply(tensor.detach().clone(), token, reason))
-        else:
-            _Written.apply(tensor, token, reason)
-    except RuntimeError:  # As for one of several chunks.
-        if node is None:
-            return False
-        refuse_at(node, output, reason)
-    return True
+        tensor.copy_(alias)
+    except RuntimeError as error:
+        raise RuntimeError(
+            f"{rule.name} cannot write {name} while autograd records; call it under"
+            f" torch.no_grad(), or write to a clone(). Torch says: {error}"
+        ) from None
 
 
-def call_refusing(
-    name: str,
-    reason: str,
-    run: Callable[..., Sequence[Any]],
-    read: list[torch.Tensor],
-    written: list[torch.Tensor],
-) -> Sequence[Any]:
-    """`run` takes the tensors that are read and then the written ones, and returns new ones."""
-    changed = [one for one in written if has_gradients(one)]
-    origins = list(map(_origin, changed))  # After the write, torch may refuse to say.
-    if not changed:
-        return Step(Refusal(name, reason), run).apply(read + written)
-
-    def with_token(*tensors: torch.Tensor) -> Sequence[Any]:
-        return *run(*tensors), tensors[-1].new_empty((), dtype=torch.float32)
-
-    *results, token = Step(Refusal(name, reason, has_token=True), with_token).apply(read + written)
-    told = [_refuse_write(*pair, token, reason) for pair in zip(changed, origins, strict=True)]
-    if not all(told) and any(one.requires_grad for one in read):
-        warn(
-            f"{name} has written to a leaf, an inference tensor or one of several chunks, where"
-            " autograd cannot record that the values now depend on others that require grad; call"
-            " it under torch.no_grad(), or write to a plain tensor"
-        )
-    return results
+def refuse_tangents(name: str, tensors: Sequence[torch.Tensor]) -> None:
+    """Raises if any has a tangent of forward mode, at whichever level of torch.func."""
+    record_anywhere(Refusal(name, ""), lambda first, *_: first.new_empty(0), *tensors)

@@ -4,38 +4,26 @@ import functools
 import gc
 import inspect
 import keyword
+import os
 import reprlib
-import sys
 import threading
 from collections.abc import Callable, Iterable
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
-from .. import _native
-from .._names import require
 from .._signature import decorator
 from .._signature.rules import Rules
 from .._signature.signature import Signature
-from .._warn import warn
-from . import calls
-from .definition import Definition, Version, definitions, owner_of
-from .overloads import Overload, outputs_of, overloads_of
+from .._warn import user_frame, warn
+from . import autograd_kernel, calls, other_kernels
+from .definition import Definition, Version, definition_of, definitions
+from .formulas import Formula
+from .schemas import Overload, outputs_of, overloads_of
 
 _LAYOUT_TAGS = "flexible_layout", "needs_contiguous_strides", "needs_fixed_stride_order"
 _lock = threading.RLock()
-
-
-class Route(NamedTuple):
-    """For csrc/operator/short_way.cpp."""
-
-    operator: _native.Operator
-    handle: Callable[..., Any]  # What torch.ops calls, which spares a frame of Python.
-    is_boxed: bool
-    positions: tuple[str, ...]
-    omitted: tuple[str, ...]
-    returned: tuple[str, ...]
 
 
 def check_name(name: object) -> None:
@@ -104,69 +92,95 @@ def _check(name: str, main: Overload) -> None:
             )
 
 
-def _check_against_others(name: str, version: Version, tags: frozenset[Any]) -> None:
-    for suffix in version.overloads:
-        other, _ = owner_of(name + suffix) or (None, "")
-        if other and other.name != name:
+def _python_owner() -> str:
+    """A script is its file, whatever name it runs under. A notebook's cells have only a name."""
+    frame, _ = user_frame()
+    scope = frame.f_globals if frame else {}
+    return os.path.realpath(path) if (path := scope.get("__file__")) else str(scope.get("__name__"))
+
+
+@functools.cache
+def _torch_frees_names() -> bool:
+    """Before torch 2.14, torch.ops goes on giving an operator whose library has been freed."""
+    library = torch.library.Library("torchbridge", "FRAGMENT")
+    library.define("freed() -> ()")
+    was_there = hasattr(torch.ops.torchbridge, "freed")
+    del library
+    return was_there and not hasattr(torch.ops.torchbridge, "freed")
+
+
+def _check_name_is_free(name: str, version: Version, overloads: dict[str, Overload]) -> None:
+    for suffix in overloads:
+        if (other := definition_of(name + suffix)) and other.name != name:
             raise ValueError(
                 f"{name} and {other.name} would both define {name}{suffix}; choose another name"
             )
-    if (old := definitions.get(name)) is None:
-        return
-    for suffix in sorted(old.schemas.keys() | version.overloads.keys()):
-        schema = version.overloads[suffix].schema if suffix in version.overloads else None
-        if old.schemas.get(suffix) != schema:
+    for old in definitions[name].versions if name in definitions else ():
+        if old.owner != version.owner and old.overlaps(version):
             raise ValueError(
-                f"{name}{suffix} is already an operator with the schema {old.schemas.get(suffix)},"
-                f" which cannot change to {schema}; choose another name, or restart Python"
+                f"{name} is already an operator of {old.owner}, so {version.owner} cannot register"
+                " it for the same device; choose another name"
             )
+
+
+def _difference(old: Definition, overloads: dict[str, Overload], tags: frozenset[Any]) -> str | None:
+    for suffix in sorted(old.overloads.keys() | overloads.keys()):
+        before, after = (one[suffix].schema if suffix in one else None for one in (old.overloads, overloads))
+        if before != after:
+            return f"{old.name}{suffix} is already an operator with the schema {before}, which cannot change to {after}"
+    if old.main.results != overloads[""].results:
+        return f"{old.name} is already an operator whose outputs have other names, which cannot change"
     if tags and _with_our_tags(tags) != old.tags:
-        raise ValueError(
-            f"{name} is already an operator with other tags, which cannot change; choose another"
-            " name, or restart Python"
-        )
+        return f"{old.name} is already an operator with other tags, which cannot change"
+    return None
 
 
-def _define(name: str, version: Version, tags: frozenset[Any]) -> None:
-    definition = Definition(name, version.overloads, _with_our_tags(tags))
-    definition.add(version)
-    definitions[name] = definition
-
-
-def _install(name: str, version: Version, tags: frozenset[Any]) -> Definition:
-    _check_against_others(name, version, tags)
-    if name in definitions:
-        definitions[name].add(version)
-        return definitions[name]
+def _define(name: str, version: Version, overloads: dict[str, Overload], tags: frozenset[Any]) -> None:
+    definition = Definition(name, overloads, _with_our_tags(tags))
     try:
-        _define(name, version, tags)
+        definition.define()
+        definition.add(version, overloads)
+        definitions[name] = definition
     except BaseException as error:
-        # The traceback would keep what was defined so far, and with it the name.
+        definitions.pop(name, None)
+        definition.withdraw()
+        # The traceback would keep torch's libraries alive, and with them the name.
         cause: BaseException | None = error
         while cause:
             cause = cause.with_traceback(None).__context__
         gc.collect()
         raise
+
+
+def _install(name: str, version: Version, overloads: dict[str, Overload], tags: frozenset[Any]) -> Definition:
+    _check_name_is_free(name, version, overloads)
+    if old := definitions.get(name):
+        is_whole = not any(one.left_by(version) for one in old.versions)
+        can_change = is_whole and _torch_frees_names()
+        difference = _difference(old, overloads, tags)
+        if difference and not can_change:
+            remedy = "restart Python" if is_whole else "give each device the same"
+            raise ValueError(f"{difference}; choose another name, or {remedy}")
+        if difference or (can_change and _with_our_tags(tags) != old.tags):
+            old.withdraw()
+        else:
+            old.add(version, overloads)
+    if name not in definitions:
+        _define(name, version, overloads, tags)
+    definitions[name].require_handles()  # Dynamo could not trace the search for them.
     return definitions[name]
 
 
-def _short_way(definition: Definition, overloads: dict[str, Overload]) -> _native.ShortWay:
-    main = overloads[""]
-    return _native.ShortWay(
-        *(
-            Route(
-                definition.natives[suffix],
-                getattr(definition.handles[suffix], "op", definition.handles[suffix]),
-                # torch_call_dispatcher reads several results with their types in reverse order.
-                is_boxed=suffix in definition.boxed and len(set(overloads[suffix].returns)) < 2,
-                positions=tuple(main.positional),
-                omitted=overloads[suffix].omitted,
-                returned=tuple(map(sys.intern, main.results)) if suffix else (),
-            )
-            for suffix in ("", "_into")
-            if suffix in overloads
-        )
-    )
+def _declare_gradient(definition: Definition, function: Callable[..., Any]) -> Callable[..., Any]:
+    with _lock:
+        definition.require_handles()
+        formula = Formula(definition.name, definition.main, function)
+        if other_kernels.ask_dispatcher(definition, "", "Autograd"):
+            raise ValueError(autograd_kernel.two_gradients(definition))
+        autograd_kernel.install(definition)
+        definition.revise()
+        definition.formula = formula
+    return function
 
 
 def register(
@@ -178,29 +192,22 @@ def register(
     *,
     kernels: object = None,
     devices: tuple[str, ...] | None = None,
+    owner: str | None = None,
 ) -> Callable[..., Any]:
     """Where there are an extension's `kernels`, `function` only shows how it is called."""
     declared = decorator.declare(signature, function, tensors, by_hand=True)
     overloads = overloads_of(declared, function)
     main = overloads[""]
     _check(name, main)
-    version = Version(
-        devices or _devices_of(declared.rules), overloads, function if kernels is None else kernels
-    )
+    body = main.body_record(kernels or function, devices or _devices_of(declared.rules))
     with _lock:
-        definition = _install(name, version, tags)
-    way = _short_way(definition, overloads)
+        definition = _install(name, Version(body, owner or _python_owner()), overloads, tags)
 
     def backward(formula: Callable[..., Any]) -> Callable[..., Any]:
         """Declares the gradient: a function whose parameters name what it needs."""
-        require("an operator's gradient")
-        from .formulas import Formula, autograd_kernel
+        return _declare_gradient(definition, formula)
 
-        with _lock:
-            definition.set_formula(Formula(name, main, way, formula), autograd_kernel(definition))
-        return formula
-
-    call = functools.update_wrapper(calls.function_for(definition, way), function)
+    call = calls.function_for(definition, main, function)
     written = inspect.signature(function).replace(parameters=list(main.all.values()))
     vars(call).update(__signature__=written, backward=backward)
     return call

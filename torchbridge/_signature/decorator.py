@@ -1,17 +1,14 @@
-"""Generates the function that a Signature's decorator returns. csrc/api/decorated.cpp runs it.
+"""What a Signature's decorator returns. csrc/api/decorated.cpp runs it."""
 
-It is a real function, so that Dynamo, inspect, mock and picklers treat it as they do any other.
-"""
-
-import functools
 import inspect
 import sys
 from collections.abc import Callable
 from types import FunctionType
-from typing import TYPE_CHECKING, Any, NoReturn, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from .. import _native
 from .._warn import warn
+from . import wrappers
 from .parameters import clean_default
 from .rules import Dimension, Parameter, Rules
 
@@ -38,9 +35,6 @@ class Declared(_native.DecoratedBase):
 
     def __reduce__(self) -> tuple[object, ...]:
         return type(self), (self.signature, self.rules.parameters, self.rules.gives_tensors)
-
-    def missing(self, name: str) -> NoReturn:
-        raise TypeError(f"the call is missing the argument {name!r}")
 
 
 def _check_default(name: str, scalar: Dimension, default: object) -> None:
@@ -99,48 +93,15 @@ def _is_plain(function: object) -> bool:
     )
 
 
-def _generate(
-    function: object, heading: str, body: list[str], closure: dict[str, object]
-) -> FunctionType:
-    """In the function's own globals, where tools look up its annotations.
-
-    Each gets a code object of its own, since Dynamo limits the recompilations of each.
-    """
-    lines = [f"def make({', '.join(closure)}):", f" def checked{heading}:"]
-    # Dynamo gives up on a frame whose graph breaks in a `try`, and leaves its arguments alone. It
-    # would otherwise compile this one for each kind of tensor, and make NumPy arrays writable.
-    lines += ["  try:", *(f"   {line}" for line in body), "  finally: pass", " return checked"]
-    filename = f"<torchbridge: {getattr(function, '__qualname__', type(function).__name__)}>"
-    made: dict[str, Callable[..., FunctionType]] = {}
-    exec(compile("\n".join(lines), filename, "exec"), getattr(function, "__globals__", {}), made)
-    return made["make"](**closure)
-
-
 def _with_its_parameters(
     declared: Declared, function: Callable[..., Any], defaults: dict[str, object]
 ) -> FunctionType:
-    """CPython binds the arguments, and the extension gets them by position."""
-    parameters = [p for p in declared.rules.parameters if p.kind != "scratch"]
     written = inspect.signature(function).parameters
-    heading = inspect.Signature(
-        [inspect.Parameter(p.name, written[p.name].kind) for p in parameters]
-    )
-    names = ["None" if p.kind == "scratch" else p.name for p in declared.rules.parameters]
-    positional = [p.name for p in parameters if p.by_position]
-    # An output can be left out wherever it stands, so what follows it needs a default too.
-    first = next((i for i, name in enumerate(positional) if name in defaults), len(positional))
-    own = "_" * (max(map(len, names), default=0) + 1)  # Longer than any parameter's name.
-    body = [
-        f"if {name} is {own}empty: {own}declared.missing({name!r})"
-        for name in positional[first:]
-        if name not in defaults
-    ]
-    body.append(f"return {own}declared.call({own}function, {', '.join(names)})")
-    closure = {f"{own}declared": declared, f"{own}function": function, f"{own}empty": _EMPTY}
-    checked = _generate(function, str(heading), body, closure)
-    checked.__defaults__ = tuple(defaults.get(name, _EMPTY) for name in positional[first:]) or None
-    checked.__kwdefaults__ = {k: v for k, v in defaults.items() if k not in positional} or None
-    return checked
+    passed = [written[p.name] for p in declared.rules.parameters if p.kind != "scratch"]
+    names = ", ".join("None" if p.kind == "scratch" else p.name for p in declared.rules.parameters)
+    body = [f"return $declared.call($function, {names})"]
+    closure = {"declared": declared, "function": function}
+    return wrappers.with_parameters(function, passed, defaults, body, closure)
 
 
 def decorate(declared: Declared, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -162,9 +123,8 @@ def decorate(declared: Declared, function: Callable[..., Any]) -> Callable[..., 
     else:
         body = ["return declared.forward(function, defaults, args, kwargs)"]
         closure = {"declared": declared, "function": function, "defaults": defaults}
-        checked = _generate(function, "(*args, **kwargs)", body, closure)
-    checked.__name__ = checked.__qualname__ = type(function).__name__  # If it has no name.
-    functools.update_wrapper(checked, function)
+        checked = wrappers.generate(function, "(*args, **kwargs)", body, closure)
+    wrappers.describe_as(checked, function)
     if hidden := [name for name in kinds if kinds[name] in ("dimension", "scratch")]:
         passed = [p for name, p in written.parameters.items() if name not in hidden]
         vars(checked)["__signature__"] = written.replace(parameters=passed)

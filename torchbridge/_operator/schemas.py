@@ -4,7 +4,7 @@ import inspect
 import math
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from inspect import Parameter
 from types import FunctionType
 from typing import Any, NamedTuple
@@ -13,7 +13,6 @@ import torch
 
 from .. import _native
 from .._signature.decorator import Declared
-from .._signature.fake import new_outputs
 from .._signature.parameters import TYPES, clean_default
 from .._signature.rules import Argument, Rules
 
@@ -27,50 +26,71 @@ _DEFAULT_TYPES = {
 }
 
 
-class SlotType(NamedTuple):
+class ArgumentType(NamedTuple):
     kind: str
     optional: bool
     is_list: bool
     optional_items: bool
 
     @classmethod
-    def parse(cls, text: str) -> "SlotType":
+    def parse(cls, text: str) -> "ArgumentType":
         return cls(re.split(r"\W", text)[0], text.endswith("?"), "[]" in text, "?[" in text)
 
     def is_number(self) -> bool:
         return self.kind in ("SymInt", "float", "bool", "Scalar") and not self.is_list
 
     def holds(self, default: object) -> bool:
+        """Whether torch takes this value when it is passed, and not only as a default."""
         if default is None:
             return self.optional
         if self.is_list:
             return isinstance(default, list | tuple)
-        if self.kind == "float" and type(default) is int:
-            return not self.optional  # Only then does torch's parser convert it.
         return type(default) is _DEFAULT_TYPES.get(self.kind)
 
 
-class Slot(NamedTuple):
+class OperatorRecord(NamedTuple):
     name: str
-    type: SlotType
+    types: tuple[ArgumentType, ...]
+    inputs: int
+    writes: bool
+
+
+class ArgumentRecord(NamedTuple):
+    name: str
+    type: ArgumentType
     has_default: bool
     default: object
-    by_position: bool
 
 
-class Record(NamedTuple):
+class KernelRecord(NamedTuple):
     name: str
-    inputs: tuple[Slot, ...]
-    outputs: tuple[SlotType, ...]
+    shadowed_keys: tuple[str, ...]
+    arguments: tuple[ArgumentRecord, ...]
+    slots: tuple[int, ...]
+    result_types: tuple[ArgumentType, ...]
+    results: tuple[int, ...]
 
 
-class Body(NamedTuple):
+class BodyRecord(NamedTuple):
     declared: Declared
     function: object
     devices: tuple[str, ...] | None
     sources: tuple[int, ...]
-    results: tuple[int, ...]
-    passed: tuple[int, ...]
+
+
+def key_text(name: str, key: str) -> str:
+    """As torch lists a kernel that Python has registered."""
+    return f"{name.replace('::', '/')}/{key}"
+
+
+def tensors_in(values: Iterable[Any]) -> list[torch.Tensor]:
+    found = []
+    for value in values:
+        if isinstance(value, torch.Tensor):
+            found.append(value)
+        elif isinstance(value, list | tuple):
+            found += tensors_in(value)
+    return found
 
 
 def outputs_of(rules: Rules) -> list[Argument]:
@@ -87,7 +107,10 @@ def _quoted(text: str) -> str:
 
 
 class Overload:
-    """It returns the outputs in `results`, and takes those in `taken`, which may be `optional`."""
+    """One schema. It returns the outputs in `results`, and takes those in `taken`.
+
+    The main one takes none. A call's values are its parameters in `order`, and then its results.
+    """
 
     def __init__(
         self,
@@ -104,33 +127,43 @@ class Overload:
             one.name: one for one in rules.arguments if not one.spec.allocate or one in taken
         }
         self.mutated = self._mutated()
+        self.lists = [one.name for one in rules.arguments if one.scope and not one.spec.scratch]
+        self.counted = [one.name for one in results if one.counted_by is not None]
         self.scalars = {
             p.name: rules.dimensions[p.item or 0] for p in rules.parameters if p.kind == "scalar"
         }
         hidden = {p.name for p in rules.parameters if p.kind in ("dimension", "scratch")}
         written = inspect.signature(function).parameters
         self.all = {name: p for name, p in written.items() if name not in hidden}
-        self.positional = [name for name, p in self.all.items() if p.kind is not p.KEYWORD_ONLY]
         if "stream" in self.all and self.all["stream"].default is not None:
             raise ValueError("an operator runs on torch's current stream; write stream=None")
-        self.omitted = ("stream", *(one.name for one in outputs_of(rules) if one not in taken))
-        parameters = [self._in_schema(p) for n, p in self.all.items() if n not in self.omitted]
+        omitted = ("stream", *(one.name for one in outputs_of(rules) if one not in taken))
+        parameters = [self._in_schema(p) for n, p in self.all.items() if n not in omitted]
         self.defaults = {p.name: p.default for p in parameters if p.default is not _EMPTY}
-        self.unspelled = {
-            name: value for name, value in self.defaults.items() if not self._can_spell(name, value)
-        }
+        unspelled = [name for name, value in self.defaults.items() if not self._can_spell(name, value)]
         self.parameters = sorted(
-            (p.replace(default=_EMPTY) if p.name in self.unspelled else p for p in parameters),
+            (p.replace(default=_EMPTY) if p.name in unspelled else p for p in parameters),
             key=lambda p: (p.kind, p.default is not _EMPTY),
         )
         self.order = [sys.intern(p.name) for p in self.parameters]
-        self.names = [p.name for p in self.parameters if p.kind is not Parameter.KEYWORD_ONLY]
+        self.positional = [p.name for p in self.parameters if p.kind is not Parameter.KEYWORD_ONLY]
+        self.required = [p.name for p in self.parameters if p.default is _EMPTY and p.name in self.positional]
         inputs, self.returns = self._inputs(), self._returns(results)
         returns = self.returns[0] if len(self.returns) == 1 else f"({', '.join(self.returns)})"
         self.schema = f"{inputs} -> {returns}"
         spelled = re.findall(r"(?:^\(|, )([^ ,]+) (\w+)(?=[=,)])", inputs)
-        self.types = {name: SlotType.parse(text) for text, name in spelled}
+        self.types = {name: ArgumentType.parse(text) for text, name in spelled}
         self.tensors = [name for name in self.order if self.types[name].kind == "Tensor"]
+        self.has_tensor_lists = bool(self.lists) or any(self.types[one].is_list for one in self.tensors)
+        self.numbers = [name for name, kind in self.types.items() if kind.is_number()]
+        self.numbers += [name for name, scalar in self.scalars.items() if scalar.type == "tuple"]
+        # As in `n: int = None`.
+        self.odd_defaults = {
+            name: value
+            for name, value in self.defaults.items()
+            if name not in unspelled and not self.types[name].holds(value)
+        }
+        self.takes_all_by_position = self.positional == self.order and not self.odd_defaults
 
     def _can_spell(self, name: str, default: object) -> bool:
         """In a schema. The function passes any other default by itself."""
@@ -140,8 +173,8 @@ class Overload:
         return is_plain_tuple or not isinstance(default, list | tuple)
 
     def can_be_boxed(self) -> bool:
-        """Only a kernel in Python can be given a default of another type, as in `n: int = None`."""
-        return all(self.types[name].holds(value) for name, value in self.defaults.items())
+        """The stable ABI carries only some dtypes, and leaks the arguments at any other."""
+        return all(one.kind != "ScalarType" for one in self.types.values())
 
     def _mutated(self) -> list[str]:
         return [name for name, one in self.arrays.items() if one.spec.writes]
@@ -209,41 +242,50 @@ class Overload:
             for one in results
         ]
 
-    def record(self, name: str) -> Record:
-        def slot(name: str) -> Slot:
-            kind = self.types[name]
-            if kind.kind == "ScalarType" and name not in self.scalars:
-                kind = kind._replace(kind="any dtype")  # The stable ABI carries only some.
-            default = self.defaults.get(name)
-            return Slot(name, kind, name in self.defaults, default, name in self.names)
+    def operator_record(self, name: str) -> OperatorRecord:
+        """Of the main schema. An output whose size depends on data has no type, as none is taken."""
+        outputs = [
+            ArgumentType("Tensor" * (one.counted_by is None), True, bool(one.scope), False)
+            for one in outputs_of(self.rules)
+        ]
+        types = (*(self.types[one] for one in self.order), *outputs)
+        return OperatorRecord(name, types, len(self.order), bool(self.mutated))
 
-        return Record(name, tuple(map(slot, self.order)), tuple(map(SlotType.parse, self.returns)))
+    def body_record(self, function: object, devices: tuple[str, ...] | None) -> BodyRecord:
+        """Of the main schema."""
+        places = {name: place for place, name in enumerate(self.order + self.results)}
+        sources = tuple(places.get(p.name, -1) for p in self.rules.parameters)
+        return BodyRecord(self.declared, function, devices, sources)
 
-    def body(self, function: object, devices: tuple[str, ...] | None) -> Body:
-        places = {name: place for place, name in enumerate(self.order)}
-        outputs = [output.name for output in outputs_of(self.rules)]
-        return Body(
-            self.declared,
-            function,
-            devices,
-            sources=tuple(places.get(p.name, -1) for p in self.rules.parameters),
-            results=tuple(map(outputs.index, self.results)),
-            passed=tuple(places.get(name, -1) for name in self.results),
+    def kernel_record(self, name: str, main: "Overload") -> KernelRecord:
+        places = {one: place for place, one in enumerate(self.order)}
+        return KernelRecord(
+            name,
+            shadowed_keys=(key_text(name, "CompositeExplicitAutograd"),),
+            arguments=tuple(
+                ArgumentRecord(one, self.types[one], one in self.defaults, self.defaults.get(one))
+                for one in self.order
+            ),
+            slots=tuple(places.get(one, -1) for one in main.order + main.results),
+            result_types=tuple(map(ArgumentType.parse, self.returns)),
+            results=tuple(map(main.results.index, self.results)),
         )
 
     def named(self, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
         """Of a call from torch, which leaves out what has its default."""
-        return self.defaults | dict(zip(self.names, args, strict=False)) | kwargs
+        return self.defaults | dict(zip(self.positional, args, strict=False)) | kwargs
 
     def call(self, operator: Callable[..., Any], values: Sequence[Any]) -> Any:
         """With one value for each of the schema's parameters."""
-        count = len(self.names)
-        return operator(
-            *values[:count], **dict(zip(self.order[count:], values[count:], strict=True))
-        )
-
-    def fake(self, named: dict[str, Any]) -> Any:
-        return packed(new_outputs(self.rules, named, self.results))
+        if self.takes_all_by_position:
+            return operator(*values)
+        named = {
+            name: value
+            for name, value in zip(self.order, values, strict=True)
+            if name not in self.odd_defaults or value is not self.odd_defaults[name]
+        }
+        # Dynamo would take a keyword named `out` for that of torch's own functions.
+        return operator(*[named.pop(name) for name in self.required], **named)
 
 
 class ListsAlone(Overload):

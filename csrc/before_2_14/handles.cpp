@@ -1,5 +1,6 @@
 // Two small operators stand in for the shims between a Python tensor and a handle.
-#include "torch/before_2_14/routes.hpp"
+#include "before_2_14/init.hpp"
+#include "torch/routes.hpp"
 
 namespace bridge::before_2_14 {
 namespace {
@@ -23,6 +24,18 @@ void return_tensor(StableIValue* stack, uint64_t, uint64_t) {
   stack[0] = reinterpret_cast<uintptr_t>(owned);
 }
 
+Handle handle_of(PyObject* tensor) {
+  return Handle(reinterpret_cast<AtenTensorHandle>(as_int64(to_handle(tensor).get())));
+}
+
+Ref object_of_handle(AtenTensorHandle handle) {
+  struct Offer {
+    ~Offer() { handle_to_return = nullptr; }
+  } withdrawn_on_failure;
+  handle_to_return = handle;
+  return to_object();
+}
+
 }  // namespace
 
 // The libraries are never deleted, since that would take the operators away.
@@ -38,18 +51,8 @@ void init_handles() {
   }
   to_handle.find("torchbridge::_handle");
   to_object.find("torchbridge::_tensor");
-}
-
-Handle handle_of(PyObject* tensor) {
-  return Handle(reinterpret_cast<AtenTensorHandle>(as_int64(to_handle(tensor).get())));
-}
-
-Ref object_of_handle(AtenTensorHandle handle) {
-  struct Offer {
-    ~Offer() { handle_to_return = nullptr; }
-  } withdrawn_on_failure;
-  handle_to_return = handle;
-  return to_object();
+  fallbacks.handle_of = handle_of;
+  fallbacks.object_of_handle = object_of_handle;
 }
 
 }  // namespace bridge::before_2_14

@@ -1,7 +1,8 @@
 // Handles are costly, so torch's DLPack exchange table gives an ordinary tensor's metadata.
 #include "base/upcalls.hpp"
-#include "torch/before_2_14/routes.hpp"
+#include "before_2_14/init.hpp"
 #include "torch/dtypes.hpp"
+#include "torch/from_tensor.hpp"
 
 namespace bridge::before_2_14 {
 namespace {
@@ -31,9 +32,7 @@ bool read_metadata_by_table(PyObject* tensor, Array& out) {
   return dtype;
 }
 
-}  // namespace
-
-bool describe_by_table(Tensor& tensor, Access access, Array& out) {
+BRIDGE_FLAT bool describe_by_table(Tensor& tensor, Access access, Array& out) {
   if (access.readonly || !tensor.is_direct() || tensor.handles_own_operators()) return false;
   if (!access.checked && !access.hold) return read_metadata_by_table(tensor, out);
   // First, because it lets other threads run.
@@ -79,7 +78,12 @@ bool is_safe_for_shims(Tensor& tensor, Access access) {
   return storage && !is_nested.holds_for(tensor) && filename.or_null(storage.get());
 }
 
+}  // namespace
+
 void init_table() {
+  fallbacks.describe = describe_by_table;
+  fallbacks.sizes_of = sizes_by_table;
+  fallbacks.is_safe_for_shims = is_safe_for_shims;
   dtype_of_tensor.find_getter(kBefore2_16, "Tensor.dtype");
   is_nested.find_getter(kBefore2_16, "Tensor.is_nested");
   storage_offset.find_method(kBefore2_16, "Tensor.storage_offset", pytorch.plain_tensor);

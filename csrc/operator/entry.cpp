@@ -1,0 +1,246 @@
+// A call takes one of two routes. The fast path runs the body directly, where nobody else would
+// take part. Every other call goes to torch.ops, through torchbridge/_operator/calls.py.
+#include "operator/entry.hpp"
+
+#include <algorithm>
+
+#include "operator/operator.hpp"
+#include "operator/uncompiled.hpp"
+#include "torch/dtypes.hpp"
+#include "torch/listeners.hpp"
+
+namespace bridge {
+namespace {
+
+bool is_int64(PyObject* object) {
+  int overflows = 1;
+  if (PyLong_CheckExact(object)) PyLong_AsLongLongAndOverflow(object, &overflows);
+  return !overflows;
+}
+
+bool is_utf8(PyObject* object) {
+  if (!PyUnicode_CheckExact(object)) return false;
+  if (PyUnicode_AsUTF8AndSize(object, nullptr)) return true;
+  clear_ordinary_error();
+  return false;
+}
+
+Ref as_kernel_gets(ArgumentType type, PyObject* object);
+
+BRIDGE_NOINLINE Ref list_as_kernel_gets(ArgumentType type, PyObject* object) {
+  if (!PyList_CheckExact(object) && !PyTuple_CheckExact(object)) return Ref();
+  const Ref items = own(PySequence_Tuple(object));
+  Ref list = own(PyList_New(0));
+  for (Py_ssize_t i = 0; i < Py_SIZE(items.get()); ++i) {
+    const Ref item = as_kernel_gets(type.item(), PyTuple_GetItem(items.get(), i));
+    if (!item) return Ref();
+    check(PyList_Append(list.get(), item.get()));
+  }
+  return list;
+}
+
+// What torch.ops would give a kernel for this argument. Null unless that is plain to see, so that
+// torch alone converts or refuses all the rest.
+Ref as_kernel_gets(ArgumentType type, PyObject* object) {
+  if (object == Py_None) return type.optional ? none() : Ref();
+  if (type.is_list) return list_as_kernel_gets(type, object);
+  if (type.kind == ArgumentType::kFloat && is_int64(object)) return own(PyNumber_Float(object));
+  const bool fits = type.kind == ArgumentType::kTensor   ? is_tensor(object)
+                    : type.kind == ArgumentType::kInt    ? is_int64(object)
+                    : type.kind == ArgumentType::kFloat  ? PyFloat_CheckExact(object)
+                    : type.kind == ArgumentType::kBool   ? PyBool_Check(object)
+                    : type.kind == ArgumentType::kString ? is_utf8(object)
+                    : type.kind == ArgumentType::kDType && dtype_of_torch(object);
+  return fits ? Ref::share(object) : Ref();
+}
+
+// The operator, and then one call's values, as the functions in calls.py take them.
+class Values : Immovable {
+ public:
+  // Outputs that `args` lacks are None.
+  Values(const Operator& op, PyObject* const* args, Py_ssize_t nargs)
+      : op_(op), owned_(op.count()), stack_(op.count() + 1) {
+    if (nargs < op.inputs || nargs > op.count()) fail(PyExc_TypeError, "expected every input");
+    stack_[0] = op.self;
+    std::fill(std::copy_n(args, nargs, data()), data() + op.count(), Py_None);
+  }
+
+  PyObject** data() { return stack_.data() + 1; }
+
+  bool has_outputs() {
+    return std::any_of(data() + op_.inputs, data() + op_.count(), [](PyObject* one) { return one != Py_None; });
+  }
+
+  // Makes each value what a kernel would get. False if that is left to torch.
+  bool convert() {
+    for (int i = 0; i < op_.count(); ++i) {
+      Ref converted = as_kernel_gets(op_.types[i], data()[i]);
+      if (!converted) return false;
+      set(i, std::move(converted));
+    }
+    return true;
+  }
+
+  // For a declared parameter that was spelled in another way, such as a dtype by its name.
+  BRIDGE_NOINLINE void clean() {
+    const Ref cleaned = pass_to(upcalls.clean_arguments);
+    for (int i = 0; i < Py_SIZE(cleaned.get()); ++i) set(i, Ref::share(PyTuple_GetItem(cleaned.get(), i)));
+  }
+
+  // The outputs go too, if any was passed.
+  Ref pass_to(const Upcall& function) {
+    const size_t count = has_outputs() ? op_.count() : op_.inputs;
+    return call_uncompiled({function.get(), stack_.data(), count + 1, nullptr});
+  }
+
+ private:
+  void set(int i, Ref value) { data()[i] = (owned_[i] = std::move(value)).get(); }
+
+  const Operator& op_;
+  Scratch<Ref> owned_;
+  Scratch<PyObject*> stack_;
+};
+
+// Whether its class would take part in a call.
+bool has_overrides(PyObject* tensor) {
+  return !is_stock_tensor(tensor) && (pytorch.has_torch_function.holds_for(pack(tensor).get()) ||
+                                      Tensor(tensor, false).handles_own_operators());
+}
+
+struct Tensors {
+  bool are_ordinary = true;  // No subclass overrides, and each is on the CPU or on CUDA.
+  bool on_cuda = false, need_gradient = false;
+};
+
+Tensors inspect_tensors(const Operator& op, PyObject* const* values) {
+  Tensors found;
+  const bool records = aoti_torch_grad_mode_is_enabled();
+  const auto is_unusual = [&](PyObject* tensor) {
+    if (has_overrides(tensor)) return true;
+    if (!pytorch.is_cpu.holds_for(tensor)) {
+      if (!pytorch.is_cuda.holds_for(tensor)) return true;
+      found.on_cuda = true;
+    }
+    if (records && !found.need_gradient) found.need_gradient = pytorch.requires_grad.holds_for(tensor);
+    return false;
+  };
+  for (int i = 0; i < op.count() && found.are_ordinary; ++i) {
+    if (op.types[i].kind == ArgumentType::kTensor) found.are_ordinary = !any_tensor(values[i], is_unusual);
+  }
+  return found;
+}
+
+bool has_other_kernel(const Operator& op, Values& values, bool on_cuda) {
+  const Ref keys = (Locked(op.self), op.other_keys);
+  const bool may_have =
+      keys.is_none() || any_is_registered(PyTuple_GetItem(keys.get(), on_cuda + 2 * values.has_outputs())).value_or(true);
+  return may_have && truth(values.pass_to(upcalls.other_kernel_would_run));
+}
+
+// Calls use(), unless a tensor turns out to be one that the dispatcher must resolve.
+template <class Use>
+Ref unless_not_plain(Values& values, Use use) {
+  try {
+    return use();
+  } catch (const NotPlain&) {
+  }
+  return values.pass_to(upcalls.call_by_torch_ops);
+}
+
+// call(*values)
+Ref call_operator(PyObject* self, PyObject* const* args, Py_ssize_t nargs) {
+  const Operator& op = operator_of(self);
+  Values values(op, args, nargs);
+  const bool is_converted = values.convert() || (values.clean(), values.convert());
+  if (!is_converted || !pytorch.is_cpu || function_mode_is_on() || profiler_active() ||
+      forward_mode_active() || mode_or_tracer_active()) {
+    return values.pass_to(upcalls.call_by_torch_ops);
+  }
+  const Tensors tensors = inspect_tensors(op, values.data());
+  if (!tensors.are_ordinary || has_other_kernel(op, values, tensors.on_cuda)) {
+    return values.pass_to(upcalls.call_by_torch_ops);
+  }
+  const std::shared_ptr<const Bodies> bodies = op.current_bodies();
+  const Body& body = body_for(*bodies, tensors.on_cuda ? kCudaName : kCpuName);
+  return unless_not_plain(values, [&] {
+    if (!tensors.need_gradient) return op.run(body, values.data());
+    // Autograd hears of a write before it is made, so a wrong call must fail before that.
+    if (op.writes || values.has_outputs()) op.check(body, values.data());
+    return values.pass_to(upcalls.record);
+  });
+}
+
+// run(*values): the rest of the fast path, inside the autograd.Function that records it.
+Ref run_recorded(PyObject* self, PyObject* const* args, Py_ssize_t nargs) {
+  const Operator& op = operator_of(self);
+  Values values(op, args, nargs);
+  const std::shared_ptr<const Bodies> bodies = op.current_bodies();
+  return unless_not_plain(values, [&] { return op.run(op.body_for(*bodies, values.data()), values.data()); });
+}
+
+// declared_for(*values): the declaration that serves these.
+Ref declared_for(PyObject* self, PyObject* const* args, Py_ssize_t nargs) {
+  const Operator& op = operator_of(self);
+  return op.body_for(*op.current_bodies(), Values(op, args, nargs).data()).declared;
+}
+
+Ref set_bodies(PyObject* self, PyObject* records) {
+  Bodies parsed;
+  Record(Ref::share(records)).for_each([&](const Record& one) { parsed.emplace_back(one); });
+  auto bodies = std::make_shared<const Bodies>(std::move(parsed));
+  (Locked(self), operator_of(self).bodies.swap(bodies));
+  return none();
+}
+
+Ref set_other_keys(PyObject* self, PyObject* keys) {
+  Ref kept = Ref::share(keys);
+  (Locked(self), std::swap(operator_of(self).other_keys, kept));
+  return none();
+}
+
+Ref create(PyTypeObject* type, PyObject* args, PyObject*) {
+  PyObject* record;
+  if (!PyArg_ParseTuple(args, "O", &record)) throw PythonError{};
+  auto native = std::make_unique<Operator>(Record(Ref::share(record)));
+  Ref self = own(PyType_GenericAlloc(type, 0));
+  native->self = self.get();
+  reinterpret_cast<OperatorObject*>(self.get())->native = native.release();
+  return self;
+}
+
+void dealloc(PyObject* self) {
+  PyTypeObject* type = Py_TYPE(self);
+  delete &operator_of(self);
+  reinterpret_cast<freefunc>(PyType_GetSlot(type, Py_tp_free))(self);
+  Py_DECREF(type);
+}
+
+PyMethodDef methods[] = {
+    {"call", as_method(edge<call_operator>), METH_FASTCALL, nullptr},
+    {"run", as_method(edge<run_recorded>), METH_FASTCALL, nullptr},
+    {"declared_for", as_method(edge<declared_for>), METH_FASTCALL, nullptr},
+    {"set_bodies", edge<set_bodies>, METH_O, nullptr},
+    {"set_other_keys", edge<set_other_keys>, METH_O, nullptr},
+    {},
+};
+
+}  // namespace
+
+PyTypeObject* make_operator_base() {
+  return operator_base =
+             make_class("torchbridge._native.OperatorBase", sizeof(OperatorObject), 0, Py_TPFLAGS_BASETYPE,
+                        {{Py_tp_new, as_slot(edge<create>)},
+                         {Py_tp_dealloc, as_slot(dealloc)},
+                         {Py_tp_methods, methods}});
+}
+
+Ref any_requires_grad(PyObject*, PyObject* values) {
+  return boolean(any_tensor(values, [](PyObject* object) {
+    bool found = false;
+    const auto ask = [&] { found = pytorch.requires_grad.holds_for(object); };
+    is_stock_tensor(object) ? ask() : Tensor(object, false).without_override(ask);
+    return found;
+  }));
+}
+
+}  // namespace bridge

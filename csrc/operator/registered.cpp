@@ -1,0 +1,217 @@
+// Where every body is in C++, the kernel is a boxed function on the stable ABI. Otherwise it is a
+// method that Python registers by Library.impl, so that torch carries the body's exceptions.
+#include "operator/registered.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "base/arguments.hpp"
+#include "base/gil.hpp"
+#include "operator/stack.hpp"
+#include "torch/listeners.hpp"
+
+namespace bridge {
+namespace {
+
+// One schema, and how it stands to the operator's values.
+struct Overload : Immovable {
+  Overload(PyObject* definition, const Record& record);
+  ~Overload() { withdraw(); }
+
+  const Operator& op() const { return operator_of(definition.get()); }
+  // False where the kernel must be registered from Python.
+  bool register_boxed();
+  void withdraw();
+
+  PyObject* self = nullptr;  // Which owns this.
+  Ref definition;
+  std::string name;
+  Ref shadowed_keys;  // A kernel under one of these would be hidden by ours.
+  // For each of the schema's arguments. A default may be null.
+  std::vector<ArgumentType> types;
+  std::vector<Ref> names, defaults;
+  std::vector<int> slots;  // For each value, its place among those, or kAny.
+  // For each of the schema's results: its type, and its place among the outputs.
+  std::vector<ArgumentType> result_types;
+  std::vector<int> results;
+  TorchLibraryHandle library = nullptr;
+};
+
+struct OverloadObject {
+  PyObject ob_base;
+  Overload* native;  // Owned.
+};
+Overload& overload_of(PyObject* self) { return *reinterpret_cast<OverloadObject*>(self)->native; }
+
+// A C++ kernel can fail only by a C++ exception, which torch raises as RuntimeError.
+[[noreturn]] BRIDGE_COLD void throw_as_runtime_error() {
+  std::string message = "the operator's kernel has failed";
+  const auto is_interrupt = [] { return PyErr_ExceptionMatches(PyExc_KeyboardInterrupt); };
+  if (!is_interrupt()) {
+    status_of([&] { message = as_utf8(own(PyObject_Str(take_exception().get())).get()); });
+  }
+  // Python raises that again as soon as the caller goes on.
+  if (PyErr_Occurred() && is_interrupt()) {
+    PyThreadState_SetAsyncExc(PyThread_get_thread_ident(), PyExc_KeyboardInterrupt);
+  }
+  PyErr_Clear();
+  throw std::runtime_error(message);
+}
+
+void run_on_stack(const Overload& overload, StableIValue* stack) {
+  std::optional<OwnedSlots> arguments(std::in_place, overload.types, stack);
+  const std::shared_ptr<const Bodies> bodies = overload.op().current_bodies();
+  const dl::Device device = bodies->size() > 1 ? device_on_stack(overload.types, stack) : kHost;
+  const Body& body = body_for(*bodies, device == kHost || !device.type ? kCpuName.get() : attribute(torch_device(device).get(), "type").get());
+  const Rules& rules = body.rules();
+  if (!body.kernels) fail(PyExc_RuntimeError, "%s is being redefined", overload.name.c_str());
+
+  Scratch<Array> arrays(rules.count());
+  CallState state(rules, [&](int i) -> Array& { return arrays[i]; });
+  Binding binding(state.call, state.tuples(), StackArguments{body.sources, overload.slots, overload.types, stack});
+  arguments.reset();
+  launch_kernel(*body.kernels, state.call, binding);
+
+  std::fill_n(stack, overload.results.size(), 0);
+  OwnedSlots results(overload.result_types, stack);
+  for (size_t k = 0; k < overload.results.size(); ++k) {
+    box_output(state.call, rules.returned[overload.results[k]], overload.result_types[k], stack[k]);
+  }
+  results.release();
+}
+
+// Torch gives a boxed kernel no context, so each schema needs a function of its own.
+constexpr size_t kMostBoxed = 1024;
+std::array<std::atomic<const Overload*>, kMostBoxed> boxed;
+
+BRIDGE_NOINLINE void run_boxed(size_t number, StableIValue* stack) {
+  const WithGil gil;
+  const Overload* overload = boxed[number];
+  if (!overload) throw std::runtime_error("this operator has been withdrawn");
+  const Ref keeps_overload = Ref::share(overload->self);
+  if (status_of([&] { run_on_stack(*overload, stack); })) throw_as_runtime_error();
+}
+
+template <size_t Number>
+void boxed_kernel(StableIValue* stack, uint64_t, uint64_t) {
+  run_boxed(Number, stack);
+}
+
+template <size_t... Numbers>
+constexpr auto boxed_kernels(std::index_sequence<Numbers...>) {
+  return std::array<void (*)(StableIValue*, uint64_t, uint64_t), kMostBoxed>{boxed_kernel<Numbers>...};
+}
+constexpr auto kBoxedKernels = boxed_kernels(std::make_index_sequence<kMostBoxed>());
+
+Overload::Overload(PyObject* definition, const Record& record)
+    : definition(Ref::share(definition)),
+      name(record.text("name")),
+      shadowed_keys(record["shadowed_keys"]),
+      slots(record.indices("slots")),
+      results(record.indices("results")) {
+  record.for_each("arguments", [&](const Record& one) {
+    types.emplace_back(Record(one["type"]));
+    names.push_back(one["name"]);
+    defaults.push_back(one.flag("has_default") ? one["default"] : Ref());
+  });
+  record.for_each("result_types", [&](const Record& one) { result_types.emplace_back(one); });
+}
+
+bool Overload::register_boxed() {
+  for (size_t number = 0; !library && number < kMostBoxed; ++number) {
+    const Overload* free = nullptr;
+    if (!boxed[number].compare_exchange_strong(free, this)) continue;
+    const std::string space = name.substr(0, name.find(':'));
+    if (aoti_torch_library_init_impl(space.c_str(), "CompositeExplicitAutograd", "torchbridge", 0, &library) ||
+        torch_library_impl(library, name.c_str(), kBoxedKernels[number], TORCH_ABI_VERSION)) {
+      fail(PyExc_RuntimeError, "torch refused the kernel of %s", name.c_str());
+    }
+  }
+  return library;
+}
+
+void Overload::withdraw() {
+  if (library) aoti_torch_delete_library_object(std::exchange(library, nullptr));
+  for (auto& entry : boxed) {
+    if (entry == this) entry = nullptr;
+  }
+}
+
+// Torch leaves out the arguments that have their defaults.
+void gather(const Overload& overload, PyObject* const* args, Py_ssize_t nargs, PyObject* kwnames, PyObject** values) {
+  const Py_ssize_t named = kwnames ? Py_SIZE(kwnames) : 0;
+  for (const int at : overload.slots) {
+    PyObject* value = at < 0 ? Py_None : at < nargs ? args[at] : overload.defaults[at].get();
+    for (Py_ssize_t k = 0; at >= nargs && k < named; ++k) {
+      if (same_name(PyTuple_GetItem(kwnames, k), overload.names[at].get())) value = args[nargs + k];
+    }
+    if (!value) fail(PyExc_TypeError, "the call is missing the argument %R", overload.names[at].get());
+    *values++ = value;
+  }
+}
+
+// The kernel that Python registers.
+Ref run(PyObject* self, PyObject* const* args, Py_ssize_t nargs, PyObject* kwnames) {
+  const Overload& overload = overload_of(self);
+  const Operator& op = overload.op();
+  if (any_is_registered(overload.shadowed_keys.get()).value_or(false)) {
+    fail(PyExc_RuntimeError,
+         "%s was given a second kernel for every device, which torch would never run; register that for a type of device, such as 'cpu'",
+         overload.name.c_str());
+  }
+  Scratch<PyObject*> values(op.count());
+  gather(overload, args, nargs, kwnames, values.data());
+  const std::shared_ptr<const Bodies> bodies = op.current_bodies();
+  const Body& body = op.body_for(*bodies, values.data());
+  Ref outputs;
+  if (status_of([&] { outputs = op.run(body, values.data()); })) {
+    // A C++ body fails alike, whether or not it is boxed.
+    if (body.kernels && PyErr_ExceptionMatches(PyExc_Exception)) throw_as_runtime_error();
+    throw PythonError{};
+  }
+  const auto result = [&](size_t k) {
+    const int output = overload.results[k];
+    if (values[op.inputs + output] != Py_None) return none();
+    return op.count() - op.inputs > 1 ? Ref::share(PyTuple_GetItem(outputs.get(), output)) : outputs;
+  };
+  const size_t count = overload.results.size();
+  return count > 1 ? tuple_of(count, result) : count ? result(0) : none();
+}
+
+Ref register_boxed(PyObject* self, PyObject*) { return boolean(overload_of(self).register_boxed()); }
+Ref withdraw(PyObject* self, PyObject*) { return overload_of(self).withdraw(), none(); }
+
+Ref create(PyTypeObject* type, PyObject* args, PyObject*) {
+  PyObject *definition, *record;
+  if (!PyArg_ParseTuple(args, "O!O", operator_base, &definition, &record)) throw PythonError{};
+  auto native = std::make_unique<Overload>(definition, Record(Ref::share(record)));
+  Ref self = own(PyType_GenericAlloc(type, 0));
+  native->self = self.get();
+  reinterpret_cast<OverloadObject*>(self.get())->native = native.release();
+  return self;
+}
+
+void dealloc(PyObject* self) {
+  PyTypeObject* type = Py_TYPE(self);
+  delete &overload_of(self);
+  PyObject_Free(self);
+  Py_DECREF(type);
+}
+
+PyMethodDef methods[] = {
+    {"run", as_method(edge<run>), METH_FASTCALL | METH_KEYWORDS, nullptr},
+    {"register_boxed", edge<register_boxed>, METH_NOARGS, nullptr},
+    {"withdraw", edge<withdraw>, METH_NOARGS, nullptr},
+    {},
+};
+
+}  // namespace
+
+PyTypeObject* make_kernel_class() {
+  return make_class("torchbridge._native.Kernel", sizeof(OverloadObject), 0, 0,
+                    {{Py_tp_new, as_slot(edge<create>)},
+                     {Py_tp_dealloc, as_slot(dealloc)},
+                     {Py_tp_methods, methods}});
+}
+
+}  // namespace bridge
