@@ -65,6 +65,9 @@ template <bool (*question)()>
 Ref ask(PyObject*, PyObject*) {
   return boolean(question());
 }
+Ref any_key_is_registered(PyObject*, PyObject* keys) {
+  return boolean(any_is_registered(own(PySequence_Tuple(keys)).get()).value_or(true));
+}
 Ref all_torch_dtypes(PyObject*, PyObject* named) { return torch_dtypes(named); }
 
 // The rules for arguments, as function(value, name), for the declarations that Python reads.
@@ -86,6 +89,8 @@ PyMethodDef private_functions[] = {
     {"torch_dtypes", edge<all_torch_dtypes>, METH_O, nullptr},
     {"seal_view_class", edge<seal_view_class>, METH_O, nullptr},
     {"mode_or_tracer_active", edge<ask<mode_or_tracer_active>>, METH_NOARGS, nullptr},
+    {"may_be_transformed", edge<ask<may_be_transformed>>, METH_NOARGS, nullptr},
+    {"any_is_registered", edge<any_key_is_registered>, METH_O, nullptr},
     {"forward_mode_active", edge<ask<forward_mode_active>>, METH_NOARGS, nullptr},
     {"any_requires_grad", edge<any_requires_grad>, METH_O, nullptr},
     {"call_uncompiled", as_method(edge<call_uncompiled_function>), METH_FASTCALL | METH_KEYWORDS, nullptr},

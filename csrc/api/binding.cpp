@@ -66,13 +66,10 @@ bool is_left_out(const Spec& spec, PyObject* object) {
   return false;
 }
 
-BRIDGE_FLAT void describe_object(const Spec& spec, Label label, PyObject* object, Receiver receiver,
+BRIDGE_FLAT void describe_object(const Spec& spec, Label label, PyObject* object, Route route,
                                  StreamRequest& request, Array& array) {
-  Access access;
-  access.for_operator = receiver != Receiver::kFunction;
-  access.holds_tensor = receiver == Receiver::kNativeBody;
   blaming_argument(label, [&] {
-    describe(object, access, request, array);
+    describe(object, {false, true, true, nullptr, route}, request, array);
     if (!spec.writes || array.tensor() == object) return;
     check_markable(array);
     settle_readonly(array);
@@ -122,7 +119,7 @@ bool ObjectArguments::describe(const Dimensions& call, int i, StreamRequest& req
   const Spec& spec = call.rules.specs[i];
   PyObject* object = objects[spec.position];
   if (is_left_out(spec, object)) return false;
-  describe_object(spec, spec.name.c_str(), object, receiver, request, array_at(call, i));
+  describe_object(spec, spec.name.c_str(), object, route, request, array_at(call, i));
   return true;
 }
 
@@ -135,7 +132,7 @@ BRIDGE_NOINLINE void ObjectArguments::describe_list(const Dimensions& call, int 
   call.lists->of_spec[i].present = true;
   for_each_array(call, i, [&](Array& array, Label label) {
     PyObject* object = PyTuple_GetItem(items.get(), label.item);
-    if (!is_left_out(spec, object)) describe_object(spec, label, object, receiver, request, array);
+    if (!is_left_out(spec, object)) describe_object(spec, label, object, route, request, array);
   });
 }
 

@@ -108,14 +108,6 @@ class CallState : Immovable {
   const Dimensions call;
 };
 
-// Who gets the bound arrays. That decides how their memory is held.
-enum class Receiver : uint8_t {
-  kFunction,    // Views, which may outlive the call.
-  kPythonBody,  // The same, inside an operator.
-  kNativeBody,  // Plain structs, inside an operator.
-  kBoxedBody    // The same, and the outputs go back to the dispatcher as handles.
-};
-
 // A call's arguments as Python objects: one for each parameter, or null where it was not passed.
 struct ObjectArguments {
   void read_scalars(const Dimensions& call, int64_t* tuples) const;
@@ -124,8 +116,9 @@ struct ObjectArguments {
   void describe_list(const Dimensions& call, int i, StreamRequest& request) const;
   void check_dimensions(const Dimensions& call) const;
 
+  static constexpr bool takes_handles = false;  // For its outputs, in place of Python tensors.
   PyObject* const* objects;
-  Receiver receiver = Receiver::kFunction;
+  Route route = Route::kNone;
 };
 
 class Binding {
@@ -139,7 +132,8 @@ class Binding {
       : call_(call),
         checker_(call, current_device),
         request_(stream, Rejoin::kYes),
-        receiver_(arguments.receiver) {
+        is_operator_(arguments.route != Route::kNone),
+        takes_handles_(arguments.takes_handles) {
     const Rules& rules = call.rules;
     if (!rules.scalars.empty()) arguments.read_scalars(call, tuples);
     for (const int i : rules.single.members) {
@@ -175,7 +169,7 @@ class Binding {
   const Dimensions& call_;
   Checker checker_;
   StreamRequest request_;
-  Receiver receiver_;
+  bool is_operator_, takes_handles_;
   std::vector<Ref> originals_;  // A view for each of the checker's replacements.
 };
 

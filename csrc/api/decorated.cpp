@@ -15,7 +15,7 @@ Ref call_in_order(PyObject* self, PyObject* const* args, Py_ssize_t nargs) {
   }
   Scratch<PyObject*, 24> stack(nargs);
   std::copy_n(args, nargs, stack.data());
-  return launch(declared, stack.data() + 1, Receiver::kFunction, [&](const Ref&) {
+  return launch(declared, stack.data() + 1, Route::kNone, [&](const Ref&) {
     return vectorcall(args[0], stack.data() + 1, declared.positional | kArgumentsOffset,
                       declared.keywords.get());
   });
@@ -52,7 +52,7 @@ Ref forward(PyObject* self, PyObject* four) {
     if (!passed[i]) fail(PyExc_TypeError, "the call is missing the argument %R", name);
     objects[i] = passed[i].get();
   }
-  return launch(declared, objects.data(), Receiver::kFunction, [&](const Ref&) {
+  return launch(declared, objects.data(), Route::kNone, [&](const Ref&) {
     for (Py_ssize_t i = placed; i < count; ++i) {
       if (declared.parameters[i].kind > Parameter::kDimension) continue;
       check(PyDict_SetItem(kwargs, declared.names[i].get(), objects[i]));

@@ -19,7 +19,7 @@ void report_counts(const Dimensions& call, Place place, PyObject* counts);
 // `objects` has one for each parameter. Puts what the function gets in their places, and calls
 // invoke(outputs).
 template <class Invoke>
-Ref launch(const Declaration& rules, PyObject** objects, Receiver receiver, Invoke invoke) {
+Ref launch(const Declaration& rules, PyObject** objects, Route route, Invoke invoke) {
   // The arguments are described straight into the views that the function gets.
   const int count = rules.count();
   const bool needs_more = rules.gives_tensors || rules.has_lists();
@@ -27,7 +27,7 @@ Ref launch(const Declaration& rules, PyObject** objects, Receiver receiver, Invo
                      (needs_more ? count : 0));
   CallState state(rules, [&](int i) -> Array& { return array_of((owned[i] = new_view()).get()); });
   const Dimensions& call = state.call;
-  Binding binding(call, state.tuples(), ObjectArguments{objects, receiver},
+  Binding binding(call, state.tuples(), ObjectArguments{objects, route},
                   rules.stream < 0 ? Py_None : objects[rules.stream]);
 
   Ref* next = owned.data() + count;
@@ -68,6 +68,7 @@ Ref launch(const Declaration& rules, PyObject** objects, Receiver receiver, Invo
     if (failure) PyException_SetContext(later.get(), failure.release());
     failure = std::move(later);
   }
+  for (int i = 0; route != Route::kNone && i < count; ++i) drop_call_view(std::move(owned[i]));
   if (!failure) return result;
   raise(std::move(failure));
   throw PythonError{};

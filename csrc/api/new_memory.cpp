@@ -22,7 +22,7 @@ bool is_allocated_on(Stream bound, dl::Device device) {
 // Raises before anything is done, if torch lacks the method or a mode would swallow its work.
 void require_working(const TorchName& method) {
   method.get();
-  if (profiler_active() || mode_or_tracer_active()) upcalls.require_real_tensors();
+  if (may_be_transformed()) upcalls.require_real_tensors();
 }
 
 // A function that gets tensors may differentiate through them, whether or not they were copied.
@@ -48,13 +48,13 @@ void Binding::allocate(Array& array, const Spec& spec, Label label) {
   const dl::Device device = array.layout.device;
   const bool on_bound_stream = (spec.scratch || spec.copy) && !is_host(device) &&
                                is_allocated_on(request_.consumer(device), device);
-  // Only a view outlives the call. A copy and a fill go through one, and rows are cut in Python.
-  const bool is_bare = receiver_ >= Receiver::kNativeBody && !on_bound_stream && !spec.copy &&
-                       !spec.fills && spec.count < 0;
   blaming_argument(label, [&] {
-    if (is_bare && receiver_ == Receiver::kBoxedBody) return allocate_handle(array, spec.align);
-    allocate_tensor(array, spec.align, !is_bare,
-                    on_bound_stream ? request_.consumer(device) : kNoStream);
+    if (!is_operator_ || on_bound_stream) {
+      return allocate_tensor(array, spec.align, true, on_bound_stream ? request_.consumer(device) : kNoStream);
+    }
+    allocate_handle(array, spec.align);
+    // A copy and a fill need the tensor's methods, and so does cutting its rows.
+    if (!takes_handles_ || spec.copy || spec.fills || spec.count >= 0) to_python_tensor(array);
   });
   if (on_bound_stream) {
     request_.choose(array);

@@ -83,8 +83,7 @@ inline struct Upcalls {
   Module tracing{"torchbridge._runtime.tracing", kLate};
   Upcall NAME(warning);
   Module calls{"torchbridge._operator.calls", kLate};
-  Upcall NAME(call_by_torch_ops), NAME(clean_arguments), NAME(other_kernel_would_run), NAME(record),
-      NAME(run_uncompiled);
+  Upcall NAME(call_operator), NAME(call_with_gradient), NAME(clean_arguments), NAME(list_other_kernels), NAME(record), NAME(run_uncompiled);
   Module from_c{"torchbridge._signature.from_c", kLate};
   Upcall NAME(declare_from_c);
   Module operator_from_c{"torchbridge._operator.from_c", kLate};

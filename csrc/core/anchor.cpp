@@ -24,7 +24,15 @@ Anchor& Anchor::operator=(const Anchor& other) {
   return *this;
 }
 
-void Anchor::wrap_token() const { holder_ = make_holder(watcher_->free_token, token_); }
+void Anchor::wrap_token() const {
+  make_lasting();
+  holder_ = make_holder(watcher_->free_token, token_);
+}
+
+void Anchor::replace_token() const {
+  void* former = std::exchange(token_, watcher_->lasting_token(token_));
+  std::exchange(watcher_, watcher_->lasting)->free_token(former);
+}
 
 void Anchor::free_token() {
   park_if_killed();

@@ -13,6 +13,9 @@ struct Watcher {
   // and else null. Runs no Python code.
   Ref (*check)(const Anchor&);
   void (*free_token)(void* token);
+  // Of a token that serves only for the length of a call: makes one that lasts, for `lasting`.
+  void* (*lasting_token)(void* token) = nullptr;
+  const Watcher* lasting = nullptr;
 };
 
 class Anchor {
@@ -51,6 +54,11 @@ class Anchor {
     return holder_;
   }
 
+  // For an array that outlives its call. holder() does it too.
+  void make_lasting() const {
+    if (watcher_ && watcher_->lasting) replace_token();
+  }
+
   PyObject* holder_if_made() const { return holder_.get(); }
   void* token() const { return token_; }
   // Only while there is no holder. The anchor then holds nothing.
@@ -68,11 +76,12 @@ class Anchor {
 
  private:
   BRIDGE_NOINLINE void wrap_token() const;
+  BRIDGE_NOINLINE void replace_token() const;
   void free_token();
 
-  const Watcher* watcher_ = nullptr;
+  mutable const Watcher* watcher_ = nullptr;
   mutable Ref holder_;
-  void* token_ = nullptr;  // Owned until there is a holder, and by that from then on.
+  mutable void* token_ = nullptr;  // Owned until there is a holder, and by that from then on.
   uintptr_t address_ = 0;
   int64_t needed_ = 0;
 };

@@ -29,6 +29,7 @@ int clear(PyObject* self) {
 
 BRIDGE_FLAT void dealloc(PyObject* self) {
   PyObject_GC_UnTrack(self);
+  if (bool* is_freed = std::exchange(object_of_view(self).is_freed, nullptr)) *is_freed = true;
   // Without the GIL, another thread may be unlinking the last one just now.
   if (!kHasGil || object_of_view(self).weak_references) PyObject_ClearWeakRefs(self);
   clear(self);
@@ -53,6 +54,19 @@ Ref view_of(Array array) {
   Ref view = new_view();
   array_of(view.get()) = array;
   return view;
+}
+
+void drop_call_view(Ref view) {
+  PyObject* const object = view.get();
+  if (kHasGil) {  // Otherwise another thread could free it at any time.
+    bool is_freed = false;
+    object_of_view(object).is_freed = &is_freed;
+    view = Ref();
+    if (is_freed) return;
+    object_of_view(object).is_freed = nullptr;
+  }
+  const Locked lock(object);
+  array_of(object).anchor.make_lasting();
 }
 
 const Array& exportable_array(PyObject* view) {

@@ -11,6 +11,7 @@ struct ViewObject {
   Array array;
   // A consumer of an array interface holds only the view, so the view holds this past release().
   Ref pinned;
+  bool* is_freed;  // Where to say so, for drop_call_view().
 };
 
 inline PyTypeObject* view_class;  // Kept for good.
@@ -22,6 +23,9 @@ inline Array& array_of(PyObject* view) { return reinterpret_cast<ViewObject*>(vi
 Ref new_view();
 // Takes a copy, since the allocation may run a finalizer that releases the original.
 BRIDGE_NOINLINE Ref view_of(Array array);
+
+// Drops a view that was made for one call. If someone has kept it, it gets a lasting anchor.
+void drop_call_view(Ref view);
 
 // These need the view Locked, and raise BufferError for a released one. Python code may release the
 // view at any time, so copy what you need out of the result before running any.

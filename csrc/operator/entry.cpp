@@ -12,6 +12,8 @@
 namespace bridge {
 namespace {
 
+const Name kOtherKernels("other_kernels"), kFormula("formula"), kRecorder("recorder");
+
 bool is_int64(PyObject* object) {
   int overflows = 1;
   if (PyLong_CheckExact(object)) PyLong_AsLongLongAndOverflow(object, &overflows);
@@ -130,43 +132,76 @@ Tensors inspect_tensors(const Operator& op, PyObject* const* values) {
   return found;
 }
 
-bool has_other_kernel(const Operator& op, Values& values, bool on_cuda) {
-  const Ref keys = (Locked(op.self), op.other_keys);
-  const bool may_have =
-      keys.is_none() || any_is_registered(PyTuple_GetItem(keys.get(), on_cuda + 2 * values.has_outputs())).value_or(true);
-  return may_have && truth(values.pass_to(upcalls.other_kernel_would_run));
+// Reads Definition.other_kernels, which torchbridge/_operator/other_kernels.py describes.
+bool other_kernel_would_run(const Operator& op, bool on_cuda, bool has_outputs) {
+  Ref table = attribute(op.self, kOtherKernels);
+  if (table.is_none()) table = call_uncompiled({upcalls.list_other_kernels.get(), &op.self, 1, nullptr});
+  PyObject* rows = PyTuple_GetItem(table.get(), on_cuda + 2 * has_outputs);
+  for (Py_ssize_t i = 0; i < Py_SIZE(rows); ++i) {
+    PyObject* row = PyTuple_GetItem(rows, i);
+    PyObject *keys = PyTuple_GetItem(row, 0), *applies = PyTuple_GetItem(row, 1);
+    if (keys != Py_None && !any_is_registered(keys).value_or(true)) continue;
+    if (applies == Py_None || truth(call(applies))) return true;
+  }
+  return false;
+}
+
+bool requires_grad(PyObject* tensor) {
+  bool found = false;
+  const auto ask = [&] { found = pytorch.requires_grad.holds_for(tensor); };
+  is_stock_tensor(tensor) ? ask() : Tensor(tensor, false).without_override(ask);
+  return found;
+}
+
+// For converted values. Mostly torch.ops needs no help to give the right gradient.
+BRIDGE_NOINLINE Ref call_by_torch_ops(const Operator& op, Values& values) {
+  const auto lacks_formula = [&] { return values.has_outputs() || attribute(op.self, kFormula).is_none(); };
+  const auto has_source = [](PyObject* value) { return any_tensor(value, requires_grad); };
+  const bool may_need_node =
+      forward_mode_active() ||
+      (aoti_torch_grad_mode_is_enabled() &&
+       (may_be_transformed() || (lacks_formula() && std::any_of(values.data(), values.data() + op.count(), has_source))));
+  return values.pass_to(may_need_node ? upcalls.call_with_gradient : upcalls.call_operator);
 }
 
 // Calls use(), unless a tensor turns out to be one that the dispatcher must resolve.
 template <class Use>
-Ref unless_not_plain(Values& values, Use use) {
+Ref unless_not_plain(const Operator& op, Values& values, Use use) {
   try {
     return use();
   } catch (const NotPlain&) {
   }
-  return values.pass_to(upcalls.call_by_torch_ops);
+  return call_by_torch_ops(op, values);
+}
+
+Ref record(const Operator& op, const Body& body, Values& values) {
+  if (op.writes || values.has_outputs()) {
+    op.check(body, values.data());  // A wrong call must fail before autograd hears of a write.
+  } else if (const Ref recorder = attribute(op.self, kRecorder); !recorder.is_none()) {
+    return call_uncompiled({recorder.get(), values.data(), static_cast<size_t>(op.inputs), nullptr});
+  }
+  return values.pass_to(upcalls.record);
 }
 
 // call(*values)
 Ref call_operator(PyObject* self, PyObject* const* args, Py_ssize_t nargs) {
   const Operator& op = operator_of(self);
   Values values(op, args, nargs);
-  const bool is_converted = values.convert() || (values.clean(), values.convert());
-  if (!is_converted || !pytorch.is_cpu || function_mode_is_on() || profiler_active() ||
-      forward_mode_active() || mode_or_tracer_active()) {
-    return values.pass_to(upcalls.call_by_torch_ops);
+  if (!values.convert()) {
+    values.clean();
+    if (!values.convert()) return values.pass_to(upcalls.call_with_gradient);
+  }
+  if (!pytorch.is_cpu || function_mode_is_on() || forward_mode_active() || may_be_transformed()) {
+    return call_by_torch_ops(op, values);
   }
   const Tensors tensors = inspect_tensors(op, values.data());
-  if (!tensors.are_ordinary || has_other_kernel(op, values, tensors.on_cuda)) {
-    return values.pass_to(upcalls.call_by_torch_ops);
+  if (!tensors.are_ordinary || other_kernel_would_run(op, tensors.on_cuda, values.has_outputs())) {
+    return call_by_torch_ops(op, values);
   }
   const std::shared_ptr<const Bodies> bodies = op.current_bodies();
   const Body& body = body_for(*bodies, tensors.on_cuda ? kCudaName : kCpuName);
-  return unless_not_plain(values, [&] {
-    if (!tensors.need_gradient) return op.run(body, values.data());
-    // Autograd hears of a write before it is made, so a wrong call must fail before that.
-    if (op.writes || values.has_outputs()) op.check(body, values.data());
-    return values.pass_to(upcalls.record);
+  return unless_not_plain(op, values, [&] {
+    return tensors.need_gradient ? record(op, body, values) : op.run(body, values.data(), Route::kFastPath);
   });
 }
 
@@ -175,7 +210,8 @@ Ref run_recorded(PyObject* self, PyObject* const* args, Py_ssize_t nargs) {
   const Operator& op = operator_of(self);
   Values values(op, args, nargs);
   const std::shared_ptr<const Bodies> bodies = op.current_bodies();
-  return unless_not_plain(values, [&] { return op.run(op.body_for(*bodies, values.data()), values.data()); });
+  const Body& body = op.body_for(*bodies, values.data());
+  return unless_not_plain(op, values, [&] { return op.run(body, values.data(), Route::kFastPath); });
 }
 
 // declared_for(*values): the declaration that serves these.
@@ -189,12 +225,6 @@ Ref set_bodies(PyObject* self, PyObject* records) {
   Record(Ref::share(records)).for_each([&](const Record& one) { parsed.emplace_back(one); });
   auto bodies = std::make_shared<const Bodies>(std::move(parsed));
   (Locked(self), operator_of(self).bodies.swap(bodies));
-  return none();
-}
-
-Ref set_other_keys(PyObject* self, PyObject* keys) {
-  Ref kept = Ref::share(keys);
-  (Locked(self), std::swap(operator_of(self).other_keys, kept));
   return none();
 }
 
@@ -220,7 +250,6 @@ PyMethodDef methods[] = {
     {"run", as_method(edge<run_recorded>), METH_FASTCALL, nullptr},
     {"declared_for", as_method(edge<declared_for>), METH_FASTCALL, nullptr},
     {"set_bodies", edge<set_bodies>, METH_O, nullptr},
-    {"set_other_keys", edge<set_other_keys>, METH_O, nullptr},
     {},
 };
 
@@ -235,12 +264,7 @@ PyTypeObject* make_operator_base() {
 }
 
 Ref any_requires_grad(PyObject*, PyObject* values) {
-  return boolean(any_tensor(values, [](PyObject* object) {
-    bool found = false;
-    const auto ask = [&] { found = pytorch.requires_grad.holds_for(object); };
-    is_stock_tensor(object) ? ask() : Tensor(object, false).without_override(ask);
-    return found;
-  }));
+  return boolean(any_tensor(values, requires_grad));
 }
 
 }  // namespace bridge

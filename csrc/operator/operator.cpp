@@ -27,11 +27,11 @@ class BodyObjects {
 
 // Calls use(call, binding) for arguments that no view will be made of.
 template <class Use>
-auto with_binding(const Body& body, PyObject* const* values, Use use) {
+auto with_binding(const Body& body, PyObject* const* values, Route route, Use use) {
   BodyObjects objects(body, values);
   Scratch<Array> arrays(body.rules().count());
   CallState state(body.rules(), [&](int i) -> Array& { return arrays[i]; });
-  Binding binding(state.call, state.tuples(), ObjectArguments{objects.data(), Receiver::kNativeBody});
+  Binding binding(state.call, state.tuples(), ObjectArguments{objects.data(), route});
   return use(state.call, binding);
 }
 
@@ -46,10 +46,10 @@ bool is_the_same(PyObject* result, PyObject* outputs) {
   return same;
 }
 
-Ref run_function(const Operator& op, const Body& body, PyObject* const* values) {
+Ref run_function(const Operator& op, const Body& body, PyObject* const* values, Route route) {
   const Declaration& rules = body.rules();
   BodyObjects objects(body, values);
-  return launch(rules, objects.data(), Receiver::kPythonBody, [&](const Ref& outputs) {
+  return launch(rules, objects.data(), route, [&](const Ref& outputs) {
     Ref result = call_uncompiled({body.function.get(), objects.data(),
                                   rules.positional | kArgumentsOffset, rules.keywords.get()});
     if (result.is_none() || !rules.counts.empty()) return result.release();
@@ -123,21 +123,21 @@ const Body& Operator::body_for(const Bodies& all, PyObject* const* values) const
   return bridge::body_for(all, type.get());
 }
 
-Ref Operator::run(const Body& body, PyObject* const* values) const {
+Ref Operator::run(const Body& body, PyObject* const* values, Route route) const {
   if (!body.kernels) {
     // Autograd must record neither a copy nor what the function does with its tensors.
     std::optional<GradMode> no_recording;
     if (body.rules().gives_tensors) no_recording.emplace(false);
-    return run_function(*this, body, values);
+    return run_function(*this, body, values, route);
   }
-  return with_binding(body, values, [&](const Dimensions& call, Binding& binding) {
+  return with_binding(body, values, route, [&](const Dimensions& call, Binding& binding) {
     launch_kernel(*body.kernels, call, binding);
     return with_counted_rows(call, result_of(call));
   });
 }
 
 void Operator::check(const Body& body, PyObject* const* values) const {
-  with_binding(body, values, [](const Dimensions&, Binding&) {});
+  with_binding(body, values, Route::kFastPath, [](const Dimensions&, Binding&) {});
 }
 
 }  // namespace bridge

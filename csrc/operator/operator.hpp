@@ -46,8 +46,8 @@ struct Operator : Immovable {
 
   // Checks the values and runs the body. Returns the outputs: None, one alone, or a tuple. Throws
   // NotPlain only before anything has been done that could be seen.
-  Ref run(const Body& body, PyObject* const* values) const;
-  // Only the checks.
+  Ref run(const Body& body, PyObject* const* values, Route route) const;
+  // Only the checks, for the fast path.
   void check(const Body& body, PyObject* const* values) const;
 
   PyObject* self = nullptr;  // Which owns this.
@@ -55,11 +55,7 @@ struct Operator : Immovable {
   std::vector<ArgumentType> types;  // Of the values.
   int inputs;
   bool writes;  // To an input.
-  // These two are replaced whole, with `self` Locked.
-  std::shared_ptr<const Bodies> bodies;
-  // None, or the keys under which a kernel of someone else's would run, as four tuples: for the
-  // CPU and for CUDA, and then the same for a call that is passed an output.
-  Ref other_keys = none();
+  std::shared_ptr<const Bodies> bodies;  // Replaced whole, with `self` Locked.
 };
 
 struct OperatorObject {

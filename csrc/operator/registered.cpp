@@ -164,7 +164,7 @@ Ref run(PyObject* self, PyObject* const* args, Py_ssize_t nargs, PyObject* kwnam
   const std::shared_ptr<const Bodies> bodies = op.current_bodies();
   const Body& body = op.body_for(*bodies, values.data());
   Ref outputs;
-  if (status_of([&] { outputs = op.run(body, values.data()); })) {
+  if (status_of([&] { outputs = op.run(body, values.data(), Route::kDispatcher); })) {
     // A C++ body fails alike, whether or not it is boxed.
     if (body.kernels && PyErr_ExceptionMatches(PyExc_Exception)) throw_as_runtime_error();
     throw PythonError{};

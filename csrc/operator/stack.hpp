@@ -38,7 +38,8 @@ struct StackArguments {
   // The slot of the parameter at `position`; null if it is None, or is not in this schema.
   StableIValue* slot_of(int position) const;
 
-  static constexpr Receiver receiver = Receiver::kBoxedBody;
+  static constexpr bool takes_handles = true;
+  static constexpr Route route = Route::kDispatcher;
   const std::vector<int>& sources;  // The body's.
   const std::vector<int>& slots;    // For each value, its place on the stack, or kAny.
   const std::vector<ArgumentType>& types;

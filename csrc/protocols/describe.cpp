@@ -47,7 +47,7 @@ void describe(PyObject* object, Access access, StreamRequest& stream, Array& out
   if (is_tensor(object)) {
     describe_tensor(object, access, out);
     if (!is_host(out.layout.device)) stream.choose_for_tensor(out);
-    if (!access.for_operator) warn_if_traced();
+    if (access.route == Route::kNone) warn_if_traced();
   } else {
     describe_foreign(object, stream, out);
     out.readonly |= access.readonly;

@@ -44,8 +44,7 @@ bool read_pointer(AtenTensorHandle handle, bool readonly, uintptr_t& out) {
 }
 
 // The token is a new tensor on the storage, and the address is the first element's. No mode sees
-// that tensor, and it can leave copy-on-write storage shared. With `holds_tensor`, the token is the
-// tensor's own handle.
+// that tensor, and it can leave copy-on-write storage shared.
 template <bool ReadOnly>
 constexpr Watcher kAlias = {
     [](const Anchor& anchor) {
@@ -60,14 +59,17 @@ constexpr Watcher kAlias = {
     },
     [](void* alias) { DeleteHandle()(static_cast<AtenTensorHandle>(alias)); }};
 
-AtenTensorHandle alias_of(AtenTensorHandle handle) {
+void* alias_of(void* handle) {
   AtenTensorHandle alias;
-  if (aoti_torch__reinterpret_tensor(handle, 0, nullptr, nullptr, 0,
+  if (aoti_torch__reinterpret_tensor(static_cast<AtenTensorHandle>(handle), 0, nullptr, nullptr, 0,
                                      &alias)) {
     reject("torch cannot share this tensor's storage; pass a clone()");
   }
   return alias;
 }
+
+// For the length of an operator's call. The token is the tensor's own handle.
+constexpr Watcher kOwnHandle = {kAlias<false>.check, kAlias<false>.free_token, alias_of, &kAlias<false>};
 
 void read_metadata(PyObject* tensor, AtenTensorHandle handle, Array& out) {
   int64_t ndim, *shape, *strides;
@@ -151,11 +153,11 @@ void describe_by_handle(Tensor& tensor, Access access, Array& out) {
   } else {
     read_metadata(tensor, handle, out);
   }
-  if (access.checked || access.hold) {
-    const int64_t needed = read_memory(tensor, handle, access, out);
-    if (access.holds_tensor) {
-      out.anchor.watch(kAlias<false>, Ref(), owned.release(), out.layout.data, needed);
-    }
+  if (access.route != Route::kNone && !access.readonly) {
+    const int64_t needed = read_memory(tensor, handle, {false, false}, out);
+    if (needed) out.anchor.watch(kOwnHandle, Ref(), owned.release(), out.layout.data, needed);
+  } else if (access.checked || access.hold) {
+    read_memory(tensor, handle, access, out);
   } else if (!read_pointer(handle, access.readonly, out.layout.data)) {
     refuse(tensor);
   }
@@ -163,8 +165,8 @@ void describe_by_handle(Tensor& tensor, Access access, Array& out) {
 }
 
 BRIDGE_INLINE void describe_by_best_route(Tensor& tensor, Access access, Array& out) {
-  access.holds_tensor = access.holds_tensor && has_cheap_handles() && !access.readonly;
-  access.hold = access.hold && !access.holds_tensor;
+  if (access.route == Route::kFastPath) tensor.assume_direct();
+  if (access.route == Route::kDispatcher) access.checked = has_bit_shims();
   if (has_cheap_handles() || !fallbacks.describe(tensor, access, out)) {
     describe_by_handle(tensor, access, out);
   }
@@ -175,7 +177,7 @@ BRIDGE_NOINLINE BRIDGE_FLAT void describe_subclass(PyObject* object, Access acce
   if (pytorch.read_only_type)
     access.readonly |= PyType_IsSubtype(Py_TYPE(object), pytorch.read_only_type) != 0;
   out.readonly = access.readonly;
-  if (has_bit_shims() || tensor.calls() != Tensor::Calls::kOverridden) {
+  if (has_bit_shims() || access.route == Route::kFastPath || tensor.calls() != Tensor::Calls::kOverridden) {
     return describe_by_best_route(tensor, access, out);
   }
   tensor.without_override([&] { describe_by_best_route(tensor, access, out); });
@@ -207,8 +209,11 @@ void describe_tensor(PyObject* object, Access access, Array& out) {
 BRIDGE_FLAT void describe_handle(Handle owned, Array& out) {
   Tensor no_object(nullptr, true);
   const AtenTensorHandle handle = owned.get();
-  if (!out.is_new || out.layout.device != kHost) {
-    int32_t layout;
+  int32_t layout;
+  int64_t* sizes;
+  if (out.is_new && out.layout.device == kHost && !aoti_torch_get_sizes(handle, &sizes)) {
+    out.tensor_identity = sizes;
+  } else {
     if (aoti_torch_get_layout(handle, &layout) || layout != aoti_torch_layout_strided()) {
       refuse(nullptr, handle);
     }
@@ -220,7 +225,7 @@ BRIDGE_FLAT void describe_handle(Handle owned, Array& out) {
     check_conjugate_bit(no_object, handle, *out.dtype);
   }
   const int64_t needed = read_memory(no_object, handle, {false, false}, out);
-  out.anchor.watch(kAlias<false>, Ref(), owned.release(), out.layout.data, needed);
+  out.anchor.watch(kOwnHandle, Ref(), owned.release(), out.layout.data, needed);
   out.is_tensor = true;
 }
 

@@ -6,15 +6,21 @@
 
 namespace bridge {
 
+// How an operator was reached, if this is for one. It holds the tensor itself where that is cheaper,
+// as torch's own operators do, so an array that outlives the call needs Anchor::make_lasting().
+enum class Route : uint8_t {
+  kNone,
+  kFastPath,   // No mode is on, and no subclass overrides.
+  kDispatcher  // That has resolved any pending negation or conjugation.
+};
+
 struct Access {
   bool readonly = false;
   // These two matter for torch tensors only.
   bool hold = true;  // The tensor alone keeps no memory: `t.data = other` frees what it had.
   bool checked = true;
   AtenTensorHandle handle = nullptr;  // Borrowed, for a tensor that was just allocated.
-  bool for_operator = false;  // A tracer records the operator, so it need not be looked for.
-  // Holds the tensor itself where that is cheaper, as torch's own operators do.
-  bool holds_tensor = false;
+  Route route = Route::kNone;
 };
 
 // Refuses a tensor whose values are not in plain memory, such as a sparse or a negated one. The

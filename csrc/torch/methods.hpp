@@ -112,6 +112,7 @@ class Tensor {
     return calls_;
   }
   bool is_direct() { return calls() == Calls::kDirect; }
+  void assume_direct() { calls_ = Calls::kDirect; }
   // Whether its class has a __torch_dispatch__, and so may make up even its sizes.
   bool handles_own_operators() const;
 

@@ -28,7 +28,7 @@ void plan_tensor(const DType& dtype, dl::Device device, int64_t ndim, const int6
 Ref allocate_tensor(const Array& planned);
 void allocate_tensor(Array& planned, uintptr_t align, bool hold, Stream stream = kNoStream);
 
-// The same inside a boxed kernel, where no mode is on. The array may get a handle and no source.
+// The same inside an operator, where no mode is on. The array may get a handle and no source.
 void allocate_handle(Array& array, uintptr_t align);
 
 }  // namespace bridge

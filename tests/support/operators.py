@@ -45,14 +45,16 @@ def _(grad_out, x):
 
 @contextlib.contextmanager
 def calls_by_torch_ops():
-    """Gives a list that gains the name of each operator whose function calls torch.ops."""
-    from torchbridge._operator import gradients
+    """Gives a list that gains the name of each operator that is called by torch.ops."""
+    calls, kind = [], type(torch.ops.small.double.default)
+    real = kind.__call__
 
-    calls, real = [], gradients.call_operator
+    def noting(operator, /, *args, **kwargs):
+        calls.append(operator.name())
+        return real(operator, *args, **kwargs)
+
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(
-            gradients, "call_operator", lambda *args: calls.append(args[0].name) or real(*args)
-        )
+        patch.setattr(kind, "__call__", noting)
         yield calls
 
 

@@ -8,9 +8,9 @@ import torch
 
 from .. import _native
 from .._names import require
-from . import other_kernels
+from . import nodes, other_kernels
 from .definition import Definition
-from .schemas import tensors_in
+from .schemas import key_text, tensors_in
 
 # A list, in which the kernel notes the dtypes of each input that reaches it.
 arriving_dtypes: ContextVar[list[list[torch.dtype]] | None] = ContextVar("dtypes", default=None)
@@ -31,49 +31,53 @@ def _below_autograd(keys: Any) -> Any:
     return keys
 
 
-class _AutogradKernel:
-    def __init__(self, definition: Definition) -> None:
-        self._definition = definition
-        self._next: dict[int, tuple[Any, str]] = {}  # The keys that are left, and the first's name.
+class _Route:
+    """What an operator with this formula does for one set of dispatch keys."""
 
-    def __call__(self, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
-        definition = self._definition
-        if (known := self._next.get(number := keys.raw_repr())) is None:
-            rest = _below_autograd(keys)
-            known = self._next[number] = rest, rest.highestPriorityTypeId().name
-        formula, main = definition.formula, definition.main
+    def __init__(self, definition: Definition, keys: Any) -> None:
+        self.formula, self.main = formula, main = definition.formula, definition.main
+        rest, handle = _below_autograd(keys), definition.handles[""]
         if formula is None:
             # We have no kernel for this key, so it leads to whatever would run without ours.
-            other = known[0] | torch.DispatchKeySet(torch.DispatchKey.AutogradOther)
-            return definition.handles[""].redispatch(other, *args, **kwargs)
-        noted = arriving_dtypes.get()
-        records = torch.is_grad_enabled() and _native.any_requires_grad(args)
-        if noted is None and not records:
-            return self._go_on(*known, *args, **kwargs)
-        if other_kernels.is_registered(definition, "", "Autograd"):
-            raise RuntimeError(two_gradients(definition))
-        values = list(map(main.named(args, kwargs).get, main.order))
-        if noted is not None and not noted:
-            noted += [[one.dtype for one in tensors_in([value])] for value in values]
-        if not records:
-            return self._go_on(*known, *args, **kwargs)
-        go_on = functools.partial(self._go_on, *known)
-        return formula.record(formula, lambda *all: main.call(go_on, all), *values)
+            rest |= torch.DispatchKeySet(torch.DispatchKey.AutogradOther)
+        redispatch = functools.partial(handle.redispatch, rest)
+        # Compiled code comes this way in every call, so it spares a second dispatch where it can.
+        names = rest.highestPriorityTypeId().name, "CompositeExplicitAutograd"
+        is_ours = names[0] in ("CPU", "CUDA") and not any(
+            other_kernels.is_registered(definition, "", one) for one in names
+        )
+        texts, ours = tuple(key_text(definition.name, one) for one in names), definition.kernels[""].run
 
-    def _go_on(self, rest: Any, key: str, /, *args: Any, **kwargs: Any) -> Any:
-        """Compiled code comes this way in every call, so it spares the second dispatch if it can."""
-        definition, is_registered = self._definition, other_kernels.is_registered
-        if key in ("CPU", "CUDA") and not (
-            is_registered(definition, "", key)
-            or is_registered(definition, "", "CompositeExplicitAutograd")
-        ):
-            return definition.kernels[""].run(*args, **kwargs)
-        return definition.handles[""].redispatch(rest, *args, **kwargs)
+        def go_on(*args: Any, **kwargs: Any) -> Any:
+            is_next = is_ours and not _native.any_is_registered(texts)
+            return (ours if is_next else redispatch)(*args, **kwargs)
+
+        self.go_on = go_on
+        if formula is not None:
+            run = go_on if main.takes_all_by_position else lambda *values: main.call(go_on, values)
+            self.record = nodes.recorder(formula, run, main.has_tensor_lists)
+
+
+def _kernel(definition: Definition, routes: dict[int, _Route], keys: Any, /, *args: Any, **kwargs: Any) -> Any:
+    route = routes.get(keys.raw_repr())
+    if route is None or route.formula is not definition.formula:
+        route = routes[keys.raw_repr()] = _Route(definition, keys)
+    noted, main = arriving_dtypes.get(), route.main
+    records = torch.is_grad_enabled() and _native.any_requires_grad(args)
+    if route.formula is None or (noted is None and not records):
+        return route.go_on(*args, **kwargs)
+    if other_kernels.is_registered(definition, "", "Autograd"):
+        raise RuntimeError(two_gradients(definition))
+    values = args if len(args) == len(main.order) else map(main.named(args, kwargs).get, main.order)
+    if noted == []:
+        values = tuple(values)
+        noted += [[one.dtype for one in tensors_in([value])] for value in values]
+    return route.record(*values) if records else route.go_on(*args, **kwargs)
 
 
 def install(definition: Definition) -> None:
     """It serves every later formula too."""
     require("an operator's gradient")
     if not definition.has_autograd_kernel:
-        kernel = functools.partial(_native.call_uncompiled, _AutogradKernel(definition))
+        kernel = functools.partial(_native.call_uncompiled, _kernel, definition, {})
         definition.set_autograd_kernel(kernel)

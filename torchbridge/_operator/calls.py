@@ -10,11 +10,12 @@ from .._native import resume_call
 from .._signature import wrappers
 from .arguments import clean_arguments
 from .definition import Definition
-from .gradients import call_by_torch_ops, record
-from .other_kernels import would_run as other_kernel_would_run
+from .dispatch import call_operator
+from .gradients import call_with_gradient, record
+from .other_kernels import list_other_kernels
 from .schemas import Overload
 
-__all__ = ["call_by_torch_ops", "clean_arguments", "other_kernel_would_run", "record"]
+__all__ = ["call_operator", "call_with_gradient", "clean_arguments", "list_other_kernels", "record"]
 
 is_dynamo_compiling = torch.compiler.is_dynamo_compiling
 

@@ -45,7 +45,7 @@ def _needs_a_node(name: str, suffix: str, device_type: str, records: bool) -> bo
 def _call_with_a_node(name: str, values: Sequence[Any], stamp: str) -> Any:
     """Torch caches no graph that has such a function before it has traced the backward pass."""
     definition = definitions[name]
-    results = gradients.call_by_torch_ops(definition, *values, trace="compile")
+    results = gradients.call_with_gradient(definition, *values, trace="compile")
     if changed := _changed(definition, values, results):
         helpers.mark_graph(changed, stamp)
     return results
@@ -82,14 +82,14 @@ def call(definition: Definition, values: Sequence[Any]) -> Any:
     if not all(_is_plain(named[name]) for name in main.numbers):
         _break_graph()  # The operator's function then runs as in eager code.
     if _is_exporting() or not definition.handles:
-        return call_operator(definition, values, "export")
+        return call_operator(definition, *values, trace="export")
     tensors = tensors_in(values)
     records = torch.is_grad_enabled() and any(one.requires_grad for one in tensors)
     stamp = _stamp(definition.name, definition.revision, records)
     suffix = suffix_for(definition, named, "compile")
     if tensors and _needs_a_node(definition.name, suffix, tensors[0].device.type, records):
         return _call_with_a_node(definition.name, values, stamp)
-    results = call_operator(definition, values, "compile")
+    results = call_operator(definition, *values, trace="compile")
     if changed := _changed(definition, values, results):
         helpers.stamp(changed, stamp)
     return results

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
@@ -16,6 +17,7 @@ from .schemas import BodyRecord, ListsAlone, Overload, packed
 _PYTHON_KEYS = "CompositeExplicitAutogradNonFunctional", "SparseCPU", "SparseCUDA"
 _BACKENDS = "CPU", "CUDA", "Meta", "XPU", "MPS", "XLA", "HPU", "PrivateUse1", "NestedTensor"
 AUTOGRAD_KEYS = frozenset(f"Autograd{backend}" for backend in _BACKENDS)
+lock = threading.RLock()  # For any change to a definition.
 _revisions = map(str, itertools.count())
 # An operator with no registration left is freed, though torch.ops may have given out its handle.
 _kept_for_old_handles: list[torch.library.Library] = []
@@ -97,9 +99,10 @@ class Definition(_native.OperatorBase):
         # Dynamo guards on the revision. The dependents' backward functions call this operator.
         self.revision = next(_revisions)
         self.dependents: set[Definition] = set()
-        # For other_kernels.py.
-        self.cpp_kernels: dict[tuple[str, str], bool] = {}
-        self.has_told_fast_path = False
+        self.cpp_kernels: dict[tuple[str, str], bool] = {}  # For other_kernels.py.
+        # What the fast path has had worked out, or None. It reads these two, and the formula.
+        self.other_kernels: object = None
+        self.recorder: Callable[..., Any] | None = None
         self._in_python: set[str] = set()
         self._libraries: dict[str, torch.library.Library] = {}
 
@@ -156,11 +159,11 @@ class Definition(_native.OperatorBase):
     def set_autograd_kernel(self, kernel: Callable[..., Any]) -> None:
         for key in AUTOGRAD_KEYS:
             self._implement("", kernel, key, with_keyset=True)
-        self.has_autograd_kernel, self.has_told_fast_path = True, False
-        self.set_other_keys(None)
+        self.has_autograd_kernel, self.other_kernels = True, None
 
     def revise(self) -> None:
-        """Makes Dynamo compile again all that depends on this operator."""
+        """Call it with the lock, before a change. Dynamo then compiles its users again."""
+        self.recorder = None
         for one in self, *self.dependents:
             one.revision = next(_revisions)
 
@@ -169,8 +172,7 @@ class Definition(_native.OperatorBase):
         if definitions.get(self.name) is self:
             _kept_for_old_handles.append(self._libraries["fakes"])
             del definitions[self.name]
-        self.handles = {}
-        self.set_other_keys(None)
+        self.handles, self.other_kernels = {}, None
         self.revise()
         for kernel in self.kernels.values():
             kernel.withdraw()

@@ -51,9 +51,10 @@ def _fill_in(definition: Definition, suffix: str, named: dict[str, Any]) -> None
             named[name] = result[i] if len(overload.results) > 1 else result
 
 
-def call_operator(definition: Definition, values: Sequence[Any], trace: Trace = None) -> Any:
+def call_operator(definition: Definition, *values: Any, trace: Trace = None) -> Any:
     main = definition.main
-    definition.require_handles()
+    if not definition.handles:
+        definition.require_handles()
     if len(values) == len(main.order) and not main.mutated:
         return main.call(definition.handles[""], values)
     named, trace = with_names(definition, values), trace or current_trace()

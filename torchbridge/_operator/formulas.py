@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from .._warn import warn
-from .nodes import flatten, recorder, unflatten
+from .nodes import flatten, unflatten
 from .refusals import Refusal, has_gradients, refusing
 from .schemas import Overload, tensors_in
 
@@ -66,7 +66,6 @@ class Formula:
         self.only_source = (
             sources[0] if self.constant and len(sources) == 1 and not self.has_lists else None
         )
-        self.record = recorder(name, self.has_lists)
         self._has_several = len(main.results) > 1
         self._pick_saved, self._pick_kept = _picker(self.saved), _picker(self.kept)
 

@@ -1,5 +1,6 @@
 """Gives a call the node that it needs, after which autograd has the right gradient or will raise."""
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -7,12 +8,11 @@ import torch
 
 from .. import _native
 from .._names import find
-from . import other_kernels
+from . import nodes, other_kernels
 from .autograd_kernel import arriving_dtypes, two_gradients
-from .definition import Definition
+from .definition import Definition, lock
 from .dispatch import Trace, call_operator, current_trace, suffix_for, with_names, written_in
 from .formulas import Formula
-from .nodes import record_anywhere, recorder
 from .refusals import Refusal, RefusalUnlessZero, has_gradients, refuse_tangents, refuse_write
 from .schemas import packed, tensors_in
 
@@ -58,14 +58,13 @@ def _refuse(
     definition: Definition,
     values: Sequence[Any],
     run: Callable[..., Any],
-    record: Callable[..., Any],
     reason: str | None = None,
     trace: Trace = None,
 ) -> Any:
     """Returns run(*values). A backward pass raises if it reaches anything that this made or wrote."""
     main, form = definition.main, RefusalUnlessZero if trace else Refusal
     if len(values) == len(main.order) and not main.mutated:
-        return record(form(definition.name, reason or _reason(definition, [])), run, *values)
+        return nodes.record(form(definition.name, reason or _reason(definition, [])), run, *values)
     named = with_names(definition, values)
     written = written_in(definition, named)
     reason = reason or _reason(definition, written)
@@ -83,16 +82,19 @@ def _refuse(
         outputs = results if len(main.results) > 1 else [results]
         return tuple([outputs[main.results.index(name)] for name in new])
 
-    named.update(zip(new, record(form(definition.name, reason), run_for_new, *values), strict=True))
+    named.update(zip(new, nodes.record(form(definition.name, reason), run_for_new, *values), strict=True))
     return packed([named[name] for name in main.results])
 
 
 def record(definition: Definition, *values: Any) -> Any:
     """For the fast path, where some tensor requires grad."""
-    formula = definition.formula
-    if formula is not None and len(values) == len(formula.main.order):
-        return formula.record(formula, definition.run, *values)
-    return _refuse(definition, values, definition.run, recorder(definition.name, definition.main.has_tensor_lists))
+    if len(values) > len(definition.main.order) or definition.main.mutated:
+        return _refuse(definition, values, definition.run)
+    with lock:
+        rule = definition.formula or Refusal(definition.name, _reason(definition, []))
+        recorder = nodes.recorder(rule, definition.run, definition.main.has_tensor_lists)
+        definition.recorder = recorder
+    return recorder(*values)
 
 
 class _UnderAutocast:
@@ -130,8 +132,8 @@ def _record_for_transform(
         raise RuntimeError(two_gradients(definition))
     if any(other_kernels.autocast_rule_applies(definition, "", one) for one in devices):
         rule = _UnderAutocast(formula, run)
-        return record_anywhere(rule, rule.run, *values)
-    return record_anywhere(formula, run, *values)
+        return nodes.record(rule, rule.run, *values)
+    return nodes.record(formula, run, *values)
 
 
 def _is_saved_graph() -> bool:
@@ -139,16 +141,14 @@ def _is_saved_graph() -> bool:
     return torch.compiler.is_exporting() or bool(find("jit.is_tracing", bool)())
 
 
-def call_by_torch_ops(definition: Definition, *values: Any, trace: Trace = None) -> Any:
+def call_with_gradient(definition: Definition, *values: Any, trace: Trace = None) -> Any:
+    """By torch.ops."""
     main, tensors = definition.main, tensors_in(values)
     if tensors and _native.forward_mode_active():
         refuse_tangents(definition.name, tensors)
+    run = functools.partial(call_operator, definition, trace=trace)
     if not torch.is_grad_enabled() or not definition.handles:
-        return call_operator(definition, values, trace)
-
-    def run(*values: Any) -> Any:
-        return call_operator(definition, values, trace)
-
+        return run(*values)
     reason = _reason_for_numbers(definition, values)
     if definition.formula is not None and len(values) == len(main.order) and not reason:
         is_transformed = _native.any_requires_grad(tuple(_wrappers(tensors)))
@@ -159,4 +159,4 @@ def call_by_torch_ops(definition: Definition, *values: Any, trace: Trace = None)
     suffix = suffix_for(definition, with_names(definition, values), trace)
     if not reason and other_kernels.has_gradient(definition, suffix, tensors[0].device.type):
         return run(*values)
-    return _refuse(definition, values, run, record_anywhere, reason, trace)
+    return _refuse(definition, values, run, reason, trace)

@@ -7,6 +7,8 @@ from typing import Any, NoReturn, Protocol
 
 import torch
 
+from .. import _native
+
 Lengths = list[int | None]
 
 
@@ -21,51 +23,22 @@ class Rule(Protocol):
         """One for each value. That of a list is a list, or None."""
 
 
-class _Node(torch.autograd.Function):
-    """Its arguments are a Rule, the function that makes the call, and that function's values."""
-
-    @staticmethod
-    def backward(ctx: Any, *incoming: Any) -> tuple[Any, ...]:
-        # Autograd refuses a gradient for an absent input.
-        pairs = zip(ctx.rule.gradients(ctx, incoming), ctx.needs_input_grad[2:], strict=True)
-        return None, None, *[gradient if is_needed else None for gradient, is_needed in pairs]
-
-    @staticmethod
-    def jvp(ctx: Any, *tangents: Any) -> NoReturn:
-        raise NotImplementedError(
-            f"{ctx.rule.name} has no derivative in forward mode, as torch.func.jvp needs; use"
-            " reverse mode, or call it in an autograd.Function that has a jvp"
-        )
+def _needed(gradients: Sequence[Any], needs: Sequence[bool]) -> list[Any]:
+    """Autograd refuses a gradient for an absent input."""
+    return [one if is_needed else None for one, is_needed in zip(gradients, needs, strict=True)]
 
 
-class _Plain(_Node):
-    @staticmethod
-    def forward(ctx: Any, rule: Rule, run: Callable[..., Any], *values: Any) -> Any:
-        results = run(*values)
-        ctx.rule = rule
-        rule.save(ctx, values, results)
-        return results
+def _refuse_forward_mode(name: str) -> NoReturn:
+    raise NotImplementedError(
+        f"{name} has no derivative in forward mode, as torch.func.jvp needs; use reverse mode, or"
+        " call it in an autograd.Function that has a jvp"
+    )
 
 
-class _Transformable(_Node):
-    """torch.func needs this form, which is several times as slow."""
-
-    generate_vmap_rule = True
-
-    @staticmethod
-    def forward(rule: Rule, run: Callable[..., Any], *values: Any) -> Any:
-        return run(*values)
-
-    @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-        ctx.rule = inputs[0]
-        ctx.rule.save(ctx, inputs[2:], output)
-
-
-@functools.cache
-def _apply_for(name: str, form: type) -> Any:
+def _node_class(name: str, base: type, **methods: Callable[..., Any]) -> Any:
     """Autograd's messages and profiles show the class's name."""
-    return type(name.replace("::", "_"), (form,), {}).apply  # type: ignore[attr-defined]
+    members = {key: staticmethod(method) for key, method in methods.items()}
+    return type(name.replace("::", "_"), (base,), members)
 
 
 def flatten(values: Iterable[Any]) -> tuple[list[Any], Lengths]:
@@ -84,13 +57,13 @@ def unflatten(flat: Iterable[Any], lengths: Lengths) -> tuple[Any, ...]:
 
 
 class _Flattened:
-    """Stands for a rule whose values or results have lists, in which autograd sees no tensor."""
+    """One call, whose values and results may have lists, in which autograd sees no tensor."""
 
-    def __init__(self, rule: Rule, inputs: Lengths) -> None:
-        self.name, self._rule, self._inputs = rule.name, rule, inputs
+    def __init__(self, rule: Rule, run: Callable[..., Any], inputs: Lengths) -> None:
+        self.rule, self._run, self._inputs = rule, run, inputs
 
-    def run(self, run: Callable[..., Any], *flat: Any) -> tuple[Any, ...]:
-        results = run(*unflatten(flat, self._inputs))
+    def run(self, flat: Sequence[Any]) -> tuple[Any, ...]:
+        results = self._run(*unflatten(flat, self._inputs))
         self._is_tuple = isinstance(results, tuple)
         flat_results, self._outputs = flatten(results if self._is_tuple else [results])
         return tuple(flat_results)
@@ -99,27 +72,79 @@ class _Flattened:
         results = unflatten(flat, self._outputs)
         return results if self._is_tuple else results[0]
 
-    def save(self, ctx: Any, values: Sequence[Any], results: Any) -> None:
-        ctx.input_lengths = self._inputs
-        self._rule.save(ctx, unflatten(values, self._inputs), self.results(results))
-
-    def gradients(self, ctx: Any, incoming: Sequence[Any]) -> Sequence[Any]:
-        found = self._rule.gradients(ctx, unflatten(incoming, self._outputs))
-        pairs = zip(found, self._inputs, strict=True)
-        return flatten([[None] * n if one is None and n is not None else one for one, n in pairs])[0]
+    def save(self, ctx: Any, flat: Sequence[Any], results: Sequence[Any]) -> None:
+        ctx.rule, ctx.input_lengths, ctx.output_lengths = self.rule, self._inputs, self._outputs
+        self.rule.save(ctx, unflatten(flat, self._inputs), self.results(results))
 
 
-def _apply_flattened(form: type, rule: Rule, run: Callable[..., Any], *values: Any) -> Any:
+class _General(torch.autograd.Function):
+    """Takes a _Flattened, and then the flat values."""
+
+    @staticmethod
+    def backward(ctx: Any, *incoming: Any) -> tuple[Any, ...]:
+        found = ctx.rule.gradients(ctx, unflatten(incoming, ctx.output_lengths))
+        pairs = zip(found, ctx.input_lengths, strict=True)
+        flat, _ = flatten([[None] * n if one is None and n is not None else one for one, n in pairs])
+        return None, *_needed(flat, ctx.needs_input_grad[1:])
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Any) -> NoReturn:
+        _refuse_forward_mode(ctx.rule.name)
+
+
+class _Untransformed(_General):
+    @staticmethod
+    def forward(ctx: Any, call: _Flattened, *flat: Any) -> tuple[Any, ...]:
+        results = call.run(flat)
+        call.save(ctx, flat, results)
+        return results
+
+
+class _Transformable(_General):
+    """torch.func needs this form, which is several times as slow."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(call: _Flattened, *flat: Any) -> tuple[Any, ...]:
+        return call.run(flat)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        inputs[0].save(ctx, inputs[1:], output)
+
+
+_general_class = functools.cache(_node_class)
+
+
+def _record_as(form: type, rule: Rule, run: Callable[..., Any], *values: Any) -> Any:
     flat, lengths = flatten(values)
-    adapter = _Flattened(rule, lengths)
-    run_flat = functools.partial(adapter.run, run)
-    return adapter.results(_apply_for(rule.name, form)(adapter, run_flat, *flat))
+    call = _Flattened(rule, run, lengths)
+    return call.results(_general_class(rule.name, form).apply(call, *flat))
 
 
-def recorder(name: str, has_lists: bool) -> Callable[..., Any]:
-    """Gives record(rule, run, *values), which returns run(*values), for use outside torch.func."""
-    return functools.partial(_apply_flattened, _Plain) if has_lists else _apply_for(name, _Plain)
+def record(rule: Rule, run: Callable[..., Any], *values: Any) -> Any:
+    """Returns run(*values), as a node that follows the rule."""
+    form = _Transformable if _native.may_be_transformed() else _Untransformed
+    return _record_as(form, rule, run, *values)
 
 
-# The same for any call, under a transform too.
-record_anywhere = functools.partial(_apply_flattened, _Transformable)
+def recorder(rule: Rule, run: Callable[..., Any], has_lists: bool) -> Callable[..., Any]:
+    """Gives a function of the values that does the same more quickly, outside torch.func."""
+    if has_lists:
+        return functools.partial(_record_as, _Untransformed, rule, run)
+    save = rule.save
+
+    def forward(ctx: Any, *values: Any) -> Any:
+        results = run(*values)
+        save(ctx, values, results)
+        return results
+
+    def backward(ctx: Any, *incoming: Any) -> tuple[Any, ...]:
+        return tuple(_needed(rule.gradients(ctx, incoming), ctx.needs_input_grad))
+
+    def jvp(ctx: Any, *tangents: Any) -> NoReturn:
+        _refuse_forward_mode(rule.name)
+
+    node = _node_class(rule.name, torch.autograd.Function, forward=forward, backward=backward, jvp=jvp)
+    return node.apply  # type: ignore[no-any-return]

@@ -1,12 +1,13 @@
 """The kernels that anyone else has registered under an operator's name."""
 
+import functools
 import itertools
 
 import torch
 
 from .._names import find
-from .definition import AUTOGRAD_KEYS, Definition
-from .schemas import key_text, tensors_in
+from .definition import AUTOGRAD_KEYS, Definition, lock
+from .schemas import key_text
 
 _FOR_ANY_DEVICE = "Autograd", "ADInplaceOrView", "BackendSelect", "CompositeExplicitAutograd"
 
@@ -46,36 +47,33 @@ def autocast_rule_applies(definition: Definition, suffix: str, device_type: str)
     return has_rule and torch.is_autocast_enabled(device_type)
 
 
-def _keys(definition: Definition, is_passed: bool, device_type: str) -> list[tuple[str, str]]:
-    """All that a call could reach. Autocast goes by any tensor, and not by the call's device."""
-    backends = {"CPU", device_type.upper()}
-    keys = [device_type.upper(), f"Autograd{device_type.upper()}", *_FOR_ANY_DEVICE]
-    keys += [f"Autocast{backend}" for backend in backends]
-    suffixes = [suffix for suffix in definition.overloads if bool(suffix) == is_passed]
-    return [pair for pair in itertools.product(suffixes, keys) if not _is_ours(definition, *pair)]
-
-
-def _tell_fast_path(definition: Definition) -> None:
-    """It then asks would_run() only if Python has registered a kernel under one of these keys."""
-    groups = [_keys(definition, passed, kind) for passed in (False, True) for kind in ("cpu", "cuda")]
-    for pair in itertools.chain(*groups):
+def _row(definition: Definition, suffixes: list[str], keys: list[str]) -> tuple[str, ...] | None:
+    pairs = [pair for pair in itertools.product(suffixes, keys) if not _is_ours(definition, *pair)]
+    for pair in pairs:
         is_registered(definition, *pair)
-    if not any(definition.cpp_kernels.values()):
-        texts = [[key_text(definition.name + suffix, key) for suffix, key in one] for one in groups]
-        definition.set_other_keys(tuple(map(tuple, texts)))
-    definition.has_told_fast_path = True
+    if not definition.handles or any(map(definition.cpp_kernels.get, pairs)):
+        return None
+    return tuple(key_text(definition.name + suffix, key) for suffix, key in pairs)
 
 
-def would_run(definition: Definition, *values: object) -> bool:
-    """For a call on the CPU or on CUDA."""
-    if not definition.handles:
-        return True
-    if not definition.has_told_fast_path:
-        _tell_fast_path(definition)
-    device_type = "cuda" if any(one.is_cuda for one in tensors_in(values)) else "cpu"
-    return any(
-        autocast_rule_applies(definition, suffix, key.removeprefix("Autocast").lower())
-        if key.startswith("Autocast")
-        else is_registered(definition, suffix, key)
-        for suffix, key in _keys(definition, len(values) > len(definition.main.order), device_type)
-    )
+def _rows(definition: Definition, has_outputs: bool, device_type: str) -> object:
+    suffixes = [suffix for suffix in definition.handles if bool(suffix) == has_outputs]
+    backend = device_type.upper()
+    rows: list[object] = [(_row(definition, suffixes, [backend, f"Autograd{backend}", *_FOR_ANY_DEVICE]), None)]
+    for kind in {"cpu", device_type}:  # Autocast goes by any tensor, and not by the call's device.
+        keys = _row(definition, suffixes, [f"Autocast{kind.upper()}"])
+        rows.append((keys, functools.partial(torch.is_autocast_enabled, kind)))
+    return tuple(rows)
+
+
+def list_other_kernels(definition: Definition) -> object:
+    """Tells the fast path what to look for in each call.
+
+    There is a tuple of rows for the CPU and one for CUDA, and the same two for a call that is passed
+    an output. A row has the keys under which Python could register a kernel, or None where C++ has
+    one. It then has None, or a function that says whether such a kernel would now run.
+    """
+    with lock:
+        cases = itertools.product((False, True), ("cpu", "cuda"))
+        table = definition.other_kernels = tuple(_rows(definition, *case) for case in cases)
+    return table

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from .helpers import refuse_gradient
-from .nodes import record_anywhere
+from .nodes import record
 from .schemas import tensors_in
 
 
@@ -28,12 +28,11 @@ class Refusal:
 
     def save(self, ctx: Any, values: Sequence[Any], results: Any) -> None:
         ctx.set_materialize_grads(False)
-        ctx.count = len(values)
 
     def gradients(self, ctx: Any, incoming: Sequence[Any]) -> Sequence[Any]:
         if tensors_in(incoming):
             raise RuntimeError(self.reason)
-        return [None] * ctx.count  # type: ignore[no-any-return]
+        return [None] * len(getattr(ctx, "input_lengths", ctx.needs_input_grad))
 
 
 class RefusalUnlessZero(Refusal):
@@ -64,7 +63,7 @@ class RefusalUnlessZero(Refusal):
 
 def refusing(rule: Refusal, tensor: torch.Tensor, sources: Sequence[Any]) -> torch.Tensor:
     """An alias of the tensor, which autograd takes to be the rule's result for the sources."""
-    return record_anywhere(rule, lambda own, *_: own.detach(), tensor, *sources)  # type: ignore[no-any-return]
+    return record(rule, lambda own, *_: own.detach(), tensor, *sources)  # type: ignore[no-any-return]
 
 
 def refuse_write(
@@ -87,4 +86,4 @@ def refuse_write(
 
 def refuse_tangents(name: str, tensors: Sequence[torch.Tensor]) -> None:
     """Raises if any has a tangent of forward mode, at whichever level of torch.func."""
-    record_anywhere(Refusal(name, ""), lambda first, *_: first.new_empty(0), *tensors)
+    record(Refusal(name, ""), lambda first, *_: first.new_empty(0), *tensors)

@@ -6,7 +6,6 @@ import inspect
 import keyword
 import os
 import reprlib
-import threading
 from collections.abc import Callable, Iterable
 from types import ModuleType
 from typing import Any
@@ -18,12 +17,11 @@ from .._signature.rules import Rules
 from .._signature.signature import Signature
 from .._warn import user_frame, warn
 from . import autograd_kernel, calls, other_kernels
-from .definition import Definition, Version, definition_of, definitions
+from .definition import Definition, Version, definition_of, definitions, lock
 from .formulas import Formula
 from .schemas import Overload, outputs_of, overloads_of
 
 _LAYOUT_TAGS = "flexible_layout", "needs_contiguous_strides", "needs_fixed_stride_order"
-_lock = threading.RLock()
 
 
 def check_name(name: object) -> None:
@@ -172,7 +170,7 @@ def _install(name: str, version: Version, overloads: dict[str, Overload], tags: 
 
 
 def _declare_gradient(definition: Definition, function: Callable[..., Any]) -> Callable[..., Any]:
-    with _lock:
+    with lock:
         definition.require_handles()
         formula = Formula(definition.name, definition.main, function)
         if other_kernels.ask_dispatcher(definition, "", "Autograd"):
@@ -200,7 +198,7 @@ def register(
     main = overloads[""]
     _check(name, main)
     body = main.body_record(kernels or function, devices or _devices_of(declared.rules))
-    with _lock:
+    with lock:
         definition = _install(name, Version(body, owner or _python_owner()), overloads, tags)
 
     def backward(formula: Callable[..., Any]) -> Callable[..., Any]:
