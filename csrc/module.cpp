@@ -8,6 +8,7 @@
 #include "before_2_14/init.hpp"
 #include "operator/entry.hpp"
 #include "operator/registered.hpp"
+#include "operator/saving.hpp"
 #include "operator/uncompiled.hpp"
 #include "protocols/sources.hpp"
 #include "torch/devices.hpp"
@@ -94,6 +95,7 @@ PyMethodDef private_functions[] = {
     {"forward_mode_active", edge<ask<forward_mode_active>>, METH_NOARGS, nullptr},
     {"any_requires_grad", edge<any_requires_grad>, METH_O, nullptr},
     {"call_uncompiled", as_method(edge<call_uncompiled_function>), METH_FASTCALL | METH_KEYWORDS, nullptr},
+    {"forward", as_method(edge<forward_and_save>), METH_FASTCALL, nullptr},
     {"resume_call", edge<no_arguments<resume_call>>, METH_NOARGS, nullptr},
     {"parse_flag", parser<flag>, METH_VARARGS, nullptr},
     {"parse_int64", parser<int64>, METH_VARARGS, nullptr},

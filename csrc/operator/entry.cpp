@@ -178,7 +178,7 @@ Ref record(const Operator& op, const Body& body, Values& values) {
   if (op.writes || values.has_outputs()) {
     op.check(body, values.data());  // A wrong call must fail before autograd hears of a write.
   } else if (const Ref recorder = attribute(op.self, kRecorder); !recorder.is_none()) {
-    return call_uncompiled({recorder.get(), values.data(), static_cast<size_t>(op.inputs), nullptr});
+    return own(vectorcall(recorder.get(), values.data(), op.inputs, nullptr));
   }
   return values.pass_to(upcalls.record);
 }

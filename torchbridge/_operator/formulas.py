@@ -1,23 +1,15 @@
 """The gradient that `@operator.backward` declares."""
 
 import inspect
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
 from .._warn import warn
-from .nodes import flatten, unflatten
+from .nodes import Plan, unflatten
 from .refusals import Refusal, has_gradients, refusing
 from .schemas import Overload, tensors_in
-
-
-def _picker(indices: list[int]) -> Callable[[tuple[Any, ...]], tuple[Any, ...]]:
-    """An itemgetter that gives a tuple however few the items are."""
-    if len(indices) > 1:
-        return operator.itemgetter(*indices)
-    return operator.itemgetter(slice(indices[0], indices[0] + 1) if indices else slice(0))
 
 
 def _check(name: str, main: Overload, parameters: Sequence[inspect.Parameter]) -> None:
@@ -66,20 +58,11 @@ class Formula:
         self.only_source = (
             sources[0] if self.constant and len(sources) == 1 and not self.has_lists else None
         )
-        self._has_several = len(main.results) > 1
-        self._pick_saved, self._pick_kept = _picker(self.saved), _picker(self.kept)
+        self.plan = Plan(tuple(self.saved), tuple(self.kept), self._mark_constant if self.constant else None)
 
-    def save(self, ctx: Any, values: Sequence[Any], results: Any) -> None:
-        everything = (*values, *results) if self._has_several else (*values, results)
-        saved: Sequence[Any] = self._pick_saved(everything)
-        if self.has_lists:
-            saved, ctx.saved_lengths = flatten(saved)
-        ctx.save_for_backward(*saved)
-        if self.kept:
-            ctx.kept = self._pick_kept(everything)
-        if self.constant:
-            ctx.mark_non_differentiable(*tensors_in([everything[i] for i in self.constant]))
-            ctx.set_materialize_grads(self.only_source is None)
+    def _mark_constant(self, ctx: Any, values: Sequence[Any], results: Any) -> None:
+        ctx.mark_non_differentiable(*tensors_in([results[i - len(values)] for i in self.constant]))
+        ctx.set_materialize_grads(self.only_source is None)
 
     def gradients(
         self, ctx: Any, incoming: Sequence[Any], cast: Callable[[int, Any], Any] | None = None
@@ -90,7 +73,8 @@ class Formula:
             return gradients
         saved = ctx.saved_tensors
         if self.has_lists:
-            saved = unflatten(saved, ctx.saved_lengths)
+            lengths = ctx.input_lengths + ctx.output_lengths
+            saved = unflatten(saved, [lengths[i] for i in self.saved])
         if cast:
             saved = list(map(cast, self.saved, saved))
         if self.constant and torch.is_grad_enabled():

@@ -101,7 +101,7 @@ class _UnderAutocast:
     """A Rule for a node that stands above an autocast rule, and so saves the inputs uncast."""
 
     def __init__(self, formula: Formula, run: Callable[..., Any]) -> None:
-        self.name, self.save, self._formula, self._run = formula.name, formula.save, formula, run
+        self.name, self.plan, self._formula, self._run = formula.name, formula.plan, formula, run
         self._dtypes: list[list[torch.dtype]] = []
 
     def run(self, *values: Any) -> Any:

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
-from typing import Any, NoReturn, Protocol
+from typing import Any, NamedTuple, NoReturn, Protocol
 
 import torch
 
@@ -12,12 +12,17 @@ from .. import _native
 Lengths = list[int | None]
 
 
+class Plan(NamedTuple):
+    """What a node keeps. The indices are into a call's values followed by its results."""
+
+    saved: tuple[int, ...] = ()  # For ctx.saved_tensors, in which a list's items take its place.
+    kept: tuple[int, ...] = ()  # For ctx.kept.
+    finish: Callable[[Any, Sequence[Any], Any], None] | None = None  # Gets ctx, values and results.
+
+
 class Rule(Protocol):
-    """`results` is what the call returns: None, one output alone, or a tuple."""
-
     name: str
-
-    def save(self, ctx: Any, values: Sequence[Any], results: Any) -> None: ...
+    plan: Plan
 
     def gradients(self, ctx: Any, incoming: Sequence[Any]) -> Sequence[Any]:
         """One for each value. That of a list is a list, or None."""
@@ -74,7 +79,8 @@ class _Flattened:
 
     def save(self, ctx: Any, flat: Sequence[Any], results: Sequence[Any]) -> None:
         ctx.rule, ctx.input_lengths, ctx.output_lengths = self.rule, self._inputs, self._outputs
-        self.rule.save(ctx, unflatten(flat, self._inputs), self.results(results))
+        values = unflatten(flat, self._inputs)
+        _native.forward(lambda *_: self.results(results), self.rule.plan, ctx, *values)
 
 
 class _General(torch.autograd.Function):
@@ -132,13 +138,8 @@ def record(rule: Rule, run: Callable[..., Any], *values: Any) -> Any:
 def recorder(rule: Rule, run: Callable[..., Any], has_lists: bool) -> Callable[..., Any]:
     """Gives a function of the values that does the same more quickly, outside torch.func."""
     if has_lists:
-        return functools.partial(_record_as, _Untransformed, rule, run)
-    save = rule.save
-
-    def forward(ctx: Any, *values: Any) -> Any:
-        results = run(*values)
-        save(ctx, values, results)
-        return results
+        return functools.partial(_native.call_uncompiled, _record_as, _Untransformed, rule, run)
+    forward = functools.partial(_native.forward, run, rule.plan)
 
     def backward(ctx: Any, *incoming: Any) -> tuple[Any, ...]:
         return tuple(_needed(rule.gradients(ctx, incoming), ctx.needs_input_grad))

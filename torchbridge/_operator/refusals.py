@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from .helpers import refuse_gradient
-from .nodes import record
+from .nodes import Plan, record
 from .schemas import tensors_in
 
 
@@ -24,9 +24,9 @@ class Refusal:
     """A Rule that raises at any gradient."""
 
     def __init__(self, name: str, reason: str) -> None:
-        self.name, self.reason = name, reason
+        self.name, self.reason, self.plan = name, reason, Plan(finish=self._finish)
 
-    def save(self, ctx: Any, values: Sequence[Any], results: Any) -> None:
+    def _finish(self, ctx: Any, values: Sequence[Any], results: Any) -> None:
         ctx.set_materialize_grads(False)
 
     def gradients(self, ctx: Any, incoming: Sequence[Any]) -> Sequence[Any]:
@@ -41,7 +41,7 @@ class RefusalUnlessZero(Refusal):
     A trace must succeed, so each gradient depends on an operator that raises only as it runs.
     """
 
-    def save(self, ctx: Any, values: Sequence[Any], results: Any) -> None:
+    def _finish(self, ctx: Any, values: Sequence[Any], results: Any) -> None:
         def describe(one: Any) -> Any:
             return (one.shape, one.dtype, one.device) if isinstance(one, torch.Tensor) else None
 
