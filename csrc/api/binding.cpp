@@ -138,14 +138,16 @@ BRIDGE_NOINLINE void ObjectArguments::describe_list(const Dimensions& call, int 
 
 void ObjectArguments::check_dimensions(const Dimensions& call) const {
   for (const int at : call.rules.received) {
-    if (objects[at] != Py_None) check_passed_dimension(call, call.rules.parameters[at], objects[at]);
+    if (objects[at] != Py_None)
+      check_passed_dimension(call, call.rules.parameters[at], objects[at]);
   }
 }
 
 BRIDGE_NOINLINE void Binding::add_output_items(const Scope& scope) {
   const int64_t length = length_of(call_, scope);
   for (const int i : scope.outputs) {
-    if (!call_.has_array(i) && length > 0) static_cast<OwnedLists*>(call_.lists)->make_items(i, length);
+    if (!call_.has_array(i) && length > 0)
+      static_cast<OwnedLists*>(call_.lists)->make_items(i, length);
   }
 }
 

@@ -50,7 +50,8 @@ void Binding::allocate(Array& array, const Spec& spec, Label label) {
                                is_allocated_on(request_.consumer(device), device);
   blaming_argument(label, [&] {
     if (!is_operator_ || on_bound_stream) {
-      return allocate_tensor(array, spec.align, true, on_bound_stream ? request_.consumer(device) : kNoStream);
+      return allocate_tensor(array, spec.align, true,
+                             on_bound_stream ? request_.consumer(device) : kNoStream);
     }
     allocate_handle(array, spec.align);
     // A copy and a fill need the tensor's methods, and so does cutting its rows.

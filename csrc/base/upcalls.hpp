@@ -83,7 +83,8 @@ inline struct Upcalls {
   Module tracing{"torchbridge._runtime.tracing", kLate};
   Upcall NAME(warning);
   Module calls{"torchbridge._operator.calls", kLate};
-  Upcall NAME(call_operator), NAME(call_with_gradient), NAME(clean_arguments), NAME(list_other_kernels), NAME(record), NAME(run_uncompiled);
+  Upcall NAME(call_operator), NAME(call_with_gradient), NAME(clean_arguments),
+      NAME(list_other_kernels), NAME(record), NAME(run_uncompiled);
   Module from_c{"torchbridge._signature.from_c", kLate};
   Upcall NAME(declare_from_c);
   Module operator_from_c{"torchbridge._operator.from_c", kLate};
@@ -116,7 +117,9 @@ class Record {
 
   std::vector<int> indices(const char* field) const {
     std::vector<int> all;
-    for_each(field, [&](const Record& one) { all.push_back(static_cast<int>(as_int64(one.object().get()))); });
+    for_each(field, [&](const Record& one) {
+      all.push_back(static_cast<int>(as_int64(one.object().get())));
+    });
     return all;
   }
 

@@ -12,7 +12,8 @@
 namespace bridge {
 namespace {
 
-const Name kOtherKernels("other_kernels"), kFormula("formula"), kRecorder("recorder");
+const Name kOtherKernels("other_kernels"), kFormula("formula"), kRecorder("recorder"),
+    kPlainHandle("plain_handle");
 
 bool is_int64(PyObject* object) {
   int overflows = 1;
@@ -47,12 +48,13 @@ Ref as_kernel_gets(ArgumentType type, PyObject* object) {
   if (object == Py_None) return type.optional ? none() : Ref();
   if (type.is_list) return list_as_kernel_gets(type, object);
   if (type.kind == ArgumentType::kFloat && is_int64(object)) return own(PyNumber_Float(object));
-  const bool fits = type.kind == ArgumentType::kTensor   ? is_tensor(object)
-                    : type.kind == ArgumentType::kInt    ? is_int64(object)
-                    : type.kind == ArgumentType::kFloat  ? PyFloat_CheckExact(object)
-                    : type.kind == ArgumentType::kBool   ? PyBool_Check(object)
-                    : type.kind == ArgumentType::kString ? is_utf8(object)
-                    : type.kind == ArgumentType::kDType && dtype_of_torch(object);
+  const bool fits = type.kind == ArgumentType::kTensor  ? is_tensor(object)
+                    : type.kind == ArgumentType::kInt   ? is_int64(object)
+                    : type.kind == ArgumentType::kFloat ? PyFloat_CheckExact(object)
+                    : type.kind == ArgumentType::kBool  ? PyBool_Check(object)
+                    : type.kind == ArgumentType::kString
+                        ? is_utf8(object)
+                        : type.kind == ArgumentType::kDType && dtype_of_torch(object);
   return fits ? Ref::share(object) : Ref();
 }
 
@@ -70,7 +72,8 @@ class Values : Immovable {
   PyObject** data() { return stack_.data() + 1; }
 
   bool has_outputs() {
-    return std::any_of(data() + op_.inputs, data() + op_.count(), [](PyObject* one) { return one != Py_None; });
+    return std::any_of(data() + op_.inputs, data() + op_.count(),
+                       [](PyObject* one) { return one != Py_None; });
   }
 
   // Makes each value what a kernel would get. False if that is left to torch.
@@ -86,7 +89,8 @@ class Values : Immovable {
   // For a declared parameter that was spelled in another way, such as a dtype by its name.
   BRIDGE_NOINLINE void clean() {
     const Ref cleaned = pass_to(upcalls.clean_arguments);
-    for (int i = 0; i < Py_SIZE(cleaned.get()); ++i) set(i, Ref::share(PyTuple_GetItem(cleaned.get(), i)));
+    for (int i = 0; i < Py_SIZE(cleaned.get()); ++i)
+      set(i, Ref::share(PyTuple_GetItem(cleaned.get(), i)));
   }
 
   // The outputs go too, if any was passed.
@@ -123,11 +127,13 @@ Tensors inspect_tensors(const Operator& op, PyObject* const* values) {
       if (!pytorch.is_cuda.holds_for(tensor)) return true;
       found.on_cuda = true;
     }
-    if (records && !found.need_gradient) found.need_gradient = pytorch.requires_grad.holds_for(tensor);
+    if (records && !found.need_gradient)
+      found.need_gradient = pytorch.requires_grad.holds_for(tensor);
     return false;
   };
   for (int i = 0; i < op.count() && found.are_ordinary; ++i) {
-    if (op.types[i].kind == ArgumentType::kTensor) found.are_ordinary = !any_tensor(values[i], is_unusual);
+    if (op.types[i].kind == ArgumentType::kTensor)
+      found.are_ordinary = !any_tensor(values[i], is_unusual);
   }
   return found;
 }
@@ -135,7 +141,8 @@ Tensors inspect_tensors(const Operator& op, PyObject* const* values) {
 // Reads Definition.other_kernels, which torchbridge/_operator/other_kernels.py describes.
 bool other_kernel_would_run(const Operator& op, bool on_cuda, bool has_outputs) {
   Ref table = attribute(op.self, kOtherKernels);
-  if (table.is_none()) table = call_uncompiled({upcalls.list_other_kernels.get(), &op.self, 1, nullptr});
+  if (table.is_none())
+    table = call_uncompiled({upcalls.list_other_kernels.get(), &op.self, 1, nullptr});
   PyObject* rows = PyTuple_GetItem(table.get(), on_cuda + 2 * has_outputs);
   for (Py_ssize_t i = 0; i < Py_SIZE(rows); ++i) {
     PyObject* row = PyTuple_GetItem(rows, i);
@@ -155,13 +162,19 @@ bool requires_grad(PyObject* tensor) {
 
 // For converted values. Mostly torch.ops needs no help to give the right gradient.
 BRIDGE_NOINLINE Ref call_by_torch_ops(const Operator& op, Values& values) {
-  const auto lacks_formula = [&] { return values.has_outputs() || attribute(op.self, kFormula).is_none(); };
+  const auto lacks_formula = [&] {
+    return values.has_outputs() || attribute(op.self, kFormula).is_none();
+  };
   const auto has_source = [](PyObject* value) { return any_tensor(value, requires_grad); };
   const bool may_need_node =
       forward_mode_active() ||
       (aoti_torch_grad_mode_is_enabled() &&
-       (may_be_transformed() || (lacks_formula() && std::any_of(values.data(), values.data() + op.count(), has_source))));
-  return values.pass_to(may_need_node ? upcalls.call_with_gradient : upcalls.call_operator);
+       (may_be_transformed() ||
+        (lacks_formula() && std::any_of(values.data(), values.data() + op.count(), has_source))));
+  if (may_need_node) return values.pass_to(upcalls.call_with_gradient);
+  const Ref handle = values.has_outputs() ? none() : attribute(op.self, kPlainHandle);
+  if (handle.is_none()) return values.pass_to(upcalls.call_operator);
+  return own(vectorcall(handle.get(), values.data(), op.inputs, nullptr));
 }
 
 // Calls use(), unless a tensor turns out to be one that the dispatcher must resolve.
@@ -201,7 +214,8 @@ Ref call_operator(PyObject* self, PyObject* const* args, Py_ssize_t nargs) {
   const std::shared_ptr<const Bodies> bodies = op.current_bodies();
   const Body& body = body_for(*bodies, tensors.on_cuda ? kCudaName : kCpuName);
   return unless_not_plain(op, values, [&] {
-    return tensors.need_gradient ? record(op, body, values) : op.run(body, values.data(), Route::kFastPath);
+    return tensors.need_gradient ? record(op, body, values)
+                                 : op.run(body, values.data(), Route::kFastPath);
   });
 }
 
@@ -211,7 +225,8 @@ Ref run_recorded(PyObject* self, PyObject* const* args, Py_ssize_t nargs) {
   Values values(op, args, nargs);
   const std::shared_ptr<const Bodies> bodies = op.current_bodies();
   const Body& body = op.body_for(*bodies, values.data());
-  return unless_not_plain(op, values, [&] { return op.run(body, values.data(), Route::kFastPath); });
+  return unless_not_plain(op, values,
+                          [&] { return op.run(body, values.data(), Route::kFastPath); });
 }
 
 // declared_for(*values): the declaration that serves these.
@@ -256,11 +271,11 @@ PyMethodDef methods[] = {
 }  // namespace
 
 PyTypeObject* make_operator_base() {
-  return operator_base =
-             make_class("torchbridge._native.OperatorBase", sizeof(OperatorObject), 0, Py_TPFLAGS_BASETYPE,
-                        {{Py_tp_new, as_slot(edge<create>)},
-                         {Py_tp_dealloc, as_slot(dealloc)},
-                         {Py_tp_methods, methods}});
+  return operator_base = make_class("torchbridge._native.OperatorBase", sizeof(OperatorObject), 0,
+                                    Py_TPFLAGS_BASETYPE,
+                                    {{Py_tp_new, as_slot(edge<create>)},
+                                     {Py_tp_dealloc, as_slot(dealloc)},
+                                     {Py_tp_methods, methods}});
 }
 
 Ref any_requires_grad(PyObject*, PyObject* values) {

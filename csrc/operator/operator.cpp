@@ -94,13 +94,16 @@ Body::Body(const Record& record)
 const Body& body_for(const Bodies& bodies, PyObject* device_type) {
   for (size_t i = 0; bodies.size() > 1 && i < bodies.size(); ++i) {
     const Ref& devices = bodies[i].devices;
-    if (devices.is_none() || check(PySequence_Contains(devices.get(), device_type))) return bodies[i];
+    if (devices.is_none() || check(PySequence_Contains(devices.get(), device_type)))
+      return bodies[i];
   }
   return bodies[0];
 }
 
 Operator::Operator(const Record& record)
-    : name(record.text("name")), inputs(static_cast<int>(record.number("inputs"))), writes(record.flag("writes")) {
+    : name(record.text("name")),
+      inputs(static_cast<int>(record.number("inputs"))),
+      writes(record.flag("writes")) {
   record.for_each("types", [&](const Record& one) { types.emplace_back(one); });
 }
 

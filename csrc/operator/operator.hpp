@@ -54,7 +54,7 @@ struct Operator : Immovable {
   std::string name;
   std::vector<ArgumentType> types;  // Of the values.
   int inputs;
-  bool writes;  // To an input.
+  bool writes;                           // To an input.
   std::shared_ptr<const Bodies> bodies;  // Replaced whole, with `self` Locked.
 };
 

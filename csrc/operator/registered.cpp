@@ -43,15 +43,14 @@ struct OverloadObject {
 };
 Overload& overload_of(PyObject* self) { return *reinterpret_cast<OverloadObject*>(self)->native; }
 
-// A C++ kernel can fail only by a C++ exception, which torch raises as RuntimeError.
+// A C++ kernel can fail only by a C++ exception, which torch raises as RuntimeError. Ctrl-C must
+// not be lost that way, so Python is told to raise that again as soon as the caller goes on.
 [[noreturn]] BRIDGE_COLD void throw_as_runtime_error() {
-  std::string message = "the operator's kernel has failed";
-  const auto is_interrupt = [] { return PyErr_ExceptionMatches(PyExc_KeyboardInterrupt); };
-  if (!is_interrupt()) {
+  std::string message = "the call was interrupted";
+  if (!PyErr_ExceptionMatches(PyExc_KeyboardInterrupt)) {
     status_of([&] { message = as_utf8(own(PyObject_Str(take_exception().get())).get()); });
   }
-  // Python raises that again as soon as the caller goes on.
-  if (PyErr_Occurred() && is_interrupt()) {
+  if (PyErr_Occurred() && PyErr_ExceptionMatches(PyExc_KeyboardInterrupt)) {
     PyThreadState_SetAsyncExc(PyThread_get_thread_ident(), PyExc_KeyboardInterrupt);
   }
   PyErr_Clear();
@@ -62,13 +61,16 @@ void run_on_stack(const Overload& overload, StableIValue* stack) {
   std::optional<OwnedSlots> arguments(std::in_place, overload.types, stack);
   const std::shared_ptr<const Bodies> bodies = overload.op().current_bodies();
   const dl::Device device = bodies->size() > 1 ? device_on_stack(overload.types, stack) : kHost;
-  const Body& body = body_for(*bodies, device == kHost || !device.type ? kCpuName.get() : attribute(torch_device(device).get(), "type").get());
+  const Body& body = body_for(*bodies, device == kHost || !device.type
+                                           ? kCpuName.get()
+                                           : attribute(torch_device(device).get(), "type").get());
   const Rules& rules = body.rules();
   if (!body.kernels) fail(PyExc_RuntimeError, "%s is being redefined", overload.name.c_str());
 
   Scratch<Array> arrays(rules.count());
   CallState state(rules, [&](int i) -> Array& { return arrays[i]; });
-  Binding binding(state.call, state.tuples(), StackArguments{body.sources, overload.slots, overload.types, stack});
+  Binding binding(state.call, state.tuples(),
+                  StackArguments{body.sources, overload.slots, overload.types, stack});
   arguments.reset();
   launch_kernel(*body.kernels, state.call, binding);
 
@@ -99,7 +101,8 @@ void boxed_kernel(StableIValue* stack, uint64_t, uint64_t) {
 
 template <size_t... Numbers>
 constexpr auto boxed_kernels(std::index_sequence<Numbers...>) {
-  return std::array<void (*)(StableIValue*, uint64_t, uint64_t), kMostBoxed>{boxed_kernel<Numbers>...};
+  return std::array<void (*)(StableIValue*, uint64_t, uint64_t), kMostBoxed>{
+      boxed_kernel<Numbers>...};
 }
 constexpr auto kBoxedKernels = boxed_kernels(std::make_index_sequence<kMostBoxed>());
 
@@ -122,7 +125,8 @@ bool Overload::register_boxed() {
     const Overload* free = nullptr;
     if (!boxed[number].compare_exchange_strong(free, this)) continue;
     const std::string space = name.substr(0, name.find(':'));
-    if (aoti_torch_library_init_impl(space.c_str(), "CompositeExplicitAutograd", "torchbridge", 0, &library) ||
+    if (aoti_torch_library_init_impl(space.c_str(), "CompositeExplicitAutograd", "torchbridge", 0,
+                                     &library) ||
         torch_library_impl(library, name.c_str(), kBoxedKernels[number], TORCH_ABI_VERSION)) {
       fail(PyExc_RuntimeError, "torch refused the kernel of %s", name.c_str());
     }
@@ -138,14 +142,16 @@ void Overload::withdraw() {
 }
 
 // Torch leaves out the arguments that have their defaults.
-void gather(const Overload& overload, PyObject* const* args, Py_ssize_t nargs, PyObject* kwnames, PyObject** values) {
+void gather(const Overload& overload, PyObject* const* args, Py_ssize_t nargs, PyObject* kwnames,
+            PyObject** values) {
   const Py_ssize_t named = kwnames ? Py_SIZE(kwnames) : 0;
   for (const int at : overload.slots) {
     PyObject* value = at < 0 ? Py_None : at < nargs ? args[at] : overload.defaults[at].get();
     for (Py_ssize_t k = 0; at >= nargs && k < named; ++k) {
       if (same_name(PyTuple_GetItem(kwnames, k), overload.names[at].get())) value = args[nargs + k];
     }
-    if (!value) fail(PyExc_TypeError, "the call is missing the argument %R", overload.names[at].get());
+    if (!value)
+      fail(PyExc_TypeError, "the call is missing the argument %R", overload.names[at].get());
     *values++ = value;
   }
 }
@@ -156,7 +162,8 @@ Ref run(PyObject* self, PyObject* const* args, Py_ssize_t nargs, PyObject* kwnam
   const Operator& op = overload.op();
   if (any_is_registered(overload.shadowed_keys.get()).value_or(false)) {
     fail(PyExc_RuntimeError,
-         "%s was given a second kernel for every device, which torch would never run; register that for a type of device, such as 'cpu'",
+         "%s was given a second kernel for every device, which torch would never run; register "
+         "that for a type of device, such as 'cpu'",
          overload.name.c_str());
   }
   Scratch<PyObject*> values(op.count());
@@ -172,13 +179,16 @@ Ref run(PyObject* self, PyObject* const* args, Py_ssize_t nargs, PyObject* kwnam
   const auto result = [&](size_t k) {
     const int output = overload.results[k];
     if (values[op.inputs + output] != Py_None) return none();
-    return op.count() - op.inputs > 1 ? Ref::share(PyTuple_GetItem(outputs.get(), output)) : outputs;
+    return op.count() - op.inputs > 1 ? Ref::share(PyTuple_GetItem(outputs.get(), output))
+                                      : outputs;
   };
   const size_t count = overload.results.size();
   return count > 1 ? tuple_of(count, result) : count ? result(0) : none();
 }
 
-Ref register_boxed(PyObject* self, PyObject*) { return boolean(overload_of(self).register_boxed()); }
+Ref register_boxed(PyObject* self, PyObject*) {
+  return boolean(overload_of(self).register_boxed());
+}
 Ref withdraw(PyObject* self, PyObject*) { return overload_of(self).withdraw(), none(); }
 
 Ref create(PyTypeObject* type, PyObject* args, PyObject*) {

@@ -13,7 +13,8 @@ struct Everything {
     return tuple_of(check(PyTuple_Size(indices)), [&](Py_ssize_t k) {
       const Py_ssize_t at = as_int64(PyTuple_GetItem(indices, k));
       if (at < count) return Ref::share(values[at]);
-      return PyTuple_Check(results) ? own(PySequence_GetItem(results, at - count)) : Ref::share(results);
+      return PyTuple_Check(results) ? own(PySequence_GetItem(results, at - count))
+                                    : Ref::share(results);
     });
   }
 
@@ -37,12 +38,14 @@ Ref flattened(Ref tuple) {
 }  // namespace
 
 Ref forward_and_save(PyObject*, PyObject* const* args, Py_ssize_t nargs) {
-  if (nargs < 3 || PyTuple_Size(args[1]) != 3) fail(PyExc_TypeError, "expected run, a plan and ctx");
+  if (nargs < 3 || PyTuple_Size(args[1]) != 3)
+    fail(PyExc_TypeError, "expected run, a plan and ctx");
   PyObject *plan = args[1], *ctx = args[2];
   Ref results = own(vectorcall(args[0], args + 3, nargs - 3, nullptr));
   const Everything everything{args + 3, nargs - 3, results.get()};
   if (PyObject* saved = PyTuple_GetItem(plan, 0); Py_SIZE(saved)) {
-    own(PyObject_Call(attribute(ctx, kSaveForBackward).get(), flattened(everything.pick(saved)).get(), nullptr));
+    own(PyObject_Call(attribute(ctx, kSaveForBackward).get(),
+                      flattened(everything.pick(saved)).get(), nullptr));
   }
   if (PyObject* kept = PyTuple_GetItem(plan, 1); Py_SIZE(kept)) {
     check(PyObject_SetAttr(ctx, kKept, everything.pick(kept).get()));

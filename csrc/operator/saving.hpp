@@ -1,5 +1,5 @@
-// What an autograd.Function keeps of a call. It is in C++ since a frame of Python here would cost as
-// much as all of a call's checks. torchbridge/_operator/nodes.py describes the plan.
+// What an autograd.Function keeps of a call. It is in C++ since a frame of Python here would cost
+// as much as all of a call's checks. torchbridge/_operator/nodes.py describes the plan.
 #pragma once
 
 #include "base/python.hpp"

@@ -55,7 +55,8 @@ AtenTensorHandle tensor_in(const StableIValue* slot) {
   return is_defined ? from_slot<AtenTensorHandle>(*slot) : nullptr;
 }
 
-bool describe_slot(const Spec& spec, Label label, StableIValue* slot, StreamRequest& request, Array& array) {
+bool describe_slot(const Spec& spec, Label label, StableIValue* slot, StreamRequest& request,
+                   Array& array) {
   const AtenTensorHandle handle = tensor_in(slot);
   if (!handle && !spec.optional && !spec.allocate) fail_for(label, "expected a tensor, got None");
   if (!handle) return false;
@@ -108,7 +109,8 @@ void discard(ArgumentType type, StableIValue& slot) {
 
 dl::Device device_on_stack(const std::vector<ArgumentType>& types, StableIValue* stack) {
   dl::Device device = kHost;
-  for (size_t i = 0; i < types.size() && device == kHost; ++i) device = device_in(types[i], stack[i]);
+  for (size_t i = 0; i < types.size() && device == kHost; ++i)
+    device = device_in(types[i], stack[i]);
   return device;
 }
 
@@ -131,10 +133,12 @@ void StackArguments::read_scalars(const Dimensions& call, int64_t* tuples) const
       if ((value.number = length_of_list(*slot)) > kMaxRank) {
         fail_for(nullptr, dimension.text + " has more than " + std::to_string(kMaxRank) + " items");
       }
-      for_each_item(*slot, [&](StableIValue item, size_t k) { tuples[k] = from_slot<int64_t>(item); });
+      for_each_item(*slot,
+                    [&](StableIValue item, size_t k) { tuples[k] = from_slot<int64_t>(item); });
       value.items = std::exchange(tuples, tuples + kMaxRank);
     } else {
-      value.number = dimension.type == Dimension::kBool ? from_slot<uint8_t>(*slot) : from_slot<int64_t>(*slot);
+      value.number = dimension.type == Dimension::kBool ? from_slot<uint8_t>(*slot)
+                                                        : from_slot<int64_t>(*slot);
     }
   }
 }
@@ -144,7 +148,8 @@ bool StackArguments::describe(const Dimensions& call, int i, StreamRequest& requ
   return describe_slot(spec, spec.name.c_str(), slot_of(spec.position), request, array_at(call, i));
 }
 
-BRIDGE_NOINLINE void StackArguments::describe_list(const Dimensions& call, int i, StreamRequest& request) const {
+BRIDGE_NOINLINE void StackArguments::describe_list(const Dimensions& call, int i,
+                                                   StreamRequest& request) const {
   const Spec& spec = call.rules.specs[i];
   const StableIValue* slot = slot_of(spec.position);
   if (!slot) return;
@@ -154,8 +159,8 @@ BRIDGE_NOINLINE void StackArguments::describe_list(const Dimensions& call, int i
   list.present = true;
   const ArgumentType type = types[slots[sources[spec.position]]].item();
   for_each_item(*slot, [&](StableIValue& item, size_t k) {
-    describe_slot(spec, {spec.name.c_str(), static_cast<int64_t>(k)}, unless_none(type, item), request,
-                  static_cast<Array&>(*list.items[k]));
+    describe_slot(spec, {spec.name.c_str(), static_cast<int64_t>(k)}, unless_none(type, item),
+                  request, static_cast<Array&>(*list.items[k]));
   });
 }
 

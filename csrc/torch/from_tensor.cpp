@@ -9,7 +9,8 @@
 namespace bridge {
 namespace {
 
-// For a tensor with no plain memory. Python finds out which kind it is. Either argument may be null.
+// For a tensor with no plain memory. Python finds out which kind it is. Either argument may be
+// null.
 [[noreturn]] BRIDGE_COLD void refuse(PyObject* tensor, AtenTensorHandle handle = nullptr) {
   // A failed shim may leave the exception of a subclass's method.
   clear_ordinary_error();
@@ -18,7 +19,8 @@ namespace {
 }
 
 [[noreturn]] BRIDGE_COLD void refuse_lazy_bit(const std::string& bit, const char* remedy) {
-  throw NotPlain("the tensor has its " + bit + " bit set, so its memory does not hold its values; call " + remedy + "() first");
+  throw NotPlain("the tensor has its " + bit +
+                 " bit set, so its memory does not hold its values; call " + remedy + "() first");
 }
 
 [[noreturn]] BRIDGE_COLD void refuse_moved() {
@@ -52,7 +54,7 @@ constexpr Watcher kAlias = {
       int64_t size;
       uintptr_t data;
       if (anchor.needed() && (aoti_torch_get_storage_size(alias, &size) || size < anchor.needed() ||
-          !read_pointer(alias, ReadOnly, data) || data != anchor.address())) {
+                              !read_pointer(alias, ReadOnly, data) || data != anchor.address())) {
         refuse_moved();
       }
       return Ref();
@@ -69,7 +71,8 @@ void* alias_of(void* handle) {
 }
 
 // For the length of an operator's call. The token is the tensor's own handle.
-constexpr Watcher kOwnHandle = {kAlias<false>.check, kAlias<false>.free_token, alias_of, &kAlias<false>};
+constexpr Watcher kOwnHandle = {kAlias<false>.check, kAlias<false>.free_token, alias_of,
+                                &kAlias<false>};
 
 void read_metadata(PyObject* tensor, AtenTensorHandle handle, Array& out) {
   int64_t ndim, *shape, *strides;
@@ -116,7 +119,8 @@ int64_t read_memory(Tensor& tensor, AtenTensorHandle handle, Access access, Arra
 
   // Torch adds the offset even to a null base, so only the base tells whether there is memory.
   const auto read_base = [&](bool readonly) {
-    if (!read_pointer(handle, readonly, layout.data) || layout.data == static_cast<uintptr_t>(offset)) {
+    if (!read_pointer(handle, readonly, layout.data) ||
+        layout.data == static_cast<uintptr_t>(offset)) {
       refuse(tensor, handle);
     }
     return layout.data - offset;
@@ -177,7 +181,8 @@ BRIDGE_NOINLINE BRIDGE_FLAT void describe_subclass(PyObject* object, Access acce
   if (pytorch.read_only_type)
     access.readonly |= PyType_IsSubtype(Py_TYPE(object), pytorch.read_only_type) != 0;
   out.readonly = access.readonly;
-  if (has_bit_shims() || access.route == Route::kFastPath || tensor.calls() != Tensor::Calls::kOverridden) {
+  if (has_bit_shims() || access.route == Route::kFastPath ||
+      tensor.calls() != Tensor::Calls::kOverridden) {
     return describe_by_best_route(tensor, access, out);
   }
   tensor.without_override([&] { describe_by_best_route(tensor, access, out); });
@@ -231,7 +236,8 @@ BRIDGE_FLAT void describe_handle(Handle owned, Array& out) {
 
 void to_python_tensor(Array& array) {
   if (array.source) return;
-  array.source = array.origin = object_of_handle(static_cast<AtenTensorHandle>(array.anchor.token()));
+  array.source = array.origin =
+      object_of_handle(static_cast<AtenTensorHandle>(array.anchor.token()));
 }
 
 Ref storage_or_alias(const Array& array) {

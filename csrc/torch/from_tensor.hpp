@@ -6,8 +6,9 @@
 
 namespace bridge {
 
-// How an operator was reached, if this is for one. It holds the tensor itself where that is cheaper,
-// as torch's own operators do, so an array that outlives the call needs Anchor::make_lasting().
+// How an operator was reached, if this is for one. It holds the tensor itself where that is
+// cheaper, as torch's own operators do, so an array that outlives the call needs
+// Anchor::make_lasting().
 enum class Route : uint8_t {
   kNone,
   kFastPath,   // No mode is on, and no subclass overrides.

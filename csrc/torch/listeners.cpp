@@ -22,8 +22,8 @@ bool define_question() {
            !torch_library_impl(library, kQuestion, kernel, TORCH_ABI_VERSION);
   };
   bool registered = !aoti_torch_library_init_fragment("torchbridge", "torchbridge", 0, &library) &&
-                  !aoti_torch_library_def(library, "_q() -> bool") &&
-                  implement("CompositeExplicitAutograd", answer<false>);
+                    !aoti_torch_library_def(library, "_q() -> bool") &&
+                    implement("CompositeExplicitAutograd", answer<false>);
   for (const char* key : {"PythonDispatcher", "PreDispatch", "PythonTLSSnapshot", "Python",
                           "FuncTorchDynamicLayerFrontMode", "Tracer", "Functionalize"}) {
     registered = registered && implement(key, answer<true>);
@@ -48,7 +48,8 @@ class Global {
   PyObject* globals_ = nullptr;  // Kept for good.
 };
 
-Global is_profiler_enabled("_is_profiler_enabled"), current_level("_current_level"), impls("_impls");
+Global is_profiler_enabled("_is_profiler_enabled"), current_level("_current_level"),
+    impls("_impls");
 
 }  // namespace
 

@@ -38,9 +38,7 @@ NATIVE = [
 ]
 CALL = "(x, scale, 1e-6)"
 CPP_OPERATORS = [
-    Race(
-        "a C++ operator; `STABLE_TORCH_LIBRARY`", f"in_cpp{CALL}", f"stable{CALL}", (1, 1.6, 1.6)
-    ),
+    Race("a C++ operator; `STABLE_TORCH_LIBRARY`", f"in_cpp{CALL}", f"stable{CALL}", (1, 1.6, 1.6)),
     Race("that by `torch.ops`; the same", f"in_cpp_by_ops{CALL}", f"stable{CALL}", always(1.15)),
     Race("a C++ operator; `TORCH_LIBRARY`", f"in_cpp{CALL}", f"on_aten{CALL}"),
     Race(

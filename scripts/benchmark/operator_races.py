@@ -12,7 +12,12 @@ CALL = "(x, scale, 1e-6)"
 TRAINING = "(leaf, scale, 1e-6)"
 ON_DEVICE, AUTOCAST = 'device("cpu")', 'autocast("cpu")'
 RACES = [
-    Race("a Python operator; tvm-ffi in a `Library`", f"ours{CALL}", f"theirs{CALL}", (1.1, 1.55, 1.55)),
+    Race(
+        "a Python operator; tvm-ffi in a `Library`",
+        f"ours{CALL}",
+        f"theirs{CALL}",
+        (1.1, 1.55, 1.55),
+    ),
     Race("the same by `torch.ops`; the same", f"by_ops{CALL}", f"theirs{CALL}", (0.67, 0.88, 0.88)),
     *(
         Race(f"with {kind}; the same", f"ours(x, {name}, 1e-6)", f"theirs(x, {name}, 1e-6)")
@@ -20,10 +25,24 @@ RACES = [
     ),
     Race("with `out=`; the same", "ours(x, scale, 1e-6, out=y)", "theirs_into(x, scale, 1e-6, y)"),
     Race("with a `backward`, unused; ours with none", f"trained{CALL}", f"ours{CALL}", always(0.9)),
-    Race("the same under autocast; the same", f"trained{CALL}", f"ours{CALL}", always(0.9), AUTOCAST),
-    Race("with a `backward`, by `torch.ops`; `custom_op`", f"trained_by_ops{CALL}", f"custom{CALL}"),
-    Race("`x` requires grad; tvm-ffi in an `autograd.Function`", f"trained{TRAINING}", f"function{TRAINING}", (0.7, 0.75, 0.75)),
-    Race("the same with no `backward`; the same", f"ours{TRAINING}", f"function{TRAINING}", always(0.5)),
+    Race(
+        "the same under autocast; the same", f"trained{CALL}", f"ours{CALL}", always(0.9), AUTOCAST
+    ),
+    Race(
+        "with a `backward`, by `torch.ops`; `custom_op`", f"trained_by_ops{CALL}", f"custom{CALL}"
+    ),
+    Race(
+        "`x` requires grad; tvm-ffi in an `autograd.Function`",
+        f"trained{TRAINING}",
+        f"function{TRAINING}",
+        (0.7, 0.75, 0.75),
+    ),
+    Race(
+        "the same with no `backward`; the same",
+        f"ours{TRAINING}",
+        f"function{TRAINING}",
+        always(0.5),
+    ),
     Race(
         "a forward and a backward pass; the same",
         f"grad(trained{TRAINING}, leaf, x)",
@@ -31,13 +50,28 @@ RACES = [
     ),
     Race("a Python operator; `custom_op`", f"ours{CALL}", f"custom{CALL}", always(2.05)),
     Race("`x` requires grad; `custom_op`", f"trained{TRAINING}", f"custom{TRAINING}"),
-    Race("under `torch.device`; `custom_op`", f"ours{CALL}", f"custom{CALL}", always(1.3), ON_DEVICE),
-    Race("the same in training; the same", f"trained{TRAINING}", f"custom{TRAINING}", always(1.1), ON_DEVICE),
-    Race("the same with no `backward`; `custom_op`", f"ours{TRAINING}", f"custom{TRAINING}", within=ON_DEVICE),
+    Race(
+        "under `torch.device`; `custom_op`", f"ours{CALL}", f"custom{CALL}", always(1.3), ON_DEVICE
+    ),
+    Race(
+        "the same in training; the same",
+        f"trained{TRAINING}",
+        f"custom{TRAINING}",
+        always(1.1),
+        ON_DEVICE,
+    ),
+    Race(
+        "the same with no `backward`; `custom_op`",
+        f"ours{TRAINING}",
+        f"custom{TRAINING}",
+        within=ON_DEVICE,
+    ),
     Race("with an autocast rule, unused; ours with none", f"with_rule{CALL}", f"ours{CALL}"),
     Race("on `meta` tensors; `custom_op`", "ours(*meta, 1e-6)", "custom(*meta, 1e-6)"),
 ]
-ON_CUDA = [race for race in RACES if race.label.startswith(("a Python", "the same by", "with a `b", "`x`"))]
+ON_CUDA = [
+    race for race in RACES if race.label.startswith(("a Python", "the same by", "with a `b", "`x`"))
+]
 
 
 @functools.cache

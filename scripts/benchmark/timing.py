@@ -50,7 +50,11 @@ class Bench:
         calls = [0] * len(timers)
         for _ in range(self.rounds):
             for i, timer in enumerate(timers):
-                with eval(contexts[i], self.names) if contexts and contexts[i] else contextlib.nullcontext():
+                with (
+                    eval(contexts[i], self.names)
+                    if contexts and contexts[i]
+                    else contextlib.nullcontext()
+                ):
                     calls[i] = calls[i] or max(1, int(ROUND_SECONDS / seconds_for(timer)))
                     times[i].append(timer.timeit(calls[i]) / calls[i] * 1e9)
         return times

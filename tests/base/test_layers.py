@@ -1,5 +1,6 @@
 """The rules that keep csrc readable and portable."""
 
+import ast
 import graphlib
 import importlib
 import re
@@ -7,7 +8,18 @@ import re
 import pytest
 from support import ROOT
 
-LAYERS = ["contract", "base", "core", "torch", "cuda", "protocols", "api", "operator", "module.cpp"]
+LAYERS = [
+    "contract",
+    "base",
+    "core",
+    "torch",
+    "before_2_14",
+    "cuda",
+    "protocols",
+    "api",
+    "operator",
+    "module.cpp",
+]
 PLATFORM = ["contract/compiler.hpp", "base/platform.hpp"]
 SOURCES = {
     path.relative_to(ROOT / "csrc").as_posix(): path.read_text("utf-8")
@@ -50,10 +62,34 @@ def test_the_contract_includes_nothing_of_python_or_torch():
     assert {h for h in headers if not re.fullmatch(r'<\w+>|"contract/.*"', h)} == {"<intrin.h>"}
 
 
-def test_the_headers_have_no_cycle():
-    graph = graphlib.TopologicalSorter({name: includes_of(name) for name in SOURCES})
-    order = list(graph.static_order())  # Raises at a cycle, and names it.
-    assert order.index(PLATFORM[0]) < order.index("api/module.hpp")
+def cycle_in(graph):
+    try:
+        graphlib.TopologicalSorter(graph).prepare()
+    except graphlib.CycleError as error:
+        return error.args[1]
+    return None
+
+
+def test_no_two_parts_include_each_other():
+    """A header and its source file are one part."""
+    graph = {}
+    for name in SOURCES:
+        graph.setdefault(name[:-4], set()).update(
+            {one[:-4] for one in includes_of(name)} - {name[:-4]}
+        )
+    assert cycle_in(graph) is None
+    assert cycle_in(graph | {"api/kernels": {"api/c_api"}})
+
+
+def test_the_operators_modules_read_from_the_top_down():
+    folder = ROOT / "torchbridge/_operator"
+    order = re.findall(r"^(\w+)  ", (folder / "__init__.py").read_text("utf-8"), re.MULTILINE)
+    assert sorted(order) == sorted(path.stem for path in folder.glob("[a-z]*.py"))
+    for place, name in enumerate(order):
+        for node in ast.walk(ast.parse((folder / f"{name}.py").read_text("utf-8"))):
+            if isinstance(node, ast.ImportFrom) and node.level == 1:
+                imported = [node.module] if node.module else [one.name for one in node.names]
+                assert set(imported) <= set(order[:place]), name
 
 
 @pytest.mark.parametrize("pattern", PARTICULAR.values(), ids=PARTICULAR)

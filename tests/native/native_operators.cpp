@@ -63,6 +63,25 @@ const Operator report =
           add(call.data<void>("blank") != nullptr);
         });
 
+// The same with no dtype, and so with a boxed kernel.
+const Operator boxed =
+    Operator("small::boxed", Spec("x").shape("N"), Scalar<int64_t>("count").optional(),
+             Scalar<double>("real").optional(), Scalar<std::vector<int64_t>>("size"),
+             Scalar<bool>("flag"),
+             Spec("more").list().dtype("float32").shape("2").contiguous().copy().optional(),
+             Spec("facts").dtype("float64").shape("4").contiguous().allocate(),
+             Spec("extra").dtype("int8").shape("*size").allocate("flag"))
+        .on(TORCHBRIDGE_CPU, [](Call& call) {
+          double* facts = call.data<double>("facts");
+          facts[0] = static_cast<double>(call.dim("N"));
+          facts[1] = call.has("count") ? call.scalar<double>("count") : -1;
+          facts[2] = call.has("real") ? call.scalar<double>("real") : -1;
+          facts[3] = static_cast<double>(call.axes("size").size());
+          for (int64_t k = 0; k < call.length("more"); ++k) {
+            if (const float* item = call.data<const float>("more", k)) facts[0] += item[1];
+          }
+        });
+
 // Adds each gradient to its parameter, and fills an output with its length.
 const Operator step =
     Operator("small::step", Spec("parameters").list().dtype("float32").shape("n").writes(),
@@ -201,8 +220,8 @@ Operator locating(const char* name) {
 
 TORCHBRIDGE_MODULE(
     native_operators, elementwise("native_double", [](float x) { return 2 * x; }),
-    elementwise("native_square", [](float x) { return x * x; }), triple, report, step, misused,
-    waiting, threads, convert,
+    elementwise("native_square", [](float x) { return x * x; }), triple, report, boxed, step,
+    misused, waiting, threads, convert,
     locating("small::on_both").on(TORCHBRIDGE_CPU, locate<1>).on(TORCHBRIDGE_CUDA, locate<2>),
     locating("small::on_cuda").on(TORCHBRIDGE_CUDA, locate<2>),
     locating("small::in_parts").on(kAnyDevice, locate<0>),

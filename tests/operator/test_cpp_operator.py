@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 import torch
 from casters import NATIVE
-from operators import names
+from operators import names, no_fast_path
 from support import ROOT, STRICT, run_quietly
 from toolchain import build_extension, compile_shared, import_library
 from torch import ones
@@ -53,6 +53,7 @@ def test_the_binary_needs_nothing_of_torch(native):
 
 WAYS = {
     "eager": lambda f: f,
+    "torch.ops": no_fast_path(),
     "compiled": lambda f: torch.compile(f, fullgraph=True, dynamic=True, backend="aot_eager"),
 }
 
@@ -103,7 +104,7 @@ def test_some_outputs_can_be_passed(native):
         ((ones(2), None, 3), ValueError, "step = 3"),
         ((ones(2), None, 2**40, 1), ValueError, "step <= 2147483647 does not hold"),
         ((np.ones(2, "f4"),), RuntimeError, "Expected a value of type 'Tensor'"),
-        ((), RuntimeError, "missing value for argument 'x'"),
+        ((), TypeError, "missing 1 required positional argument: 'x'"),
     ],
 )
 def test_the_callers_mistakes(arguments, error, message, native):
@@ -170,9 +171,10 @@ FAILURES = [
 @pytest.mark.parametrize("how", range(len(FAILURES)))
 def test_whatever_a_kernel_does_wrong_or_throws_reaches_python(how, where, native):
     error, message = FAILURES[how]
-    for f in native.misused, native.misused, torch.ops.small.misused:
-        with pytest.raises(KeyError if how == 25 and not where else error, match=message):
-            f(ones(2), how, where)
+    with pytest.raises(KeyError if how == 25 and not where else error, match=message):
+        native.misused(ones(2), how, where)
+    with pytest.raises(RuntimeError, match=message):
+        torch.ops.small.misused(ones(2), how, where)
     assert native.misused(ones(2), 99, where).tolist() == [0]
 
 
@@ -198,13 +200,12 @@ def test_a_call_keeps_nothing(native):
 @pytest.mark.parametrize("by_torch_ops", [False, True])
 def test_python_runs_while_a_kernel_does(by_torch_ops, native):
     f = torch.ops.small.waiting if by_torch_ops else native.waiting
-    for _ in range(2):  # The second call takes the short way.
-        flags = np.zeros(3, "i4")
-        worker = threading.Thread(target=f, args=(torch.from_numpy(flags),))
-        worker.start()
-        while worker.is_alive():
-            flags[1] = flags[0]
-        assert flags.tolist() == [1, 1, 1]
+    flags = np.zeros(3, "i4")
+    worker = threading.Thread(target=f, args=(torch.from_numpy(flags),))
+    worker.start()
+    while worker.is_alive():
+        flags[1] = flags[0]
+    assert flags.tolist() == [1, 1, 1]
 
 
 def test_python_exits_while_kernels_run(native):
@@ -288,17 +289,81 @@ def test_an_operator_in_c(define):
         scale(x, -1)
 
 
-def test_python_and_c_can_replace_each_others_kernel(define):
-    scale, x = define(name := next(names)), ones(2)
-    vector = Spec("float32", "N", device="cpu")
+def test_more_operators_than_there_are_boxed_kernels(define):
+    run_quietly(f"""
+        import pathlib, toolchain, torch
+        define = toolchain.import_library(pathlib.Path({define.__self__.__file__!r})).define
+        for i in range(600):
+            define(f"many::op{{i}}")
+        for i in range(600):
+            assert getattr(torch.ops.many, f"op{{i}}")(torch.ones(1), i + 1) == i + 1
+    """)
 
-    @Signature(x=vector, factor=float, out=Spec(like="x", allocate=True)).op(name)
-    def in_python(x, factor=2.0, out=None):
-        out.numpy()[:] = 7
 
-    assert scale(x).tolist() == [7, 7]
-    define(name)
-    assert in_python(x).tolist() == [2, 2]
+def test_python_and_c_can_serve_one_name_but_not_one_device(define):
+    scale = define(name := next(names))
+
+    def in_python(device):
+        signature = Signature(
+            x=Spec("float32", "N", device=device), factor=float, out=Spec(like="x", allocate=True)
+        )
+        return signature.op(name)(lambda x, factor=2.0, out=None: None)
+
+    with pytest.raises(
+        ValueError, match="already an operator of .*, so .*test_cpp_operator.py cannot"
+    ):
+        in_python("cpu")
+    for f in in_python("cuda"), scale, getattr(torch.ops.small, name.partition("::")[2]):
+        assert f(ones(2)).tolist() == [2, 2]
+    with no_fast_path(), pytest.raises(RuntimeError, match="^the first$"):
+        scale(ones(2), 0)
+
+
+def test_a_second_extension_cannot_take_a_name_but_an_edit_of_the_first_can(tmp_path):
+    source = tmp_path / "owners.cpp"
+    source.write_text(
+        """
+        #include <torchbridge/operator.hpp>
+        using namespace torchbridge;
+        Operator made(int value) {
+          return Operator("owned::fill", Spec("out").dtype("int32").shape("").allocate())
+              .on(TORCHBRIDGE_CPU, [value](Call& call) { *call.data<int32_t>("out") = value; });
+        }
+        TORCHBRIDGE_MODULE(first, made(1))
+        TORCHBRIDGE_MODULE(second, made(2))
+        TORCHBRIDGE_MODULE(first_v1, made(3))
+    """
+    )
+    library = compile_shared(source, tmp_path, "-O0", *STRICT)
+
+    def load(name):
+        return import_library(shutil.copy(library, tmp_path / library.name.replace("owners", name)))
+
+    first = load("first")
+    with pytest.raises(ValueError, match="already an operator of first, so second cannot"):
+        load("second")
+    assert first.fill() == torch.ops.owned.fill() == 1
+    assert load("first_v1").fill() == torch.ops.owned.fill() == 3
+
+
+def test_the_boxed_kernel_reads_every_kind_of_slot(native):
+    """`report` has a dtype parameter, so its kernel is not boxed."""
+    f, x = torch.ops.small.boxed, ones(3)
+    facts, extra = f(x, None, None, [], False)
+    assert (facts.tolist(), extra) == ([3, -1, -1, 0], None)
+    facts, extra = f(x, 7, 0.5, [4, 5], True, [torch.arange(4.0)[::2], None])
+    assert (facts.tolist(), extra.shape) == ([5, 7, 0.5, 2], (4, 5))
+    given = torch.zeros(4, dtype=torch.float64)
+    with no_fast_path():
+        found = native.boxed(x, 1, None, (2,), True, [], facts=given)
+    assert (found[0] is given, given.tolist(), given._version, found[1].shape) == (
+        True,
+        [3, 1, -1, 1],
+        1,
+        (2,),
+    )
+    with pytest.raises(RuntimeError, match="size has more than 64"):
+        f(x, None, None, [1] * 65, False)
 
 
 FAULTS = {

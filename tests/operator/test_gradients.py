@@ -1,9 +1,11 @@
 """A backward pass is right, or it raises."""
 
+import contextlib
+
 import numpy as np
 import pytest
 import torch
-from operators import double, names, new_double, one_to_one, square, triple_
+from operators import double, names, new_double, no_fast_path, one_to_one, square, triple_
 from torch import ones
 
 from torchbridge import Signature, Spec
@@ -169,12 +171,6 @@ def in_a_view(x):
     return y
 
 
-def in_a_chunk(x):
-    y = x * 1
-    triple_(y.chunk(2)[0])
-    return y
-
-
 def into_a_buffer(x):
     buffer = torch.zeros_like(x)
     copy_(x, buffer)
@@ -187,7 +183,6 @@ WRONG = {
     passed_and_read_by_its_own_name: "where it is passed out",
     in_place: "small::triple_ has no gradient, since it writes x in place; make that an output",
     in_a_view: "writes x in place",
-    in_a_chunk: "writes x in place",
     into_a_buffer: "writes y in place",
 }
 
@@ -237,15 +232,69 @@ def test_a_backward_pass_that_does_not_reach_the_call_is_right(form):
 @pytest.mark.filterwarnings("error:.*autograd")
 def test_a_leaf_may_be_written_and_stays_a_leaf(form):
     weight = torch.nn.Parameter(ones(2, 2))
-    form(lambda w: (triple_(w), triple_(w[0])))(weight)
+    form(lambda w: triple_(w))(weight)
     weight.sum().backward()
-    assert (weight.is_leaf, weight.tolist(), weight.grad.sum()) == (True, [[9, 9], [3, 3]], 4)
+    assert (weight.is_leaf, weight.tolist(), weight.grad.sum()) == (True, [[3, 3], [3, 3]], 4)
 
 
-def test_a_write_that_autograd_cannot_be_told_of_warns():
-    for target in leaf(2), torch.zeros(4).chunk(2)[0]:
-        with pytest.warns(UserWarning, match="gradients::copy_ has written to a leaf"):
-            copy_(leaf(2), target)
+def made_for_inference():
+    with torch.inference_mode():
+        return torch.zeros(2)
+
+
+UNWRITABLE = {
+    "a leaf": lambda: leaf(2),
+    "a view of a leaf": lambda: leaf(3)[1:],
+    "a chunk": lambda: (leaf(4) * 1).chunk(2)[0],
+    "a chunk of a buffer": lambda: torch.zeros(4).chunk(2)[0],
+    "an inference tensor": made_for_inference,
+}
+
+
+@pytest.mark.parametrize("route", [contextlib.nullcontext, no_fast_path])
+@pytest.mark.parametrize("make", UNWRITABLE.values(), ids=UNWRITABLE)
+def test_a_write_that_torch_could_not_record_raises_before_it_is_made(make, route):
+    target, x = make(), leaf(2) + 5
+    before = target.tolist()
+    with pytest.raises(RuntimeError):
+        make().copy_(x)
+    for name, call in ("y", lambda: copy_(x, target)), ("out", lambda: square(x, out=target)):
+        with (
+            route(),
+            pytest.raises(
+                RuntimeError,
+                match=f"cannot write {name} while autograd records; call it under torch.no_grad",
+            ),
+        ):
+            call()
+    assert target.tolist() == before
+    with route(), torch.inference_mode() if target.is_inference() else torch.no_grad():
+        copy_(x, target)
+    assert target.tolist() == x.tolist()
+
+
+def test_a_wrong_call_leaves_autograd_as_it_was():
+    y, x = (source := leaf(2)) * 3, leaf(3)
+    with pytest.raises(ValueError, match="y: expected shape"):
+        copy_(x, y)
+    assert (y._version, torch.autograd.grad(y.sum(), source)[0].tolist()) == (0, [3, 3])
+
+
+@quick_forms
+def test_one_written_tensor_may_take_its_values_from_another(form):
+    @Signature(a=Spec(writes=True), b=Spec(like="a", writes=True)).op(next(names), tensors=True)
+    def swap_(a, b):
+        before = a.clone()
+        a.copy_(b), b.copy_(before)
+
+    def function(x, first):
+        pair = [x * 1, torch.zeros(2)]
+        swap_(*pair[:: 1 if first else -1])
+        return pair[1] + x
+
+    for first in False, True:
+        with pytest.raises(RuntimeError, match="writes a in place"):
+            form(function)(leaf(2), first).sum().backward()
 
 
 @every_form
@@ -281,27 +330,25 @@ def test_forward_mode_passes_over_a_call_with_no_tangent():
     )
 
 
-@pytest.mark.filterwarnings("ignore:.*an autograd kernel was not registered")
 def test_functionalize_hides_no_missing_derivative():
     from torch.func import functionalize, grad, jvp
 
     def total(x):
         return (double(x) + x).sum()
 
-    x, constant = leaf(2), ones(2)
+    x = leaf(2)
     for differentiate in (
         grad(functionalize(total)),
         functionalize(grad(total)),
         lambda x: functionalize(total)(x).backward(),
     ):
-        with pytest.raises(RuntimeError, match="has no gradient; declare one"):
+        with pytest.raises(RuntimeError, match="Functionalize rule"):  # Torch's, at the call.
             differentiate(x)
     for f in double, square:
-        with pytest.raises(NotImplementedError, match="has no derivative in forward mode"):
+        with pytest.raises(RuntimeError, match="Functionalize rule"):
             jvp(functionalize(f), (x,), (x,))
-        with pytest.raises(NotImplementedError, match="has no derivative in forward mode"):
+        with pytest.raises(RuntimeError, match="Functionalize rule|no derivative in forward mode"):
             functionalize(jvp)(f, (x,), (x,))
-    assert torch.equal(jvp(functionalize(lambda x: x * double(constant)), (x,), (x,))[1], 2 * x)
     assert torch.equal(torch.autograd.grad(functionalize(square)(x).sum(), x)[0], 2 * x)
 
 
@@ -330,14 +377,6 @@ def test_a_number_that_is_learned_does_not_lose_its_gradient(declared):
     assert torch.autograd.grad(y.sum(), x)[0].tolist() == [3, 3]
     of_x = torch.func.grad(lambda x: scale(x, factor.detach()).sum())
     assert of_x(x).tolist() == [3, 3]
-
-
-@quick_forms
-def test_register_autograd_still_works(form):
-    operator, x = new_double(name=(name := next(names))), leaf(2)
-    operator(x), operator(x.detach()), form(lambda x: operator(x))(x)
-    torch.library.register_autograd(name, lambda ctx, grad: 7 * grad)
-    assert torch.autograd.grad(form(operator)(x).sum(), x)[0].tolist() == [7, 7]
 
 
 @quick_forms

@@ -1,13 +1,9 @@
 """What the compiler could do to an operator that eager code would not."""
 
-import os
-import textwrap
-
 import numpy as np
 import pytest
 import torch
 from operators import RELEASE, names, one_to_one
-from support import run_python
 
 from torchbridge import Signature, Spec
 
@@ -71,56 +67,3 @@ def test_a_random_kernel_is_neither_merged_nor_replayed(requires_grad):
     assert result.tolist() == [3, 3]
     if requires_grad:
         assert torch.autograd.grad(result.sum(), x)[0].tolist() == [3, 3]
-
-
-PROGRAM = """
-    import sys, torch, torch._inductor.config
-    from torch._dynamo.utils import counters
-    from torchbridge import Signature, Spec
-
-    torch._inductor.config.cpp.vec_isa_ok = False  # Finding out takes seconds.
-    size, factor = map(int, sys.argv[1:])
-    signature = Signature(x=Spec(), out=Spec(like="x", shape=size, allocate=True))
-    operator = signature.op("cached::fill")(lambda x, out: out.numpy().fill(1))
-    @Signature(x=Spec(), out=Spec(like="x", shape=(), allocate=True)).op("cached::total")
-    def total(x, factor: int, out=None):
-        out.numpy().fill(factor * x.numpy().sum())
-    def helper(grad):
-        return total(grad, factor)
-    if factor:
-        operator.backward(lambda grad_out: helper(grad_out))
-    x = torch.ones((), requires_grad=True)
-    print(torch.compile(lambda x: total(torch.ops.cached.fill(x), 1))(x.detach()).item())
-    by_ops = torch.compile(lambda x: torch.ops.cached.fill(x))
-    for compiled in torch.compile(lambda x: operator(x)), by_ops:
-        y = compiled(x)
-        if factor:
-            print(torch.autograd.grad(y.sum(), x)[0].item())
-    print(counters["inductor"]["fxgraph_cache_miss"] > 0)
-"""
-
-
-def test_the_cache_on_disk_serves_only_the_same_declaration_and_gradient(tmp_path, monkeypatch):
-    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", os.fspath(tmp_path))
-    for arguments, expected in [
-        ("2 0", "2.0 True"),
-        ("3 2", "3.0 6.0 6.0 True"),
-        ("3 5", "3.0 15.0 15.0 True"),
-        ("3 5", "3.0 15.0 15.0 False"),
-    ]:
-        done = run_python("-c", textwrap.dedent(PROGRAM), *arguments.split())
-        assert done.stdout.split() == expected.split()
-
-
-def test_a_new_declaration_is_compiled_anew_in_the_same_process():
-    name, before = next(names), torch.compiler.config.cache_key_tag
-    handle = None
-    for size in 2, 3:
-        signature = Signature(x=Spec(), out=Spec(like="x", shape=size, allocate=True))
-        signature.op(name)(lambda x, out: out.numpy().fill(1))
-        op = getattr(torch.ops.small, name.partition("::")[2])
-        handle = handle or torch.compile(lambda x: op(x).mean() * len(op(x)), backend="aot_eager")  # noqa: B023
-        with torch.compiler.config.patch(cache_key_tag="mine"):
-            assert handle(torch.ones(1)) == size
-            assert torch.compiler.config.cache_key_tag.startswith("mine|torchbridge:")
-    assert torch.compiler.config.cache_key_tag == before

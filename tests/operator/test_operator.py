@@ -99,9 +99,10 @@ def test_wrong_calls():
     for call, error, message in [
         (lambda: fold(ones(3)), ValueError, r"N % 2 == 0 does not hold: N = 3 \(from x\)"),
         (lambda: fold(x, out=x[:2]), ValueError, "out: .* overlap x"),
-        (lambda: fold(x, 1.0, None, x), TypeError, "too many"),
-        (lambda: fold(x, x=x), TypeError, "too many"),
-        (lambda: fold(x, size=1), RuntimeError, "size"),
+        (lambda: fold(x, 1.0, None, x), TypeError, "takes from 1 to 3 positional"),
+        (lambda: fold(x, x=x), TypeError, "multiple values"),
+        (lambda: fold(x, size=1), TypeError, "unexpected keyword argument 'size'"),
+        (lambda: clip(None, x, 1.0), TypeError, "missing the argument 'calls'"),
         (lambda: fold(x.numpy()), RuntimeError, "Tensor"),
         (lambda: clip(ones(3), x, 1.0, calls), ValueError, "low: expected shape"),
         (lambda: clip(None, x, 1.0, calls, stream=5), ValueError, "current stream"),
@@ -136,27 +137,6 @@ def test_wrong_declarations():
         with pytest.raises(ValueError, match=message):
             signature.op(name)(function)
     assert not hasattr(ops, "bad")
-
-
-def test_defining_it_again_replaces_the_body_and_the_declaration():
-    def define(size):
-        signature = Signature(x=Spec(), out=Spec(like="x", shape=size, allocate=True))
-        return signature.op("declared::again")(lambda x, out: out.numpy().fill(size))
-
-    first = define(1)
-    torch.library.register_autograd("declared::again", lambda ctx, grad: grad.sum())
-    x = ones((), requires_grad=True)
-    assert first(x).tolist() == [1]
-    second = define(2)
-    assert first(x).tolist() == second(x).tolist() == ops.again(x).tolist() == [2, 2]
-    assert second(x.to("meta")).shape == (2,)
-    assert torch.autograd.grad(second(x).sum(), x) == (2,)
-
-    def another(x, eps: float, out): ...
-
-    with pytest.raises(ValueError, match="already an operator with the schema"):
-        one_to_one.op("declared::again")(another)
-    assert second(x).tolist() == [2, 2]
 
 
 LAYOUTS = [

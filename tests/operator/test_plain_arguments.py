@@ -1,4 +1,5 @@
 """An operator's arguments that are not tensors, and their defaults."""
+# ruff: noqa: B023
 
 import enum
 import re
@@ -7,6 +8,8 @@ from collections.abc import Sequence
 import numpy as np
 import pytest
 import torch
+from operators import names, one_to_one
+from torch import ones
 
 from torchbridge import Signature, Spec
 
@@ -156,3 +159,60 @@ def test_a_number_of_numpy_or_torch_in_compiled_code(name, made, requires_grad, 
     torch.compiler.reset()
     with pytest.raises(RuntimeError, match=r"convert that with int\(\), float\(\) or bool\(\)"):
         torch.compile(model, fullgraph=True, backend="aot_eager")(x, made(3))
+
+
+def outcome(call):
+    try:
+        return call()
+    except Exception as error:
+        return type(error), str(error)
+
+
+def test_every_type_of_argument_arrives_alike():
+    seen = []
+
+    def function(
+        x,
+        out,
+        count: int,
+        scale: float,
+        flag: bool,
+        text: str,
+        sizes: list[int],
+        reals: list[float],
+        flags: list[bool],
+        maybe: int | None,
+        more: list[int] | None,
+        *,
+        note: str | None = "a, b",
+    ):
+        seen.append(repr((count, scale, flag, text, sizes, reals, flags, maybe, more, note)))
+
+    def exotic(
+        x, out, number: int | float | bool, device: torch.device, dtype: torch.dtype = torch.int8
+    ):
+        seen.append(repr((number, device, dtype)))
+
+    for body, calls in [
+        (
+            function,
+            [
+                (-(2**63), 1, True, "é\0", (1, 2), [1, 0.5], [True], None, None),
+                (np.int64(3), np.float64(0.5), False, "", [], (), [], 0, [4]),
+                (2**63, 1, True, "", [], [], [], None, None),
+                (1.5, 1, True, "", [], [], [], None, None),
+            ],
+        ),
+        (exotic, [(1, torch.device("cpu")), (0.5, torch.device("meta"), torch.qint8)]),
+    ]:
+        operator = one_to_one.op(name := next(names))(body)
+        library = torch.library.Library("plain", "FRAGMENT")
+        bare = name.partition("::")[2]
+        library.define(str(getattr(torch.ops.small, bare).default._schema).partition("::")[2])
+        library.impl(bare, lambda x, *rest, **named: body(x, None, *rest, **named) or x, "CPU")
+        for args in calls * 2:
+            ours = outcome(lambda: operator(ones(1), None, *args) is None or seen.pop())
+            theirs = outcome(
+                lambda: getattr(torch.ops.plain, bare)(ones(1), *args) is None or seen.pop()
+            )
+            assert ours == theirs if isinstance(theirs, str) else ours[0] is theirs[0]

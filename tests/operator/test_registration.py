@@ -2,18 +2,19 @@
 
 import itertools
 import math
+import re
 import sys
-import textwrap
 import threading
 
 import numpy as np
 import pytest
 import torch
-from operators import double, doubling, names, new_double, one_to_one
+from operators import RELEASE, double, doubling, names, new_double, one_to_one
 from support import run_python
 from torch import ones
 
 from torchbridge import Signature, Spec
+from torchbridge._operator.registration import _torch_frees_names as torch_frees_names
 
 two_outputs = Signature(x=Spec(), a=Spec(like="x", allocate=True), b=Spec(like="x", allocate=True))
 
@@ -89,22 +90,6 @@ def test_threads_may_register_one_name_at_once():
     assert results == [2] * 80
 
 
-def test_more_operators_than_there_are_native_kernels():
-    program = """
-        import torch
-        from torchbridge import Signature, Spec
-        signature = Signature(x=Spec(), out=Spec(like="x", allocate=True))
-        def filling(i):
-            return signature.op(f"many::op{i}")(lambda x, out: out.numpy().fill(i))
-        all = list(map(filling, range(600)))
-        for _ in range(2):
-            assert [op(torch.ones(1)).item() for op in all] == list(range(600))
-        print(all[-1](torch.ones(1), torch.ones(1)).item())
-    """
-    done = run_python("-c", textwrap.dedent(program))
-    assert (done.stdout, done.stderr) == ("599.0\n", "")
-
-
 def on(device, name, size):
     signature = Signature(x=Spec(device=device), out=Spec(like="x", shape=size, allocate=True))
     return signature.op(name)(lambda x, out: None)
@@ -128,6 +113,101 @@ def test_each_device_has_its_own_kernel_and_declaration():
         on("cuda", next(names), 1)(ones(1))
 
 
+def sized(name, size, device=None):
+    signature = Signature(x=Spec(device=device), out=Spec(like="x", shape=size, allocate=True))
+    return signature.op(name)(lambda x, out: out.numpy().fill(size))
+
+
+def test_a_redefinition_replaces_the_body_and_the_declaration_and_drops_the_gradient():
+    first, x = sized(name := next(names), 1, "cpu"), ones((), requires_grad=True)
+    first.backward(lambda grad_out: grad_out.sum())
+    compiled = torch.compile(lambda x: first(x), backend="aot_eager")
+    sized(name, 3, "cuda")  # Only another device.
+    for f in first, compiled:
+        assert torch.autograd.grad(f(x).sum(), x) == (1,)
+    second = sized(name, 2, "cpu")
+    assert getattr(torch.ops.small, name.partition("::")[2])(x).tolist() == [2, 2]
+    assert second(x.to("meta")).shape == (2,)
+    for f in first, second, compiled:
+        assert f(x).tolist() == [2, 2]
+        with pytest.raises(RuntimeError, match="has no gradient"):
+            f(x).sum().backward()
+    second.backward(lambda grad_out: 5 * grad_out.sum())
+    for f in first, second, compiled:
+        assert torch.autograd.grad(f(x).sum(), x) == (10,)
+
+
+def test_a_redefinition_may_change_the_schema_where_torch_allows():
+    def scaled(x, factor: float, out=None):
+        out.numpy()[:] = x.numpy() * factor
+
+    def define(function):
+        return one_to_one.op("small::changing")(function)
+
+    first, x = define(doubling), ones(1)
+    handle, compiled = (
+        torch.ops.small.changing.default,
+        torch.compile(lambda x: first(x), backend="eager"),
+    )
+    assert first(x) == handle(x) == compiled(x) == 2
+    assert torch_frees_names() or RELEASE < (2, 14)
+    if not torch_frees_names():
+        with pytest.raises(ValueError, match="already an operator with the schema.*restart Python"):
+            define(scaled)
+        assert first(x) == 2
+        return
+    second = define(scaled)
+    assert second(x, 3) == torch.ops.small.changing(x, 3) == second(x, 3, ones(1)) == 3
+    assert torch.compile(second, fullgraph=True, backend="aot_eager")(x, 4.0) == 4
+    for stale in first, compiled:
+        with pytest.raises(RuntimeError, match="registered again with another schema"):
+            stale(x)
+    with pytest.raises(RuntimeError):
+        handle(x)
+
+
+def test_each_device_must_have_the_same_schema():
+    def another(x, eps: float, out): ...
+
+    sized(name := next(names), 1, "cpu")
+    with pytest.raises(ValueError, match="give each device the same"):
+        Signature(x=Spec(device="cuda"), out=Spec(like="x", allocate=True)).op(name)(another)
+
+
+OWNED = """
+import torch
+from torchbridge import Signature, Spec
+
+@Signature(x=Spec(), out=Spec(like="x", allocate=True)).op("owned::by_python")
+def fill(x, out=None):
+    out.numpy().fill(len(__name__))
+"""
+
+
+def test_a_name_has_one_owner(tmp_path):
+    (tmp_path / "another.py").write_text(OWNED)
+    (tmp_path / "script.py").write_text(
+        OWNED
+        + """
+if __name__ == "__main__":
+    import importlib, script
+    importlib.reload(script)
+    try:
+        import another
+    except ValueError as error:
+        print(error)
+    print(fill(torch.ones(1)).item())
+"""
+    )
+    refusal, result = run_python(tmp_path / "script.py").stdout.splitlines()
+    assert re.search("already an operator of .*script.py, so .*another.py cannot register", refusal)
+    assert float(result) == len("script")
+    cells = {"__name__": "notebook"}
+    for _ in range(2):
+        exec(OWNED, cells)
+    assert cells["fill"](ones(1)) == len("notebook")
+
+
 def test_tags():
     def tags_of(tags, name=None):
         name = name or next(names)
@@ -141,9 +221,14 @@ def test_tags():
     for tags in unsafe, [unsafe], "cudagraph_unsafe", iter({unsafe}):
         assert tags_of(tags) == {"cudagraph_unsafe", "needs_exact_strides"}
     name = next(names)
-    assert tags_of("flexible_layout", name) == tags_of((), name) == {"flexible_layout"}
-    with pytest.raises(ValueError, match="other tags"):
-        tags_of(unsafe, name)
+    assert tags_of("flexible_layout", name) == {"flexible_layout"}
+    if torch_frees_names():
+        assert tags_of(unsafe, name) == {"cudagraph_unsafe", "needs_exact_strides"}
+        assert tags_of((), name) == {"needs_exact_strides"}
+    else:
+        assert tags_of((), name) == {"flexible_layout"}
+        with pytest.raises(ValueError, match="other tags"):
+            tags_of(unsafe, name)
     with pytest.raises(ValueError, match="'random' is not a tag"):
         tags_of("random")
 

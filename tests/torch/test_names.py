@@ -59,7 +59,8 @@ def test_each_name_can_go(part):
         "sym_max": ["traced operator"],
         "jit": [],
         "bits8": [],
-        "overrides.has_torch_function": ["operator", "traced operator"],
+        "overrides.has_torch_function": [],
+        "library._impls": [],
     }
     assert {name: outcomes.get(name, refused) for name, refused in expected.items()} == expected
 
@@ -194,5 +195,5 @@ def test_nothing_is_loaded_for_operators_tracing_or_cuda():
         view(t), Signature(x=Spec(writes=True))(lambda x: None)(t)
         print(*set(sys.modules) - before)
     """
-    late = r"torch\.|cuda|operators|fake|tracing|streams|driver"
+    late = r"torch\.|cuda|_operator|fake|tracing|streams|driver"
     assert [name for name in run_quietly(program).split() if re.search(late, name)] == []

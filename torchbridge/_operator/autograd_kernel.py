@@ -25,7 +25,9 @@ def two_gradients(definition: Definition) -> str:
 
 def _below_autograd(keys: Any) -> Any:
     key, one = torch.DispatchKey, torch.DispatchKeySet
-    autograd = one(key.AutogradFunctionality) | one(key.AutogradOther) | one(key.AutogradNestedTensor)
+    autograd = (
+        one(key.AutogradFunctionality) | one(key.AutogradOther) | one(key.AutogradNestedTensor)
+    )
     while (keys - autograd).raw_repr() != keys.raw_repr():
         keys -= one(keys.highestPriorityTypeId())
     return keys
@@ -46,7 +48,10 @@ class _Route:
         is_ours = names[0] in ("CPU", "CUDA") and not any(
             other_kernels.is_registered(definition, "", one) for one in names
         )
-        texts, ours = tuple(key_text(definition.name, one) for one in names), definition.kernels[""].run
+        texts, ours = (
+            tuple(key_text(definition.name, one) for one in names),
+            definition.kernels[""].run,
+        )
 
         def go_on(*args: Any, **kwargs: Any) -> Any:
             is_next = is_ours and not _native.any_is_registered(texts)
@@ -58,7 +63,9 @@ class _Route:
             self.record = nodes.recorder(formula, run, main.has_tensor_lists)
 
 
-def _kernel(definition: Definition, routes: dict[int, _Route], keys: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _kernel(
+    definition: Definition, routes: dict[int, _Route], keys: Any, /, *args: Any, **kwargs: Any
+) -> Any:
     route = routes.get(keys.raw_repr())
     if route is None or route.formula is not definition.formula:
         route = routes[keys.raw_repr()] = _Route(definition, keys)

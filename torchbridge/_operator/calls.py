@@ -40,7 +40,10 @@ def _refuse_stream() -> NoReturn:
 def function_for(definition: Definition, main: Overload, body: Callable[..., Any]) -> FunctionType:
     values = ", ".join(main.order + main.results)
     lines = ["if stream is not None: $refuse_stream()"] * ("stream" in main.all)
-    lines += [f"if $is_dynamo_compiling(): return $trace($definition, {values})", f"return $call({values})"]
+    lines += [
+        f"if $is_dynamo_compiling(): return $trace($definition, {values})",
+        f"return $call({values})",
+    ]
     closure = {
         "refuse_stream": _refuse_stream,
         "is_dynamo_compiling": is_dynamo_compiling,

@@ -38,7 +38,11 @@ def _needs_a_node(name: str, suffix: str, device_type: str, records: bool) -> bo
         # than ours. That one hands the call on.
         autograd_kernel.install(definition)
     has_gradient |= definition.formula is not None and not suffix
-    return _native.mode_or_tracer_active() or _native.forward_mode_active() or (records and not has_gradient)
+    return (
+        _native.mode_or_tracer_active()
+        or _native.forward_mode_active()
+        or (records and not has_gradient)
+    )
 
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]

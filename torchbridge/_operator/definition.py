@@ -55,7 +55,9 @@ def _fake(name: str, suffix: str, /, *args: Any, **kwargs: Any) -> Any:
     """Torch keeps this for good, so it must not hold a definition that may yet fail."""
     definition = definitions[name]
     if not definition.was_traced_bare:
-        has_gradient = definition.handles[""].has_kernel_for_dispatch_key(torch.DispatchKey.Autograd)
+        has_gradient = definition.handles[""].has_kernel_for_dispatch_key(
+            torch.DispatchKey.Autograd
+        )
         definition.was_traced_bare = not has_gradient
     return _allocate(name, suffix, *args, **kwargs)
 
@@ -100,7 +102,8 @@ class Definition(_native.OperatorBase):
         self.revision = next(_revisions)
         self.dependents: set[Definition] = set()
         self.cpp_kernels: dict[tuple[str, str], bool] = {}  # For other_kernels.py.
-        # What the fast path has had worked out, or None. It reads these two, and the formula.
+        # csrc/operator/entry.cpp reads the formula and these three. None sends it to calls.py.
+        self.plain_handle: Any = None  # The main one, if it takes the inputs just as they are.
         self.other_kernels: object = None
         self.recorder: Callable[..., Any] | None = None
         self._in_python: set[str] = set()
@@ -114,16 +117,24 @@ class Definition(_native.OperatorBase):
             name = self.name + suffix
             self._libraries["kernels"].define(bare + suffix + overload.schema, tags=self.tags)
             fake = functools.partial(_fake, self.name, suffix)
-            torch.library.register_fake(name, fake, lib=self._libraries["fakes"], allow_override=True)
+            torch.library.register_fake(
+                name, fake, lib=self._libraries["fakes"], allow_override=True
+            )
             for key in ("Conjugate", "Negative") if overload.mutated else ():
                 self._implement(suffix, functools.partial(_resolving, self.name, suffix), key)
             if isinstance(overload, ListsAlone):
-                self._implement(suffix, functools.partial(_allocate, self.name, suffix), _PYTHON_KEYS[0])
+                self._implement(
+                    suffix, functools.partial(_allocate, self.name, suffix), _PYTHON_KEYS[0]
+                )
             else:
                 self.kernels[suffix] = _native.Kernel(self, overload.kernel_record(name, self.main))
 
-    def _implement(self, suffix: str, kernel: Callable[..., Any], key: str, **options: bool) -> None:
-        self._libraries["kernels"].impl(self.name + suffix, kernel, key, allow_override=True, **options)
+    def _implement(
+        self, suffix: str, kernel: Callable[..., Any], key: str, **options: bool
+    ) -> None:
+        self._libraries["kernels"].impl(
+            self.name + suffix, kernel, key, allow_override=True, **options
+        )
 
     def add(self, new: Version, overloads: dict[str, Overload]) -> None:
         """`overloads` must have the same schemas. To replace a body drops the gradient."""
@@ -172,7 +183,7 @@ class Definition(_native.OperatorBase):
         if definitions.get(self.name) is self:
             _kept_for_old_handles.append(self._libraries["fakes"])
             del definitions[self.name]
-        self.handles, self.other_kernels = {}, None
+        self.handles, self.plain_handle, self.other_kernels = {}, None, None
         self.revise()
         for kernel in self.kernels.values():
             kernel.withdraw()

@@ -64,7 +64,9 @@ def call_operator(definition: Definition, *values: Any, trace: Trace = None) -> 
                 f"{name}: an operator allocates an output whose size depends on data; leave it out"
             )
     written, suffix = written_in(definition, named), suffix_for(definition, named, trace)
-    if suffix == "_into_some" and any(named[one] is None for one in main.results if one in main.lists):
+    if suffix == "_into_some" and any(
+        named[one] is None for one in main.results if one in main.lists
+    ):
         _fill_in(definition, "_lists", named)
     _fill_in(definition, suffix, named)
     if trace == "compile":

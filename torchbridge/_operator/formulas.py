@@ -58,7 +58,9 @@ class Formula:
         self.only_source = (
             sources[0] if self.constant and len(sources) == 1 and not self.has_lists else None
         )
-        self.plan = Plan(tuple(self.saved), tuple(self.kept), self._mark_constant if self.constant else None)
+        self.plan = Plan(
+            tuple(self.saved), tuple(self.kept), self._mark_constant if self.constant else None
+        )
 
     def _mark_constant(self, ctx: Any, values: Sequence[Any], results: Any) -> None:
         ctx.mark_non_differentiable(*tensors_in([results[i - len(values)] for i in self.constant]))

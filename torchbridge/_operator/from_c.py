@@ -66,7 +66,9 @@ def _define(
     tagged = parse_tags(items_in(tags))
     # torch's load_inline gives each edit of a module a new name, such as kernels_v1.
     owner = re.sub(r"_v\d+$", "", module) if module else f"the extension with code at {code:#x}"
-    function = register(signature, name, False, tagged, prototype, kernels=kernels, devices=named, owner=owner)
+    function = register(
+        signature, name, False, tagged, prototype, kernels=kernels, devices=named, owner=owner
+    )
     del vars(function)["__wrapped__"]
     return function
 

@@ -71,7 +71,9 @@ def _refuse(
     read = tensors_in([named[name] for name in main.order if name not in written])
     changed = [(name, one) for name in written for one in tensors_in([named[name]])]
     for name, tensor in changed:
-        sources = read + [other for _, other in changed if other is not tensor and not other.is_leaf]
+        sources = read + [
+            other for _, other in changed if other is not tensor and not other.is_leaf
+        ]
         # A leaf's gradient is that of its present values, unless those come from something else.
         if has_gradients(tensor) and (not tensor.is_leaf or _requires_grad(sources)):
             refuse_write(RefusalUnlessZero(definition.name, reason), name, tensor, sources)
@@ -82,7 +84,9 @@ def _refuse(
         outputs = results if len(main.results) > 1 else [results]
         return tuple([outputs[main.results.index(name)] for name in new])
 
-    named.update(zip(new, nodes.record(form(definition.name, reason), run_for_new, *values), strict=True))
+    named.update(
+        zip(new, nodes.record(form(definition.name, reason), run_for_new, *values), strict=True)
+    )
     return packed([named[name] for name in main.results])
 
 

@@ -90,7 +90,9 @@ class _General(torch.autograd.Function):
     def backward(ctx: Any, *incoming: Any) -> tuple[Any, ...]:
         found = ctx.rule.gradients(ctx, unflatten(incoming, ctx.output_lengths))
         pairs = zip(found, ctx.input_lengths, strict=True)
-        flat, _ = flatten([[None] * n if one is None and n is not None else one for one, n in pairs])
+        flat, _ = flatten(
+            [[None] * n if one is None and n is not None else one for one, n in pairs]
+        )
         return None, *_needed(flat, ctx.needs_input_grad[1:])
 
     @staticmethod
@@ -147,5 +149,7 @@ def recorder(rule: Rule, run: Callable[..., Any], has_lists: bool) -> Callable[.
     def jvp(ctx: Any, *tangents: Any) -> NoReturn:
         _refuse_forward_mode(rule.name)
 
-    node = _node_class(rule.name, torch.autograd.Function, forward=forward, backward=backward, jvp=jvp)
+    node = _node_class(
+        rule.name, torch.autograd.Function, forward=forward, backward=backward, jvp=jvp
+    )
     return node.apply  # type: ignore[no-any-return]

@@ -59,7 +59,9 @@ def _row(definition: Definition, suffixes: list[str], keys: list[str]) -> tuple[
 def _rows(definition: Definition, has_outputs: bool, device_type: str) -> object:
     suffixes = [suffix for suffix in definition.handles if bool(suffix) == has_outputs]
     backend = device_type.upper()
-    rows: list[object] = [(_row(definition, suffixes, [backend, f"Autograd{backend}", *_FOR_ANY_DEVICE]), None)]
+    rows: list[object] = [
+        (_row(definition, suffixes, [backend, f"Autograd{backend}", *_FOR_ANY_DEVICE]), None)
+    ]
     for kind in {"cpu", device_type}:  # Autocast goes by any tensor, and not by the call's device.
         keys = _row(definition, suffixes, [f"Autocast{kind.upper()}"])
         rows.append((keys, functools.partial(torch.is_autocast_enabled, kind)))

@@ -121,19 +121,27 @@ def _check_name_is_free(name: str, version: Version, overloads: dict[str, Overlo
             )
 
 
-def _difference(old: Definition, overloads: dict[str, Overload], tags: frozenset[Any]) -> str | None:
+def _difference(
+    old: Definition, overloads: dict[str, Overload], tags: frozenset[Any]
+) -> str | None:
     for suffix in sorted(old.overloads.keys() | overloads.keys()):
-        before, after = (one[suffix].schema if suffix in one else None for one in (old.overloads, overloads))
+        before, after = (
+            one[suffix].schema if suffix in one else None for one in (old.overloads, overloads)
+        )
         if before != after:
             return f"{old.name}{suffix} is already an operator with the schema {before}, which cannot change to {after}"
     if old.main.results != overloads[""].results:
-        return f"{old.name} is already an operator whose outputs have other names, which cannot change"
+        return (
+            f"{old.name} is already an operator whose outputs have other names, which cannot change"
+        )
     if tags and _with_our_tags(tags) != old.tags:
         return f"{old.name} is already an operator with other tags, which cannot change"
     return None
 
 
-def _define(name: str, version: Version, overloads: dict[str, Overload], tags: frozenset[Any]) -> None:
+def _define(
+    name: str, version: Version, overloads: dict[str, Overload], tags: frozenset[Any]
+) -> None:
     definition = Definition(name, overloads, _with_our_tags(tags))
     try:
         definition.define()
@@ -150,7 +158,9 @@ def _define(name: str, version: Version, overloads: dict[str, Overload], tags: f
         raise
 
 
-def _install(name: str, version: Version, overloads: dict[str, Overload], tags: frozenset[Any]) -> Definition:
+def _install(
+    name: str, version: Version, overloads: dict[str, Overload], tags: frozenset[Any]
+) -> Definition:
     _check_name_is_free(name, version, overloads)
     if old := definitions.get(name):
         is_whole = not any(one.left_by(version) for one in old.versions)
@@ -165,8 +175,10 @@ def _install(name: str, version: Version, overloads: dict[str, Overload], tags: 
             old.add(version, overloads)
     if name not in definitions:
         _define(name, version, overloads, tags)
-    definitions[name].require_handles()  # Dynamo could not trace the search for them.
-    return definitions[name]
+    definition, main = definitions[name], overloads[""]
+    handle = definition.handles[""]
+    definition.plain_handle = handle if main.takes_all_by_position and not main.mutated else None
+    return definition
 
 
 def _declare_gradient(definition: Definition, function: Callable[..., Any]) -> Callable[..., Any]:

@@ -140,21 +140,27 @@ class Overload:
         omitted = ("stream", *(one.name for one in outputs_of(rules) if one not in taken))
         parameters = [self._in_schema(p) for n, p in self.all.items() if n not in omitted]
         self.defaults = {p.name: p.default for p in parameters if p.default is not _EMPTY}
-        unspelled = [name for name, value in self.defaults.items() if not self._can_spell(name, value)]
+        unspelled = [
+            name for name, value in self.defaults.items() if not self._can_spell(name, value)
+        ]
         self.parameters = sorted(
             (p.replace(default=_EMPTY) if p.name in unspelled else p for p in parameters),
             key=lambda p: (p.kind, p.default is not _EMPTY),
         )
         self.order = [sys.intern(p.name) for p in self.parameters]
         self.positional = [p.name for p in self.parameters if p.kind is not Parameter.KEYWORD_ONLY]
-        self.required = [p.name for p in self.parameters if p.default is _EMPTY and p.name in self.positional]
+        self.required = [
+            p.name for p in self.parameters if p.default is _EMPTY and p.name in self.positional
+        ]
         inputs, self.returns = self._inputs(), self._returns(results)
         returns = self.returns[0] if len(self.returns) == 1 else f"({', '.join(self.returns)})"
         self.schema = f"{inputs} -> {returns}"
         spelled = re.findall(r"(?:^\(|, )([^ ,]+) (\w+)(?=[=,)])", inputs)
         self.types = {name: ArgumentType.parse(text) for text, name in spelled}
         self.tensors = [name for name in self.order if self.types[name].kind == "Tensor"]
-        self.has_tensor_lists = bool(self.lists) or any(self.types[one].is_list for one in self.tensors)
+        self.has_tensor_lists = bool(self.lists) or any(
+            self.types[one].is_list for one in self.tensors
+        )
         self.numbers = [name for name, kind in self.types.items() if kind.is_number()]
         self.numbers += [name for name, scalar in self.scalars.items() if scalar.type == "tuple"]
         # As in `n: int = None`.

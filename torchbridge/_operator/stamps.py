@@ -129,7 +129,8 @@ class _Reach:
         members = [
             (name, member)
             for name, member in vars(kind).items()
-            if not name.startswith("_abc") and (not name.startswith("__") or isinstance(member, FunctionType))
+            if not name.startswith("_abc")
+            and (not name.startswith("__") or isinstance(member, FunctionType))
         ]
         return self._describe((kind.__bases__, tuple(members)))
 
@@ -159,5 +160,7 @@ def stamp_of(definition: Definition, with_gradient: bool) -> str:
                 gradient = _hash(reach.describe_all(definition.formula.function))[:32]
     for one in reach.definitions:
         one.dependents.add(definition)
-    declarations = map(_declaration, [definition, *sorted(reach.definitions, key=lambda one: one.name)])
+    declarations = map(
+        _declaration, [definition, *sorted(reach.definitions, key=lambda one: one.name)]
+    )
     return f"{int(_hash(list(declarations))[:15], 16)}-{gradient}"

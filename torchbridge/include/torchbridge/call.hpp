@@ -2,6 +2,7 @@
 #ifndef TORCHBRIDGE_CALL_HPP
 #define TORCHBRIDGE_CALL_HPP
 
+#include "argument.hpp"
 #include "scalar.hpp"
 
 #include <cmath>
@@ -30,12 +31,12 @@ class Call {
   // writes. Only contiguous() or strides() in that Spec says where the other elements are.
   template <class T>
   T* data(const char* name) const {
-    return elements<T>(one_array(name), 0);
+    return argument(one_array(name), 0).data<T>();
   }
   // For any strides. All zeros for an absent array.
   template <class T, int Rank>
   Span<T, Rank> span(const char* name) const {
-    return strided<T, Rank>(one_array(name), 0);
+    return argument(one_array(name), 0).span<T, Rank>();
   }
 
   // The same for the items of a list. One that is absent has none.
@@ -48,11 +49,11 @@ class Call {
   }
   template <class T>
   T* data(const char* name, int64_t index) const {
-    return elements<T>(list_with(name, index), index);
+    return argument(list_with(name, index), index).data<T>();
   }
   template <class T, int Rank>
   Span<T, Rank> span(const char* name, int64_t index) const {
-    return strided<T, Rank>(list_with(name, index), index);
+    return argument(list_with(name, index), index).span<T, Rank>();
   }
 
   // The value of a dimension, an integer or a flag; 0 where only what is absent has it.
@@ -141,32 +142,12 @@ class Call {
     return value;
   }
 
-  template <class T>
-  T* elements(const torchbridge_value& value, int64_t index) const {
-    const torchbridge_array& array = value.arrays[index];
-    if (!std::is_const_v<T> && !value.writes) {
-      blame(value.name, "is not declared as written; add writes(), or ask for a const type");
-    }
-    if constexpr (!std::is_void_v<T>) {
-      constexpr uint32_t dtype = detail::element_dtype<T>();
-      if (array.ndim >= 0 && array.dtype != dtype) blame_dtype(value, array, dtype);
-      if (reinterpret_cast<uintptr_t>(array.data) % alignof(T)) {
-        blame(value.name,
-              "is not aligned for that type; add align(" + std::to_string(alignof(T)) + ")");
-      }
-    }
-    return static_cast<T*>(array.data);
-  }
-
-  template <class T, int Rank>
-  Span<T, Rank> strided(const torchbridge_value& value, int64_t index) const {
-    const torchbridge_array& array = value.arrays[index];
-    if (!elements<T>(value, index) && array.ndim < 0) return {};
-    if (array.ndim != Rank) {
-      blame(value.name, "has rank " + std::to_string(array.ndim) + ", and not " +
-                            std::to_string(Rank) + "; fix the rank by shape(), or use data()");
-    }
-    return detail::span_of<T, Rank>(value.name, array);
+  struct Blame {
+    void operator()(const char* name, const std::string& fault) const { call.blame(name, fault); }
+    const Call& call;
+  };
+  detail::Argument<Blame> argument(const torchbridge_value& value, int64_t index) const {
+    return {value.name, value.arrays[index], value.writes != 0, {*this}};
   }
 
   [[noreturn]] void refuse_range(const char* name) const {
@@ -195,13 +176,6 @@ class Call {
                                      "several numbers; use axes()",
                                      "a dtype; use scalar<ScalarDtype>()"};
     blame(value.name, "is read as " + (wanted + std::string(", but is ")) + kUses[value.kind]);
-  }
-
-  [[noreturn]] void blame_dtype(const torchbridge_value& value, const torchbridge_array& array,
-                                uint32_t wanted) const {
-    blame(value.name, "is read as " + std::string(detail::dtype_name(wanted)) +
-                          ", but its Spec admits " + detail::dtype_name(array.dtype) +
-                          "; use dispatch(), or mend dtype()");
   }
 
   torchbridge_call& call_;

@@ -8,13 +8,8 @@
 namespace torchbridge::detail {
 
 // Owns an operator's Python function.
-class Function {
- public:
-  explicit Function(Reference object) : object_(object.release()) {}
-  PyObject* ptr() const { return object_.get(); }
-
- private:
-  std::unique_ptr<PyObject, DecrefWithGil> object_;
+struct Function : OwnedObject {
+  using OwnedObject::OwnedObject;
 };
 
 struct FunctionCaster {

@@ -49,6 +49,17 @@ struct DecrefWithGil {
   }
 };
 
+// A reference that may die on any thread.
+class OwnedObject {
+ public:
+  explicit OwnedObject(Reference object) : object_(object.release()) {}
+  PyObject* ptr() const { return object_.get(); }
+  PyObject* release() { return object_.release(); }
+
+ private:
+  std::unique_ptr<PyObject, DecrefWithGil> object_;
+};
+
 // False on a worker that C++ has started. Such a thread must not wait for the GIL, since whoever
 // joins it may hold that.
 inline bool is_python_thread() { return PyGILState_GetThisThreadState() != nullptr; }
@@ -183,23 +194,21 @@ template <class Error = PythonError, class... Values>
       function);
 }
 
-// Raises unless the elements can be read as T. `blame` ends the message.
+// Raises unless the elements can be read as T.
 template <class T>
-void require_elements(const char* name, const torchbridge_array& array, const char* blame = "") {
+void require_elements(const char* name, const torchbridge_array& array) {
   if (constexpr uint32_t dtype = element_dtype<T>(); array.dtype != dtype) {
-    fail("%s: expected dtype %s, got %s%s", name, dtype_name(dtype), dtype_name(array.dtype),
-         blame);
+    fail("%s: expected dtype %s, got %s", name, dtype_name(dtype), dtype_name(array.dtype));
   }
   if (reinterpret_cast<uintptr_t>(array.data) % alignof(T)) {
-    fail("%s: expected a pointer aligned to %zu bytes, got %p%s", name, alignof(T), array.data,
-         blame);
+    fail("%s: expected a pointer aligned to %zu bytes, got %p", name, alignof(T), array.data);
   }
 }
 
 // Raises for another rank.
 template <class T, int Rank>
-Span<T, Rank> span_of(const char* name, const torchbridge_array& array, const char* blame = "") {
-  if (array.ndim != Rank) fail("%s: expected rank %d, got %d%s", name, Rank, array.ndim, blame);
+Span<T, Rank> span_of(const char* name, const torchbridge_array& array) {
+  if (array.ndim != Rank) fail("%s: expected rank %d, got %d", name, Rank, array.ndim);
   Span<T, Rank> span{static_cast<T*>(array.data), {}, {}};
   for (size_t axis = 0; axis != Rank; ++axis) {
     span.shape[axis] = array.shape[axis];

@@ -30,6 +30,7 @@
 #ifndef TORCHBRIDGE_SIGNATURE_HPP
 #define TORCHBRIDGE_SIGNATURE_HPP
 
+#include "argument.hpp"
 #include "dispatch.hpp"
 #include "spec.hpp"
 
@@ -42,14 +43,8 @@ namespace torchbridge {
 
 // What Bound::finish() gives: None, one output, or a tuple. Return it from a bound function, or
 // release() it as a new reference.
-class Outputs {
- public:
-  explicit Outputs(detail::Reference object) : object_(object.release()) {}
-  PyObject* ptr() const { return object_.get(); }
-  PyObject* release() { return object_.release(); }
-
- private:
-  std::unique_ptr<PyObject, detail::DecrefWithGil> object_;
+struct Outputs : detail::OwnedObject {
+  using OwnedObject::OwnedObject;
 };
 
 namespace detail {
@@ -62,9 +57,11 @@ struct Handle {
   PyObject* object;
 };
 
-inline constexpr const char* kBlamesExtension =
-    "; the extension's code asks for what its Spec does not promise, so its author should mend "
-    "one of the two";
+struct BlameExtension {
+  void operator()(const char* name, const std::string& fault) const {
+    fail("the extension's code has a mistake: '%s' %s", name, fault.c_str());
+  }
+};
 
 }  // namespace detail
 
@@ -110,30 +107,13 @@ class Bound {
   // unless its spec writes.
   template <class T>
   T* data(size_t index) const {
-    if (!has(index)) return nullptr;
-    const torchbridge_array& array = arrays_[index];
-    const torchbridge_spec& spec = specs_[index].spec;
-    if constexpr (!std::is_void_v<T>) {
-      detail::require_elements<T>(spec.name, array, detail::kBlamesExtension);
-    }
-    constexpr uint32_t writes =
-        TORCHBRIDGE_SPEC_WRITES | TORCHBRIDGE_SPEC_ALLOCATE | TORCHBRIDGE_SPEC_SCRATCH;
-    if (!std::is_const_v<T> && !(spec.flags & writes)) {
-      detail::fail(
-          "%s: the extension's code writes it, but its Spec does not; add writes(), or ask for a "
-          "const type",
-          spec.name);
-    }
-    return static_cast<T*>(array.data);
+    return argument(index).template data<T>();
   }
 
   // All zeros for an absent argument.
   template <class T, int Rank>
   Span<T, Rank> span(size_t index) const {
-    data<T>(index);  // For its checks.
-    return has(index) ? detail::span_of<T, Rank>(specs_[index].spec.name, arrays_[index],
-                                                 detail::kBlamesExtension)
-                      : Span<T, Rank>{};
+    return argument(index).template span<T, Rank>();
   }
 
   // The value of a dimension or a scalar, or a dtype's code; 0 where only an absent argument has
@@ -197,6 +177,15 @@ class Bound {
     for (size_t i = 0; i < Count; ++i) objects[i] = handles[i].object;
     bound_ = detail::own(api_.bind(signature, objects, int32_t{Count}, stream, arrays_, &place_));
     guard_.emplace(place_.device);
+  }
+
+  detail::Argument<detail::BlameExtension> argument(size_t index) const {
+    constexpr uint32_t writes =
+        TORCHBRIDGE_SPEC_WRITES | TORCHBRIDGE_SPEC_ALLOCATE | TORCHBRIDGE_SPEC_SCRATCH;
+    const torchbridge_array& array = (*this)[index];
+    const torchbridge_spec& spec = specs_[index].spec;
+    // As an absent array is null, any type will do for it.
+    return {spec.name, array, array.ndim < 0 || spec.flags & writes, {}};
   }
 
   // For the entries that set no exception on a worker.

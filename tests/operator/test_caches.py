@@ -1,0 +1,160 @@
+"""Torch's compile caches hit where nothing has changed, and never serve older code."""
+
+import functools
+import json
+import os
+import textwrap
+import types
+
+import pytest
+import torch
+from operators import doubling, names, new_double
+from support import run_python
+from torch import ones
+
+from torchbridge import Signature, Spec
+from torchbridge._operator.definition import definitions
+from torchbridge._operator.stamps import stamp_of
+
+PROGRAM = """
+    import json, sys, torch, torch._inductor.config
+    from torch._dynamo.utils import counters
+    from torchbridge import Signature, Spec
+
+    torch._inductor.config.cpp.vec_isa_ok = False  # Finding out takes seconds.
+    size, factor, dtype, unrelated = json.loads(sys.argv[1])
+    for i in range(unrelated):
+        Signature(x=Spec(writes=True)).op(f"unrelated::op{i}")(lambda x: None)
+
+    @Signature(x=Spec(shape="N"), out=Spec(like="x", shape=size, allocate=True)).op("cached::fill")
+    def fill(x, out=None):
+        out.numpy().fill(1)
+
+    @Signature(x=Spec(), out=Spec(dtype, (), allocate=True)).op("cached::total")
+    def total(x, out=None):
+        out.numpy().fill(x.numpy().sum())
+
+    def helper(grad):
+        return total(grad).float() * factor
+
+    @fill.backward
+    def _(grad_out, x):
+        return helper(grad_out).expand(x.shape)
+
+    x = torch.zeros(6, requires_grad=True)
+    loss = torch.compile(lambda x: (fill(x.sin()) + 1).sum(), dynamic=True, fullgraph=True)(x)
+    gradient = torch.autograd.grad(loss, x)[0][0].item()
+    aot, inductor = counters["aot_autograd"], counters["inductor"]
+    hits = aot["autograd_cache_hit"] > 0 and inductor["fxgraph_cache_miss"] == 0
+    print(json.dumps([loss.item(), gradient, hits, torch.compiler.config.cache_key_tag]))
+"""
+
+
+def test_a_training_step_in_later_processes(tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", os.fspath(tmp_path))
+    for why, arguments, expected in [
+        ("the first", ["N//2", 2, "float32", 0], [6, 6, False]),
+        ("unrelated operators", ["N//2", 2, "float32", 3], [6, 6, True]),
+        ("the backward function's helper", ["N//2", 5, "float32", 0], [6, 15, False]),
+        ("the declared size", ["N//3", 5, "float32", 0], [4, 10, False]),
+        ("an operator that the backward calls", ["N//3", 5, "int32", 0], [4, 10, False]),
+    ]:
+        done = run_python("-c", textwrap.dedent(PROGRAM), json.dumps(arguments))
+        assert json.loads(done.stdout) == [*expected, ""], why
+
+
+def filling(name, size):
+    signature = Signature(x=Spec(), out=Spec(like="x", shape=size, allocate=True))
+    return signature.op(name)(lambda x, out: out.numpy().fill(1))
+
+
+def test_a_new_declaration_is_compiled_anew_and_nothing_else_is():
+    operator, other, graphs = filling(name := next(names), 2), new_double(), []
+
+    def counting(graph, inputs):
+        graphs.append(graph)
+        return graph
+
+    changing = torch.compile(lambda x: operator(x).mean() * len(operator(x)), backend=counting)
+    unrelated = torch.compile(lambda x: other(x) + 1, backend=counting)
+    assert (changing(ones(1)), unrelated(ones(1)), len(graphs)) == (2, 3, 2)
+    filling(name, 3), new_double()
+    assert (changing(ones(1)), unrelated(ones(1)), len(graphs)) == (3, 3, 3)
+
+
+def test_so_is_one_that_only_a_backward_function_calls():
+    operator, inner, x = new_double(), filling(name := next(names), 2), ones((), requires_grad=True)
+    operator.backward(lambda grad_out: grad_out * len(inner(grad_out)))
+    compiled = torch.compile(lambda x: operator(x), backend="aot_eager")
+    assert torch.autograd.grad(compiled(x), x)[0] == 2
+    filling(name, 3)
+    assert torch.autograd.grad(compiled(x), x)[0] == 3
+
+
+def stamp_with(source, **scope):
+    """Of an operator whose backward function is the `f` in that source."""
+    scope |= {"__name__": "user", "functools": functools, "torch": torch}
+    exec(source, scope)
+    new_double(name="stamped::double").backward(scope["f"])
+    return stamp_of(definitions["stamped::double"], True)
+
+
+def module_with(source):
+    module = types.ModuleType("user_helpers")
+    exec(source, vars(module))
+    return module
+
+
+EDITS = {
+    "its own constant": "def f(grad_out): return grad_out * {}",
+    "a global": "K = {}\ndef f(grad_out): return grad_out * K",
+    "a helper's default": "def g(x, k={}): return x * k\ndef f(grad_out): return g(grad_out)",
+    "a closure": "f = (lambda k: lambda grad_out: grad_out * k)({})",
+    "an inner function": "K = {}\ndef f(grad_out): return (lambda: K)() * grad_out",
+    "a dict": "D = dict(k=[{}])\ndef f(grad_out): return grad_out * D['k'][0]",
+    "a set": "def f(grad_out): return grad_out * ('2' in {{'a', 'b', '{}'}})",
+    "a partial": "g = functools.partial(torch.mul, other={})\ndef f(grad_out): return g(grad_out)",
+    "a cache": "@functools.cache\ndef k(): return {}\ndef f(grad_out): return grad_out * k()",
+    "recursion": "def g(n): return g(n - 1) if n else {}\ndef f(grad_out): return grad_out * g(2)",
+    "a wrapped helper": "@torch.no_grad()\ndef g(x): return x * {}\ndef f(grad_out): return g(grad_out)",
+    "a method": "class C:\n def g(self): return {}\nc = C()\ndef f(grad_out): return grad_out * c.g()",
+    "a static method": "class C:\n g = staticmethod(lambda: {})\ndef f(grad_out): return grad_out * C.g()",
+    "a property": "class C:\n g = property(lambda _: {})\nc = C()\ndef f(grad_out): return grad_out * c.g",
+    "an attribute": "class C: pass\nc = C()\nc.k = {}\ndef f(grad_out): return grad_out * c.k",
+    "an enum": "import enum\nclass E(enum.Enum): K = {}\ndef f(grad_out): return grad_out * E.K.value",
+    "a dtype": "D = [0, 0, torch.half, torch.double][{}]\ndef f(grad_out): return grad_out.to(D)",
+    "a module's function": "m = module_with('g = lambda: {}')\ndef f(grad_out): return grad_out * m.g()",
+    "a module that is handed on": "m = module_with('K = {}')\ndef g(n): return n.K\ndef f(grad_out): return grad_out * g(m)",
+    "an operator's function": "g = filling('stamped::inner', {})\ndef f(grad_out): return g(grad_out)",
+    "torch.ops": "filling('stamped::inner', {})\ndef f(grad_out): return torch.ops.stamped.inner(grad_out)",
+    "a handle": "filling('stamped::inner', {})\ng = torch.ops.stamped.inner.default\ndef f(grad_out): return g(grad_out)",
+}
+
+
+@pytest.mark.parametrize("source", EDITS.values(), ids=EDITS)
+def test_a_stamp_changes_with_what_the_backward_function_reaches(source):
+    first, same, edited = (
+        stamp_with("\n" * i + source.format(k), module_with=module_with, filling=filling)
+        for i, k in enumerate([2, 2, 3])
+    )
+    assert first == same != edited
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "K = torch.ones(1)\ndef f(grad_out): return grad_out * K",
+        "import threading\nL = threading.Lock()\ndef f(grad_out): return L and grad_out",
+        "def f(grad_out):\n from helpers import g\n return g(grad_out)",
+    ],
+    ids=["a tensor", "what cannot be taken apart", "a late import"],
+)
+def test_a_gradient_that_cannot_be_hashed_is_never_taken_from_the_cache(source):
+    assert stamp_with(source) != stamp_with(source)
+
+
+def test_nor_is_one_from_torch_library():
+    Signature(x=Spec(), out=Spec(like="x", allocate=True)).op(name := next(names))(doubling)
+    torch.library.register_autograd(name, lambda ctx, grad: grad)
+    assert stamp_of(definitions[name], True) != stamp_of(definitions[name], True)
+    assert stamp_of(definitions[name], False) == stamp_of(definitions[name], False)

@@ -1,0 +1,114 @@
+"""What a call keeps, and what its function may keep."""
+
+import contextlib
+import ctypes
+import gc
+import sys
+import weakref
+
+import pytest
+import torch
+from operators import double, names, no_fast_path, one_to_one, square, triple_
+from torch import ones
+
+from torchbridge import Signature, Spec, view
+
+every_route = pytest.mark.parametrize("route", [contextlib.nullcontext, no_fast_path])
+
+
+@every_route
+@pytest.mark.parametrize("gradient", [False, True])
+def test_a_view_that_is_kept_owns_its_memory_and_knows_its_tensor(gradient, route):
+    kept = []
+    operator = one_to_one.op(next(names))(lambda x, out: kept.extend([x, x.numpy(), view(x), out]))
+    if gradient:
+        operator.backward(lambda grad_out: grad_out)
+    for _ in range(3):
+        x = torch.full((100_000,), 5.0)
+        with route():
+            out = operator(x)
+        first, array, second, output = kept
+        assert (first.exporting_obj is x, output.exporting_obj is out) == (True, True)
+        first.mark_modified()
+        assert x._version == 1
+        x.data = ones(1)
+        output.numpy()[-1] = 5
+        out.data = ones(1)
+        torch.zeros(100_000)
+        assert first.numpy()[-1] == array[-1] == second.numpy()[-1] == output.numpy()[-1] == 5
+        kept.clear()
+
+
+@every_route
+def test_a_view_that_is_only_kept_holds_the_memory_and_not_the_tensor(route):
+    kept, x, other = [], torch.full((100_000,), 5.0), ones(1)
+    with route():
+        one_to_one.op(next(names))(lambda x, out: kept.append(x))(x)
+    torch.utils.swap_tensors(x, other)
+    del other
+    torch.zeros(100_000)
+    assert kept[0].numpy()[-1] == 5
+
+
+@every_route
+def test_no_call_keeps_anything(route, native):
+    listed = Signature(xs=[Spec(optional=True)], k=int | None, out=Spec("int8", 1, allocate=True))
+    many = listed.op(next(names))(lambda xs, k, out: None)
+    failing = one_to_one.op(next(names))(lambda x, out: 1 / 0)
+    x = ones(3)
+    before = sys.getrefcount(x), x._use_count()
+    with route():
+        for _ in range(3):
+            made = [double(x), square(x), many([x, None], 5, None), *native.step([x], [x + 1])]
+            outputs = list(map(weakref.ref, made))
+            del made
+            triple_(x)
+            for wrong in lambda: failing(x), lambda: native.step([x, x.double()], [x, x]):
+                with pytest.raises((ZeroDivisionError, ValueError, RuntimeError)):
+                    wrong()
+    gc.collect()
+    assert (sys.getrefcount(x), x._use_count()) == before
+    assert [out() for out in outputs] == [None] * 4
+
+
+class HeapUse(ctypes.Structure):
+    _fields_ = [
+        ("before", ctypes.c_size_t * 7),
+        ("used", ctypes.c_size_t),
+        ("after", ctypes.c_size_t * 2),
+    ]
+
+
+@every_route
+def test_calls_that_autograd_records_leave_the_heap_as_it_was(route, native):
+    if not (heap := sys.platform == "linux" and getattr(ctypes.CDLL(None), "mallinfo2", None)):
+        pytest.skip("needs glibc's count of the heap")
+    heap.restype = HeapUse
+    x, count = ones(3, requires_grad=True), 1000
+
+    def growth():
+        gc.collect()
+        before = heap().used
+        for _ in range(count):
+            double(x), square(x), native.native_square(x), triple_(x * 1)
+        gc.collect()
+        return heap().used - before
+
+    with route():
+        assert min(growth() for _ in range(3)) < 8 * count
+
+
+@every_route
+@pytest.mark.parametrize("dtype", [torch.uint4, torch.bits8], ids=str)
+def test_a_dtype_that_the_stable_abi_cannot_carry(dtype, route, native):
+    signature = Signature(
+        x=Spec(), dtype=torch.dtype, out=Spec(like="dtype", shape=2, allocate=True)
+    )
+    operator, x = signature.op(next(names))(lambda x, dtype, out: None), ones(2)
+    with route():
+        assert operator(x, dtype).dtype == dtype
+        assert native.report(x, dtype=dtype)[1] is None
+        with pytest.raises(RuntimeError, match="small::convert has a mistake in its kernel"):
+            native.convert(x, dtype)
+    gc.collect()
+    assert x._use_count() == 1
