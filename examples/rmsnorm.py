@@ -23,7 +23,7 @@ def rmsnorm(
 
 
 @rmsnorm.backward
-def _(grad_out: Tensor, x: Tensor, weight: Tensor, eps: float) -> tuple[Tensor, Tensor]:
+def gradients(grad_out: Tensor, x: Tensor, weight: Tensor, eps: float) -> tuple[Tensor, Tensor]:
     scale = torch.rsqrt(x.square().mean(1, keepdim=True) + eps)
     unit, weighted = x * scale, grad_out * weight
     along = (weighted * unit).mean(1, keepdim=True)

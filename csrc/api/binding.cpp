@@ -69,7 +69,9 @@ bool is_left_out(const Spec& spec, PyObject* object) {
 BRIDGE_FLAT void describe_object(const Spec& spec, Label label, PyObject* object, Route route,
                                  StreamRequest& request, Array& array) {
   blaming_argument(label, [&] {
-    describe(object, {false, true, true, nullptr, route}, request, array);
+    // Apart, so that the compiler can leave out of a plain bind all that serves operators.
+    route == Route::kNone ? describe(object, {}, request, array)
+                          : describe(object, {false, true, true, nullptr, route}, request, array);
     if (!spec.writes || array.tensor() == object) return;
     check_markable(array);
     settle_readonly(array);

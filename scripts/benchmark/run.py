@@ -98,6 +98,7 @@ def main() -> None:
         "native",
         "cpp_operators",
         "scaling",
+        "warm_start",
     ]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=100)
@@ -112,6 +113,8 @@ def main() -> None:
             try:
                 if group == "scaling":
                     sweep_and_weigh(bench)
+                elif group == "warm_start":
+                    importlib.import_module(group).run()
                 elif group in ("parameters", "operators"):
                     importlib.import_module(f"{group[:-1]}_races").run(bench)
                 elif group in ("launch", "cuda"):

@@ -105,34 +105,39 @@ def module_with(source):
     return module
 
 
+# What is defined, and then what the backward function returns.
 EDITS = {
-    "its own constant": "def f(grad_out): return grad_out * {}",
-    "a global": "K = {}\ndef f(grad_out): return grad_out * K",
-    "a helper's default": "def g(x, k={}): return x * k\ndef f(grad_out): return g(grad_out)",
-    "a closure": "f = (lambda k: lambda grad_out: grad_out * k)({})",
-    "an inner function": "K = {}\ndef f(grad_out): return (lambda: K)() * grad_out",
-    "a dict": "D = dict(k=[{}])\ndef f(grad_out): return grad_out * D['k'][0]",
-    "a set": "def f(grad_out): return grad_out * ('2' in {{'a', 'b', '{}'}})",
-    "a partial": "g = functools.partial(torch.mul, other={})\ndef f(grad_out): return g(grad_out)",
-    "a cache": "@functools.cache\ndef k(): return {}\ndef f(grad_out): return grad_out * k()",
-    "recursion": "def g(n): return g(n - 1) if n else {}\ndef f(grad_out): return grad_out * g(2)",
-    "a wrapped helper": "@torch.no_grad()\ndef g(x): return x * {}\ndef f(grad_out): return g(grad_out)",
-    "a method": "class C:\n def g(self): return {}\nc = C()\ndef f(grad_out): return grad_out * c.g()",
-    "a static method": "class C:\n g = staticmethod(lambda: {})\ndef f(grad_out): return grad_out * C.g()",
-    "a property": "class C:\n g = property(lambda _: {})\nc = C()\ndef f(grad_out): return grad_out * c.g",
-    "an attribute": "class C: pass\nc = C()\nc.k = {}\ndef f(grad_out): return grad_out * c.k",
-    "an enum": "import enum\nclass E(enum.Enum): K = {}\ndef f(grad_out): return grad_out * E.K.value",
-    "a dtype": "D = [0, 0, torch.half, torch.double][{}]\ndef f(grad_out): return grad_out.to(D)",
-    "a module's function": "m = module_with('g = lambda: {}')\ndef f(grad_out): return grad_out * m.g()",
-    "a module that is handed on": "m = module_with('K = {}')\ndef g(n): return n.K\ndef f(grad_out): return grad_out * g(m)",
-    "an operator's function": "g = filling('stamped::inner', {})\ndef f(grad_out): return g(grad_out)",
-    "torch.ops": "filling('stamped::inner', {})\ndef f(grad_out): return torch.ops.stamped.inner(grad_out)",
-    "a handle": "filling('stamped::inner', {})\ng = torch.ops.stamped.inner.default\ndef f(grad_out): return g(grad_out)",
+    "its own constant": ("", "grad_out * {}"),
+    "a global": ("K = {}", "grad_out * K"),
+    "a helper's default": ("def g(x, k={}): return x * k", "g(grad_out)"),
+    "a closure": ("g = (lambda k: lambda x: x * k)({})", "g(grad_out)"),
+    "an inner function": ("K = {}", "(lambda: K)() * grad_out"),
+    "a dict": ("D = dict(k=[{}])", "grad_out * D['k'][0]"),
+    "a set": ("", "grad_out * ('2' in {{'a', 'b', '{}'}})"),
+    "a partial": ("g = functools.partial(torch.mul, other={})", "g(grad_out)"),
+    "a cache": ("@functools.cache\ndef k(): return {}", "grad_out * k()"),
+    "recursion": ("def g(n): return g(n - 1) if n else {}", "grad_out * g(2)"),
+    "a wrapped helper": ("@torch.no_grad()\ndef g(x): return x * {}", "g(grad_out)"),
+    "a method": ("class C:\n def g(self): return {}\nc = C()", "grad_out * c.g()"),
+    "a static method": ("class C: g = staticmethod(lambda: {})", "grad_out * C.g()"),
+    "a property": ("class C: g = property(lambda _: {})\nc = C()", "grad_out * c.g"),
+    "an attribute": ("class C: pass\nc = C()\nc.k = {}", "grad_out * c.k"),
+    "an enum": ("import enum\nclass E(enum.Enum): K = {}", "grad_out * E.K.value"),
+    "a dtype": ("D = [0, 0, torch.half, torch.double][{}]", "grad_out.to(D)"),
+    "a module's function": ("m = module_with('g = lambda: {}')", "grad_out * m.g()"),
+    "a module that is handed on": ("m = module_with('K = {}')\ng = lambda n: n.K", "g(m)"),
+    "an operator's function": ("g = filling('stamped::inner', {})", "g(grad_out)"),
+    "torch.ops": ("filling('stamped::inner', {})", "torch.ops.stamped.inner(grad_out)"),
+    "a handle": (
+        "filling('stamped::inner', {})\ng = torch.ops.stamped.inner.default",
+        "g(grad_out)",
+    ),
 }
 
 
-@pytest.mark.parametrize("source", EDITS.values(), ids=EDITS)
-def test_a_stamp_changes_with_what_the_backward_function_reaches(source):
+@pytest.mark.parametrize(("defined", "result"), EDITS.values(), ids=EDITS)
+def test_a_stamp_changes_with_what_the_backward_function_reaches(defined, result):
+    source = f"{defined}\ndef f(grad_out): return {result}"
     first, same, edited = (
         stamp_with("\n" * i + source.format(k), module_with=module_with, filling=filling)
         for i, k in enumerate([2, 2, 3])

@@ -30,7 +30,7 @@ def run_uncompiled() -> object:
 def _trace(definition: Definition, *values: Any) -> Any:
     from . import compiled
 
-    return compiled.call(definition, values)
+    return compiled.call(definition, *values)
 
 
 def _refuse_stream() -> NoReturn:

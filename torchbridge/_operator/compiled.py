@@ -1,4 +1,8 @@
-"""A call under Dynamo. Only a trace imports this, since that loads Dynamo."""
+"""A call under Dynamo. Only a trace imports this, since that loads Dynamo.
+
+Dynamo takes milliseconds for each function that it traces into, in every process. So all that can
+be worked out from constants is left to a function that it only calls.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -16,60 +20,26 @@ from .schemas import tensors_in
 require("compiling an operator")
 
 
-# On torch 2.11, Dynamo takes torch's own function to be true in any trace.
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _is_exporting() -> bool:
-    return torch.compiler.is_exporting()
+def _plan(name: str, revision: str, passed: int, device_type: str, records: bool) -> str:
+    """Gives the stamp, after "node " if torch.ops alone could give a wrong gradient, or none.
 
-
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _stamp(name: str, revision: str, records: bool) -> str:
-    """Dynamo guards on the revision, since it is passed."""
-    return stamps.stamp_of(definitions[name], records)
-
-
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _needs_a_node(name: str, suffix: str, device_type: str, records: bool) -> bool:
-    """Whether torch.ops alone could give a wrong gradient, or none."""
+    An exported graph gets neither. `passed` counts the outputs that were passed. Dynamo guards on
+    the revision, since that is passed too.
+    """
+    if torch.compiler.is_exporting():  # On torch 2.11, Dynamo takes this to be true in any trace.
+        return ""
     definition = definitions[name]
+    suffix = suffix_for(definition, passed, "compile")
     has_gradient = other_kernels.has_gradient(definition, suffix, device_type)
     if has_gradient and definition.was_traced_bare:
         # A tracer remembers that it found no kernel for the gradient, and would look for no other
         # than ours. That one hands the call on.
         autograd_kernel.install(definition)
     has_gradient |= definition.formula is not None and not suffix
-    return (
-        _native.mode_or_tracer_active()
-        or _native.forward_mode_active()
-        or (records and not has_gradient)
-    )
-
-
-@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
-def _call_with_a_node(name: str, values: Sequence[Any], stamp: str) -> Any:
-    """Torch caches no graph that has such a function before it has traced the backward pass."""
-    definition = definitions[name]
-    results = gradients.call_with_gradient(definition, *values, trace="compile")
-    if changed := _changed(definition, values, results):
-        helpers.mark_graph(changed, stamp)
-    return results
-
-
-def _break_graph() -> None:
-    pass
-
-
-_break_graph = torch.compiler.disable(
-    _break_graph,
-    reason="an operator was passed a tensor or a NumPy number for a plain number; convert that with"
-    " int(), float() or bool() outside the compiled code",
-)
-
-
-def _is_plain(value: Any) -> bool:
-    """So that a graph can hold it as a number. To Dynamo, a number of NumPy's is an array."""
-    items = value if isinstance(value, list | tuple) else [value]
-    return all(one is None or isinstance(one, (int, float, complex)) for one in items)
+    is_transformed = _native.mode_or_tracer_active() or _native.forward_mode_active()
+    needs_node = is_transformed or (records and not has_gradient)
+    return "node " * needs_node + stamps.stamp_of(definition, records)
 
 
 def _changed(definition: Definition, values: Sequence[Any], results: Any) -> list[torch.Tensor]:
@@ -77,23 +47,53 @@ def _changed(definition: Definition, values: Sequence[Any], results: Any) -> lis
     return tensors_in([results, *[named[name] for name in written_in(definition, named)]])
 
 
-def call(definition: Definition, values: Sequence[Any]) -> Any:
-    main = definition.main
-    if all(one is None for one in values[len(main.order) :]):
+@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
+def _call_with_a_node(name: str, values: Sequence[Any], stamp: str) -> Any:
+    """Torch caches no graph that has such a function before it has traced the backward pass."""
+    definition = definitions[name]
+    results = gradients.call_with_gradient(definition, *values, trace="compile")
+    helpers.mark_graph(_changed(definition, values, results), stamp)
+    return results
+
+
+@torch.compiler.disable(  # type: ignore[untyped-decorator]
+    reason="an operator was passed a tensor or a NumPy number for a plain number; convert that with"
+    " int(), float() or bool() outside the compiled code"
+)
+def _break_graph() -> None:
+    """The operator's function then runs as in eager code."""
+
+
+def call(definition: Definition, *values: Any) -> Any:
+    main, passed = definition.main, 0
+    for output in values[len(main.order) :]:
+        passed += output is not None
+    if not passed:
         values = values[: len(main.order)]
-    values = clean_arguments(definition, *values)
-    named = with_names(definition, values)
-    if not all(_is_plain(named[name]) for name in main.numbers):
-        _break_graph()  # The operator's function then runs as in eager code.
-    if _is_exporting() or not definition.handles:
+    if main.scalars or main.lists:
+        values = clean_arguments(definition, *values)
+    for place in main.number_places:
+        for one in values[place] if isinstance(values[place], (list, tuple)) else [values[place]]:
+            # To Dynamo, a number of NumPy's is an array.
+            if one is not None and not isinstance(one, (int, float, complex)):
+                _break_graph()
+    device_type, requires_grad = "cpu", False
+    for one in tensors_in(values) if main.has_tensor_lists else values:
+        if isinstance(one, torch.Tensor):
+            requires_grad |= one.requires_grad
+            device_type = one.device.type if device_type == "cpu" else device_type
+    if not definition.handles:
+        definition.require_handles()
+    records = requires_grad and torch.is_grad_enabled()
+    stamp = _plan(definition.name, definition.revision, passed, device_type, records)
+    if not stamp:
         return call_operator(definition, *values, trace="export")
-    tensors = tensors_in(values)
-    records = torch.is_grad_enabled() and any(one.requires_grad for one in tensors)
-    stamp = _stamp(definition.name, definition.revision, records)
-    suffix = suffix_for(definition, named, "compile")
-    if tensors and _needs_a_node(definition.name, suffix, tensors[0].device.type, records):
-        return _call_with_a_node(definition.name, values, stamp)
-    results = call_operator(definition, *values, trace="compile")
-    if changed := _changed(definition, values, results):
-        helpers.stamp(changed, stamp)
+    if stamp.startswith("node "):
+        return _call_with_a_node(definition.name, values, stamp.removeprefix("node "))
+    if definition.plain_handle is not None and not passed and main.returns_only_tensors:
+        results = definition.plain_handle(*values)
+        helpers.stamp(list(results) if len(main.results) > 1 else [results], stamp)
+    else:
+        results = call_operator(definition, *values, trace="compile")
+        helpers.stamp(_changed(definition, values, results), stamp)
     return results

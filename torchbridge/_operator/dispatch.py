@@ -34,11 +34,15 @@ def written_in(definition: Definition, named: dict[str, Any]) -> list[str]:
     return [name for name in main.mutated + main.results if named[name] is not None]
 
 
-def suffix_for(definition: Definition, named: dict[str, Any], trace: Trace) -> str:
+def count_passed(definition: Definition, values: Sequence[Any]) -> int:
+    return len([one for one in values[len(definition.main.order) :] if one is not None])
+
+
+def suffix_for(definition: Definition, passed: int, trace: Trace) -> str:
+    """For a call that is passed so many of its outputs."""
     main = definition.main
-    missing = [name for name in main.results if named[name] is None]
-    if len(missing) < len(main.results):
-        return "_into_some" if missing else "_into"
+    if passed:
+        return "_into" if passed == len(main.results) else "_into_some"
     # Torch cannot compile an operator that writes an argument and returns a list.
     return "_into_some" if trace and main.mutated and "_lists" in definition.overloads else ""
 
@@ -63,7 +67,8 @@ def call_operator(definition: Definition, *values: Any, trace: Trace = None) -> 
             raise ValueError(
                 f"{name}: an operator allocates an output whose size depends on data; leave it out"
             )
-    written, suffix = written_in(definition, named), suffix_for(definition, named, trace)
+    written = written_in(definition, named)
+    suffix = suffix_for(definition, count_passed(definition, values), trace)
     if suffix == "_into_some" and any(
         named[one] is None for one in main.results if one in main.lists
     ):

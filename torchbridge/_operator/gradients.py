@@ -1,4 +1,4 @@
-"""Gives a call the node that it needs, after which autograd has the right gradient or will raise."""
+"""Gives a call the node that it needs, so that autograd has the right gradient or raises."""
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
@@ -11,7 +11,15 @@ from .._names import find
 from . import nodes, other_kernels
 from .autograd_kernel import arriving_dtypes, two_gradients
 from .definition import Definition, lock
-from .dispatch import Trace, call_operator, current_trace, suffix_for, with_names, written_in
+from .dispatch import (
+    Trace,
+    call_operator,
+    count_passed,
+    current_trace,
+    suffix_for,
+    with_names,
+    written_in,
+)
 from .formulas import Formula
 from .refusals import Refusal, RefusalUnlessZero, has_gradients, refuse_tangents, refuse_write
 from .schemas import packed, tensors_in
@@ -61,7 +69,7 @@ def _refuse(
     reason: str | None = None,
     trace: Trace = None,
 ) -> Any:
-    """Returns run(*values). A backward pass raises if it reaches anything that this made or wrote."""
+    """Returns run(*values). A backward pass raises at anything that this made or wrote."""
     main, form = definition.main, RefusalUnlessZero if trace else Refusal
     if len(values) == len(main.order) and not main.mutated:
         return nodes.record(form(definition.name, reason or _reason(definition, [])), run, *values)
@@ -160,7 +168,7 @@ def call_with_gradient(definition: Definition, *values: Any, trace: Trace = None
     if not _requires_grad(tensors) or _is_saved_graph():
         return run(*values)
     trace = trace or current_trace()
-    suffix = suffix_for(definition, with_names(definition, values), trace)
+    suffix = suffix_for(definition, count_passed(definition, values), trace)
     if not reason and other_kernels.has_gradient(definition, suffix, tensors[0].device.type):
         return run(*values)
     return _refuse(definition, values, run, reason, trace)

@@ -7,7 +7,6 @@ import torch
 
 from .._names import release, require
 
-_library = torch.library.Library("torchbridge", "FRAGMENT")
 # Until then, Inductor drops a clone() of a written tensor though the same call reads it.
 _DROPS_CLONES = tuple(map(int, release().split(".")[:2])) < (2, 16)
 
@@ -37,6 +36,8 @@ def mark_graph(tensors: list[torch.Tensor], stamp: str) -> None:
     Those keep an assertion, and Inductor emits no code for this one.
     """
     require("compiling an operator")
+    if not tensors:
+        return
     size, device = (0, int(stamp.partition("-")[0])), tensors[0].device
 
     def mark(_: object = None) -> None:
@@ -53,20 +54,26 @@ def _nothing(written: list[torch.Tensor], read: list[torch.Tensor]) -> None:
     pass
 
 
-_library.define(
-    "refuse_gradient(Tensor gradient, str reason) -> Tensor",
-    tags=(torch.Tag.pt2_compliant_tag, torch.Tag.cudagraph_unsafe),
-)
-_library.impl("refuse_gradient", _refuse_gradient, "CompositeExplicitAutograd")
-torch.library.register_fake("torchbridge::refuse_gradient", _zero, lib=_library)
-_library.define("after_write(Tensor[] written, Tensor[] read) -> ()")
-_library.impl("after_write", _after_write, "CompositeImplicitAutograd")
-_library.define("stamp(Tensor[] tensors, str stamp) -> ()")
-_library.impl("stamp", mark_graph, "CompositeImplicitAutograd")
-_library.define("still_needed(Tensor(a!)[] written, Tensor[] read) -> ()")
-_library.impl("still_needed", _nothing, "CompositeExplicitAutograd")
-torch.library.register_fake("torchbridge::still_needed", _nothing, lib=_library)
+def _register() -> torch.library.Library:
+    """If this is interrupted, the library is freed, and the import can be tried again."""
+    library = torch.library.Library("torchbridge", "FRAGMENT")
+    library.define(
+        "refuse_gradient(Tensor gradient, str reason) -> Tensor",
+        tags=(torch.Tag.pt2_compliant_tag, torch.Tag.cudagraph_unsafe),
+    )
+    library.impl("refuse_gradient", _refuse_gradient, "CompositeExplicitAutograd")
+    torch.library.register_fake("torchbridge::refuse_gradient", _zero, lib=library)
+    library.define("after_write(Tensor[] written, Tensor[] read) -> ()")
+    library.impl("after_write", _after_write, "CompositeImplicitAutograd")
+    library.define("stamp(Tensor[] tensors, str stamp) -> ()")
+    library.impl("stamp", mark_graph, "CompositeImplicitAutograd")
+    library.define("still_needed(Tensor(a!)[] written, Tensor[] read) -> ()")
+    library.impl("still_needed", _nothing, "CompositeExplicitAutograd")
+    torch.library.register_fake("torchbridge::still_needed", _nothing, lib=library)
+    return library
 
+
+_library = _register()
 refuse_gradient = torch.ops.torchbridge.refuse_gradient.default
 after_write = torch.ops.torchbridge.after_write.default
 stamp = torch.ops.torchbridge.stamp.default

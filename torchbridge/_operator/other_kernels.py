@@ -71,9 +71,9 @@ def _rows(definition: Definition, has_outputs: bool, device_type: str) -> object
 def list_other_kernels(definition: Definition) -> object:
     """Tells the fast path what to look for in each call.
 
-    There is a tuple of rows for the CPU and one for CUDA, and the same two for a call that is passed
-    an output. A row has the keys under which Python could register a kernel, or None where C++ has
-    one. It then has None, or a function that says whether such a kernel would now run.
+    There is a tuple of rows for the CPU and one for CUDA, and the same two for a call that is
+    passed an output. A row has the keys under which Python could register a kernel, or None where
+    C++ has one. It then has None, or a function that says whether such a kernel would now run.
     """
     with lock:
         cases = itertools.product((False, True), ("cpu", "cuda"))

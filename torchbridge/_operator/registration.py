@@ -129,7 +129,10 @@ def _difference(
             one[suffix].schema if suffix in one else None for one in (old.overloads, overloads)
         )
         if before != after:
-            return f"{old.name}{suffix} is already an operator with the schema {before}, which cannot change to {after}"
+            return (
+                f"{old.name}{suffix} is already an operator with the schema {before}, which cannot"
+                f" change to {after}"
+            )
     if old.main.results != overloads[""].results:
         return (
             f"{old.name} is already an operator whose outputs have other names, which cannot change"

@@ -161,8 +161,11 @@ class Overload:
         self.has_tensor_lists = bool(self.lists) or any(
             self.types[one].is_list for one in self.tensors
         )
-        self.numbers = [name for name, kind in self.types.items() if kind.is_number()]
-        self.numbers += [name for name, scalar in self.scalars.items() if scalar.type == "tuple"]
+        self.returns_only_tensors = all(not one.scope and not one.wanted for one in results)
+        tuples = [name for name, scalar in self.scalars.items() if scalar.type == "tuple"]
+        self.number_places = [
+            i for i, one in enumerate(self.order) if self.types[one].is_number() or one in tuples
+        ]
         # As in `n: int = None`.
         self.odd_defaults = {
             name: value
@@ -249,7 +252,7 @@ class Overload:
         ]
 
     def operator_record(self, name: str) -> OperatorRecord:
-        """Of the main schema. An output whose size depends on data has no type, as none is taken."""
+        """Of the main schema. An output whose size depends on data has no type: none fits."""
         outputs = [
             ArgumentType("Tensor" * (one.counted_by is None), True, bool(one.scope), False)
             for one in outputs_of(self.rules)

@@ -89,7 +89,7 @@ class _Reach:
             return self._class(value)
         if isinstance(value, type(helpers.stamp) | type(helpers.stamp.overloadpacket)):
             return self._note_operator("::".join(str(value).split(".")[:2])), str(value)
-        if isinstance(value, torch.library.CustomOpDef):
+        if isinstance(value, torch.library.CustomOpDef):  # type: ignore[attr-defined]
             return str(value)
         if isinstance(value, property):
             return self._describe(value.fget)

@@ -2,7 +2,7 @@
 #ifndef TORCHBRIDGE_CALL_HPP
 #define TORCHBRIDGE_CALL_HPP
 
-#include "argument.hpp"
+#include "checked_array.hpp"
 #include "scalar.hpp"
 
 #include <cmath>
@@ -146,7 +146,7 @@ class Call {
     void operator()(const char* name, const std::string& fault) const { call.blame(name, fault); }
     const Call& call;
   };
-  detail::Argument<Blame> argument(const torchbridge_value& value, int64_t index) const {
+  detail::CheckedArray<Blame> argument(const torchbridge_value& value, int64_t index) const {
     return {value.name, value.arrays[index], value.writes != 0, {*this}};
   }
 

@@ -30,7 +30,7 @@
 #ifndef TORCHBRIDGE_SIGNATURE_HPP
 #define TORCHBRIDGE_SIGNATURE_HPP
 
-#include "argument.hpp"
+#include "checked_array.hpp"
 #include "dispatch.hpp"
 #include "spec.hpp"
 
@@ -179,7 +179,7 @@ class Bound {
     guard_.emplace(place_.device);
   }
 
-  detail::Argument<detail::BlameExtension> argument(size_t index) const {
+  detail::CheckedArray<detail::BlameExtension> argument(size_t index) const {
     constexpr uint32_t writes =
         TORCHBRIDGE_SPEC_WRITES | TORCHBRIDGE_SPEC_ALLOCATE | TORCHBRIDGE_SPEC_SCRATCH;
     const torchbridge_array& array = (*this)[index];

@@ -1,6 +1,6 @@
 // Typed access to an array that a declaration has checked, for Call and Bound.
-#ifndef TORCHBRIDGE_ARGUMENT_HPP
-#define TORCHBRIDGE_ARGUMENT_HPP
+#ifndef TORCHBRIDGE_CHECKED_ARRAY_HPP
+#define TORCHBRIDGE_CHECKED_ARRAY_HPP
 
 #include "python.hpp"
 
@@ -8,7 +8,7 @@ namespace torchbridge::detail {
 
 // Where the code asks for what the Spec does not promise, blame(name, fault) throws.
 template <class Blame>
-struct Argument {
+struct CheckedArray {
   const char* name;
   const torchbridge_array& array;
   bool is_written;
@@ -50,4 +50,4 @@ struct Argument {
 
 }  // namespace torchbridge::detail
 
-#endif  // TORCHBRIDGE_ARGUMENT_HPP
+#endif  // TORCHBRIDGE_CHECKED_ARRAY_HPP
