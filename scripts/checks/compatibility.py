@@ -44,6 +44,17 @@ RELEASES = {
             *("-k", "not (pybind11 or dlpack_is_declared or layouts_are_frozen or too_old)"),
         ),
     ),
+    "0.3.0": Release(
+        "c3b52dbf87eb4d5f840f703e6d8de4fa01ecbcbe",
+        "first_view extensions rmsnorm gated_activation rotary attention",
+        (
+            "tests/project/test_manual.py::test_a_native_example_compiles",
+            "tests/operator/test_entry_points.py::test_in_eager_code",
+            "tests/operator/test_cpp_operator.py",
+            # The changelog has the upgrade step for what these pin.
+            *("-k", "not (reaches_python or callers_mistakes or replace_each_others)"),
+        ),
+    ),
 }
 
 
@@ -90,7 +101,7 @@ def main() -> None:
             for headers in (f"{folder}/{HEADERS}", torchbridge.get_include()):
                 print(f"=== release {version}, with the headers in {headers}", flush=True)
                 subprocess.run([sys.executable, __file__, version, folder, headers], check=True)
-    print(f"the programs of {' and '.join(RELEASES)} work with {Path(torchbridge.__file__).parent}")
+    print(f"the programs of {', '.join(RELEASES)} work with {Path(torchbridge.__file__).parent}")
 
 
 if len(sys.argv) > 1:
