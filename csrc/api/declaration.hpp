@@ -1,7 +1,7 @@
-// The C base of Signature.
+// A compiled signature, and the C base of Signature, which owns one.
 #pragma once
 
-#include "base/upcalls.hpp"
+#include "base/owning_class.hpp"
 #include "contract/rules.hpp"
 
 namespace bridge {
@@ -11,6 +11,7 @@ namespace bridge {
 struct Declaration : Rules {
   explicit Declaration(const Record& record);
 
+  PyObject* self;                    // Which owns this.
   std::vector<Ref> names;            // Of the parameters.
   std::vector<Ref> dimension_names;  // None for axes that are shared without a name.
   std::vector<Ref> fills;            // For each spec, a number or None.
@@ -20,20 +21,12 @@ struct Declaration : Rules {
   Ref keywords;  // A tuple of the other names; null for none.
 };
 
-struct SignatureObject {
-  PyObject ob_base;
-  const Declaration* declaration;  // Owned.
-};
-
 inline const Declaration& declaration_of(PyObject* signature) {
-  return *reinterpret_cast<SignatureObject*>(signature)->declaration;
+  return Owning<Declaration>::in(signature);
 }
 // The same, but raises TypeError for an object that is no Signature.
 const Declaration& require_signature(PyObject* object);
 
 PyTypeObject* make_signature_base();
-
-// A class whose instances are made from a compiled signature.
-PyTypeObject* make_declared_class(const char* name, PyMethodDef* methods);
 
 }  // namespace bridge

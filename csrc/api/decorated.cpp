@@ -73,7 +73,7 @@ PyMethodDef methods[] = {
 }  // namespace
 
 PyTypeObject* make_decorated_base() {
-  return make_declared_class("torchbridge._native.DecoratedBase", methods);
+  return Owning<Declaration>::make_class("torchbridge._native.DecoratedBase", methods);
 }
 
 }  // namespace bridge

@@ -11,22 +11,6 @@ namespace {
 
 PyTypeObject* signature_base;  // Kept for good.
 
-Ref create(PyTypeObject* type, PyObject* args, PyObject*) {
-  PyObject* rules;
-  if (!PyArg_ParseTuple(args, "O", &rules)) throw PythonError{};
-  auto declaration = std::make_unique<Declaration>(Record(Ref::share(rules)));
-  Ref self = own(PyType_GenericAlloc(type, 0));
-  reinterpret_cast<SignatureObject*>(self.get())->declaration = declaration.release();
-  return self;
-}
-
-void dealloc(PyObject* self) {
-  PyTypeObject* type = Py_TYPE(self);
-  delete reinterpret_cast<SignatureObject*>(self)->declaration;
-  reinterpret_cast<freefunc>(PyType_GetSlot(type, Py_tp_free))(self);
-  Py_DECREF(type);
-}
-
 // The position of the parameter with this name, or -1.
 Py_ssize_t position_of(const std::vector<Ref>& names, PyObject* keyword) {
   for (const bool by_text : {false, true}) {
@@ -87,14 +71,8 @@ const Declaration& require_signature(PyObject* object) {
 }
 
 PyTypeObject* make_signature_base() {
-  return signature_base = make_declared_class("torchbridge._native.SignatureBase", methods);
-}
-
-PyTypeObject* make_declared_class(const char* name, PyMethodDef* own_methods) {
-  return make_class(name, sizeof(SignatureObject), 0, Py_TPFLAGS_BASETYPE,
-                    {{Py_tp_new, as_slot(edge<create>)},
-                     {Py_tp_dealloc, as_slot(dealloc)},
-                     {Py_tp_methods, own_methods}});
+  return signature_base =
+             Owning<Declaration>::make_class("torchbridge._native.SignatureBase", methods);
 }
 
 }  // namespace bridge

@@ -243,23 +243,6 @@ Ref set_bodies(PyObject* self, PyObject* records) {
   return none();
 }
 
-Ref create(PyTypeObject* type, PyObject* args, PyObject*) {
-  PyObject* record;
-  if (!PyArg_ParseTuple(args, "O", &record)) throw PythonError{};
-  auto native = std::make_unique<Operator>(Record(Ref::share(record)));
-  Ref self = own(PyType_GenericAlloc(type, 0));
-  native->self = self.get();
-  reinterpret_cast<OperatorObject*>(self.get())->native = native.release();
-  return self;
-}
-
-void dealloc(PyObject* self) {
-  PyTypeObject* type = Py_TYPE(self);
-  delete &operator_of(self);
-  reinterpret_cast<freefunc>(PyType_GetSlot(type, Py_tp_free))(self);
-  Py_DECREF(type);
-}
-
 PyMethodDef methods[] = {
     {"call", as_method(edge<call_operator>), METH_FASTCALL, nullptr},
     {"run", as_method(edge<run_recorded>), METH_FASTCALL, nullptr},
@@ -271,11 +254,7 @@ PyMethodDef methods[] = {
 }  // namespace
 
 PyTypeObject* make_operator_base() {
-  return operator_base = make_class("torchbridge._native.OperatorBase", sizeof(OperatorObject), 0,
-                                    Py_TPFLAGS_BASETYPE,
-                                    {{Py_tp_new, as_slot(edge<create>)},
-                                     {Py_tp_dealloc, as_slot(dealloc)},
-                                     {Py_tp_methods, methods}});
+  return Owning<Operator>::make_class("torchbridge._native.OperatorBase", methods);
 }
 
 Ref any_requires_grad(PyObject*, PyObject* values) {

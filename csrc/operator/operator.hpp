@@ -1,5 +1,5 @@
 // An operator: the types of its arguments, and the declared functions or kernels that serve it.
-// torchbridge/_operator/schemas.py makes the records.
+// torchbridge/_operator/records.py makes the records.
 #pragma once
 
 #include "api/kernels.hpp"
@@ -58,14 +58,7 @@ struct Operator : Immovable {
   std::shared_ptr<const Bodies> bodies;  // Replaced whole, with `self` Locked.
 };
 
-struct OperatorObject {
-  PyObject ob_base;
-  Operator* native;  // Owned.
-};
-inline PyTypeObject* operator_base;  // Kept for good.
-inline Operator& operator_of(PyObject* self) {
-  return *reinterpret_cast<OperatorObject*>(self)->native;
-}
+inline Operator& operator_of(PyObject* self) { return Owning<Operator>::in(self); }
 
 // Whether `test` holds for a tensor that is this value, or is in this list or tuple.
 template <class Test>

@@ -15,13 +15,14 @@ namespace {
 
 // One schema, and how it stands to the operator's values.
 struct Overload : Immovable {
-  Overload(PyObject* definition, const Record& record);
-  ~Overload() { withdraw(); }
+  explicit Overload(const Record& record);
 
   const Operator& op() const { return operator_of(definition.get()); }
   // False where the kernel must be registered from Python.
   bool register_boxed();
-  void withdraw();
+  void withdraw() {
+    if (library) aoti_torch_delete_library_object(std::exchange(library, nullptr));
+  }
 
   PyObject* self = nullptr;  // Which owns this.
   Ref definition;
@@ -37,11 +38,7 @@ struct Overload : Immovable {
   TorchLibraryHandle library = nullptr;
 };
 
-struct OverloadObject {
-  PyObject ob_base;
-  Overload* native;  // Owned.
-};
-Overload& overload_of(PyObject* self) { return *reinterpret_cast<OverloadObject*>(self)->native; }
+Overload& overload_of(PyObject* self) { return Owning<Overload>::in(self); }
 
 // A C++ kernel can fail only by a C++ exception, which torch raises as RuntimeError. Ctrl-C must
 // not be lost that way, so Python is told to raise that again as soon as the caller goes on.
@@ -82,16 +79,15 @@ void run_on_stack(const Overload& overload, StableIValue* stack) {
   results.release();
 }
 
-// Torch gives a boxed kernel no context, so each schema needs a function of its own.
+// Torch gives a boxed kernel no context, so each schema needs a function of its own. An entry is
+// kept for good, since a call may still be waiting for the GIL when its schema is withdrawn.
 constexpr size_t kMostBoxed = 1024;
 std::array<std::atomic<const Overload*>, kMostBoxed> boxed;
+std::atomic<size_t> boxed_count{0};
 
 BRIDGE_NOINLINE void run_boxed(size_t number, StableIValue* stack) {
   const WithGil gil;
-  const Overload* overload = boxed[number];
-  if (!overload) throw std::runtime_error("this operator has been withdrawn");
-  const Ref keeps_overload = Ref::share(overload->self);
-  if (status_of([&] { run_on_stack(*overload, stack); })) throw_as_runtime_error();
+  if (status_of([&] { run_on_stack(*boxed[number], stack); })) throw_as_runtime_error();
 }
 
 template <size_t Number>
@@ -106,39 +102,32 @@ constexpr auto boxed_kernels(std::index_sequence<Numbers...>) {
 }
 constexpr auto kBoxedKernels = boxed_kernels(std::make_index_sequence<kMostBoxed>());
 
-Overload::Overload(PyObject* definition, const Record& record)
-    : definition(Ref::share(definition)),
+Overload::Overload(const Record& record)
+    : definition(record["definition"]),
       name(record.text("name")),
       shadowed_keys(record["shadowed_keys"]),
       slots(record.indices("slots")),
       results(record.indices("results")) {
-  record.for_each("arguments", [&](const Record& one) {
-    types.emplace_back(Record(one["type"]));
-    names.push_back(one["name"]);
-    defaults.push_back(one.flag("has_default") ? one["default"] : Ref());
+  record.for_each("types", [&](const Record& one) { types.emplace_back(one); });
+  record.for_each("names", [&](const Record& one) {
+    names.push_back(one.object());
+    defaults.push_back(dict_item(record["defaults"].get(), one.object().get()));
   });
   record.for_each("result_types", [&](const Record& one) { result_types.emplace_back(one); });
 }
 
 bool Overload::register_boxed() {
-  for (size_t number = 0; !library && number < kMostBoxed; ++number) {
-    const Overload* free = nullptr;
-    if (!boxed[number].compare_exchange_strong(free, this)) continue;
-    const std::string space = name.substr(0, name.find(':'));
-    if (aoti_torch_library_init_impl(space.c_str(), "CompositeExplicitAutograd", "torchbridge", 0,
-                                     &library) ||
-        torch_library_impl(library, name.c_str(), kBoxedKernels[number], TORCH_ABI_VERSION)) {
-      fail(PyExc_RuntimeError, "torch refused the kernel of %s", name.c_str());
-    }
+  const size_t number = library ? kMostBoxed : boxed_count++;
+  if (number >= kMostBoxed) return library;
+  Py_INCREF(self);
+  boxed[number] = this;
+  const std::string space = name.substr(0, name.find(':'));
+  if (aoti_torch_library_init_impl(space.c_str(), "CompositeExplicitAutograd", "torchbridge", 0,
+                                   &library) ||
+      torch_library_impl(library, name.c_str(), kBoxedKernels[number], TORCH_ABI_VERSION)) {
+    fail(PyExc_RuntimeError, "torch refused the kernel of %s", name.c_str());
   }
-  return library;
-}
-
-void Overload::withdraw() {
-  if (library) aoti_torch_delete_library_object(std::exchange(library, nullptr));
-  for (auto& entry : boxed) {
-    if (entry == this) entry = nullptr;
-  }
+  return true;
 }
 
 // Torch leaves out the arguments that have their defaults.
@@ -191,23 +180,6 @@ Ref register_boxed(PyObject* self, PyObject*) {
 }
 Ref withdraw(PyObject* self, PyObject*) { return overload_of(self).withdraw(), none(); }
 
-Ref create(PyTypeObject* type, PyObject* args, PyObject*) {
-  PyObject *definition, *record;
-  if (!PyArg_ParseTuple(args, "O!O", operator_base, &definition, &record)) throw PythonError{};
-  auto native = std::make_unique<Overload>(definition, Record(Ref::share(record)));
-  Ref self = own(PyType_GenericAlloc(type, 0));
-  native->self = self.get();
-  reinterpret_cast<OverloadObject*>(self.get())->native = native.release();
-  return self;
-}
-
-void dealloc(PyObject* self) {
-  PyTypeObject* type = Py_TYPE(self);
-  delete &overload_of(self);
-  PyObject_Free(self);
-  Py_DECREF(type);
-}
-
 PyMethodDef methods[] = {
     {"run", as_method(edge<run>), METH_FASTCALL | METH_KEYWORDS, nullptr},
     {"register_boxed", edge<register_boxed>, METH_NOARGS, nullptr},
@@ -218,10 +190,7 @@ PyMethodDef methods[] = {
 }  // namespace
 
 PyTypeObject* make_kernel_class() {
-  return make_class("torchbridge._native.Kernel", sizeof(OverloadObject), 0, 0,
-                    {{Py_tp_new, as_slot(edge<create>)},
-                     {Py_tp_dealloc, as_slot(dealloc)},
-                     {Py_tp_methods, methods}});
+  return Owning<Overload>::make_class("torchbridge._native.Kernel", methods);
 }
 
 }  // namespace bridge

@@ -10,13 +10,15 @@ namespace bridge {
 // Frees what a slot still holds, and leaves zero. Needs no GIL.
 void discard(ArgumentType type, StableIValue& slot);
 
-// Owns a stack's slots, one for each type.
+// Owns a stack's slots, one for each type. It needs the GIL.
 class OwnedSlots : Immovable {
  public:
   OwnedSlots(const std::vector<ArgumentType>& types, StableIValue* stack)
       : types_(types), stack_(stack) {}
   ~OwnedSlots() {
-    for (size_t i = 0; stack_ && i < types_.size(); ++i) discard(types_[i], stack_[i]);
+    if (!stack_) return;
+    const SavedError pending;  // The memory's deleter may be Python code.
+    for (size_t i = 0; i < types_.size(); ++i) discard(types_[i], stack_[i]);
   }
   void release() { stack_ = nullptr; }
 

@@ -170,7 +170,6 @@ void describe_by_handle(Tensor& tensor, Access access, Array& out) {
 
 BRIDGE_INLINE void describe_by_best_route(Tensor& tensor, Access access, Array& out) {
   if (access.route == Route::kFastPath) tensor.assume_direct();
-  if (access.route == Route::kDispatcher) access.checked = has_bit_shims();
   if (has_cheap_handles() || !fallbacks.describe(tensor, access, out)) {
     describe_by_handle(tensor, access, out);
   }
@@ -232,6 +231,7 @@ BRIDGE_FLAT void describe_handle(Handle owned, Array& out) {
   const int64_t needed = read_memory(no_object, handle, {false, false}, out);
   out.anchor.watch(kOwnHandle, Ref(), owned.release(), out.layout.data, needed);
   out.is_tensor = true;
+  out.readonly = false;
 }
 
 void to_python_tensor(Array& array) {

@@ -11,8 +11,8 @@ namespace bridge {
 // Anchor::make_lasting().
 enum class Route : uint8_t {
   kNone,
-  kFastPath,   // No mode is on, and no subclass overrides.
-  kDispatcher  // That has resolved any pending negation or conjugation.
+  kFastPath,  // No mode is on, and no subclass overrides.
+  kDispatcher
 };
 
 struct Access {

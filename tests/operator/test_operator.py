@@ -274,6 +274,18 @@ def test_a_tensor_with_a_pending_negation_can_be_written(mode):
             assert (found is out) == passes_out
 
 
+def test_and_read_in_a_list_whose_items_are_optional(native):
+    @Signature(xs=[Spec(optional=True)], out=Spec("complex64", 1, allocate=True)).op("lazy::first")
+    def first(xs, out=None):
+        out.numpy()[:] = xs[0].numpy()
+
+    z = torch.tensor([1 + 2j, 3 + 4j]).conj()
+    for f in first, torch.ops.lazy.first:
+        assert (f([z[:1], None]), f([z[:1].imag])) == (1 - 2j, -2)
+    for f in native.boxed, torch.ops.small.boxed:
+        assert f(ones(1), None, None, [], False, [z.imag])[0][0] == 1 - 4
+
+
 @pytest.mark.parametrize("name", ["words::from", "words::self"])
 def test_a_name_that_generated_code_cannot_have_warns(name):
     with pytest.warns(UserWarning, match="cannot be written in the code"):

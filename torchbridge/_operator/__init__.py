@@ -3,6 +3,7 @@
 Each module imports only from those above it.
 
 schemas          what torch is told of a declared function
+records          what the extension is told of it
 definition       all that the dispatcher knows under one name
 other_kernels    what anyone else has registered under that name
 helpers          small operators of our own, for compiled graphs

@@ -10,7 +10,8 @@ from .. import _native
 from .._names import require
 from . import nodes, other_kernels
 from .definition import Definition
-from .schemas import key_text, tensors_in
+from .records import key_text
+from .schemas import tensors_in
 
 # A list, in which the kernel notes the dtypes of each input that reaches it.
 arriving_dtypes: ContextVar[list[list[torch.dtype]] | None] = ContextVar("dtypes", default=None)

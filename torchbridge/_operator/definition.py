@@ -10,7 +10,8 @@ import torch
 
 from .. import _native
 from .._signature.fake import new_outputs
-from .schemas import BodyRecord, ListsAlone, Overload, packed
+from .records import Body, kernel_record, operator_record
+from .schemas import ListsAlone, Overload, packed
 
 # torch.library registers under neither of these sets of keys, so other_kernels.py can tell its
 # kernels from ours. The first serves every device, but no sparse tensor, which we refuse ourselves.
@@ -26,7 +27,7 @@ _kept_for_old_handles: list[torch.library.Library] = []
 class Version(NamedTuple):
     """One registration, for some types of device or for any."""
 
-    body: BodyRecord
+    body: Body
     owner: str
 
     def overlaps(self, other: "Version") -> bool:
@@ -63,7 +64,10 @@ def _fake(name: str, suffix: str, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _resolving(name: str, suffix: str, /, *args: Any, **kwargs: Any) -> Any:
-    """As torch does for a pending negation, but that takes a written tensor to be returned too."""
+    """As torch does for a pending negation or conjugation.
+
+    Its own kernel takes a written tensor to be returned too, and misses a list of optional ones.
+    """
     definition = definitions[name]
     overload = definition.overloads[suffix]
     named, write_back = overload.named(args, kwargs), []
@@ -89,7 +93,7 @@ class Definition(_native.OperatorBase):
     """`overloads` and the other dicts go by what follows the name in a schema."""
 
     def __new__(cls, name: str, overloads: dict[str, Overload], tags: tuple[Any, ...]) -> Self:
-        return super().__new__(cls, overloads[""].operator_record(name))
+        return super().__new__(cls, operator_record(name, overloads[""]))
 
     def __init__(self, name: str, overloads: dict[str, Overload], tags: tuple[Any, ...]) -> None:
         self.name, self.overloads, self.main, self.tags = name, overloads, overloads[""], tags
@@ -120,14 +124,17 @@ class Definition(_native.OperatorBase):
             torch.library.register_fake(
                 name, fake, lib=self._libraries["fakes"], allow_override=True
             )
-            for key in ("Conjugate", "Negative") if overload.mutated else ():
+            has_gaps = any(one.optional_items for one in overload.types.values())
+            for key in ("Conjugate", "Negative") if overload.mutated or has_gaps else ():
                 self._implement(suffix, functools.partial(_resolving, self.name, suffix), key)
             if isinstance(overload, ListsAlone):
                 self._implement(
                     suffix, functools.partial(_allocate, self.name, suffix), _PYTHON_KEYS[0]
                 )
             else:
-                self.kernels[suffix] = _native.Kernel(self, overload.kernel_record(name, self.main))
+                self.kernels[suffix] = _native.Kernel(
+                    kernel_record(self, name, overload, self.main)
+                )
 
     def _implement(
         self, suffix: str, kernel: Callable[..., Any], key: str, **options: bool

@@ -7,7 +7,7 @@ import torch
 
 from .._names import find
 from .definition import AUTOGRAD_KEYS, Definition, lock
-from .schemas import key_text
+from .records import key_text
 
 _FOR_ANY_DEVICE = "Autograd", "ADInplaceOrView", "BackendSelect", "CompositeExplicitAutograd"
 

@@ -19,6 +19,7 @@ from .._warn import user_frame, warn
 from . import autograd_kernel, calls, other_kernels
 from .definition import Definition, Version, definition_of, definitions, lock
 from .formulas import Formula
+from .records import body_record
 from .schemas import Overload, outputs_of, overloads_of
 
 _LAYOUT_TAGS = "flexible_layout", "needs_contiguous_strides", "needs_fixed_stride_order"
@@ -212,7 +213,7 @@ def register(
     overloads = overloads_of(declared, function)
     main = overloads[""]
     _check(name, main)
-    body = main.body_record(kernels or function, devices or _devices_of(declared.rules))
+    body = body_record(main, kernels or function, devices or _devices_of(declared.rules))
     with lock:
         definition = _install(name, Version(body, owner or _python_owner()), overloads, tags)
 

@@ -1,4 +1,4 @@
-"""The schemas by which torch knows a declared function, and their records for csrc/operator."""
+"""The schemas by which torch knows a declared function."""
 
 import inspect
 import math
@@ -46,41 +46,6 @@ class ArgumentType(NamedTuple):
         if self.is_list:
             return isinstance(default, list | tuple)
         return type(default) is _DEFAULT_TYPES.get(self.kind)
-
-
-class OperatorRecord(NamedTuple):
-    name: str
-    types: tuple[ArgumentType, ...]
-    inputs: int
-    writes: bool
-
-
-class ArgumentRecord(NamedTuple):
-    name: str
-    type: ArgumentType
-    has_default: bool
-    default: object
-
-
-class KernelRecord(NamedTuple):
-    name: str
-    shadowed_keys: tuple[str, ...]
-    arguments: tuple[ArgumentRecord, ...]
-    slots: tuple[int, ...]
-    result_types: tuple[ArgumentType, ...]
-    results: tuple[int, ...]
-
-
-class BodyRecord(NamedTuple):
-    declared: Declared
-    function: object
-    devices: tuple[str, ...] | None
-    sources: tuple[int, ...]
-
-
-def key_text(name: str, key: str) -> str:
-    """As torch lists a kernel that Python has registered."""
-    return f"{name.replace('::', '/')}/{key}"
 
 
 def tensors_in(values: Iterable[Any]) -> list[torch.Tensor]:
@@ -250,35 +215,6 @@ class Overload:
             + "?" * bool(one.wanted and (one.scope or not self.mutated))
             for one in results
         ]
-
-    def operator_record(self, name: str) -> OperatorRecord:
-        """Of the main schema. An output whose size depends on data has no type: none fits."""
-        outputs = [
-            ArgumentType("Tensor" * (one.counted_by is None), True, bool(one.scope), False)
-            for one in outputs_of(self.rules)
-        ]
-        types = (*(self.types[one] for one in self.order), *outputs)
-        return OperatorRecord(name, types, len(self.order), bool(self.mutated))
-
-    def body_record(self, function: object, devices: tuple[str, ...] | None) -> BodyRecord:
-        """Of the main schema."""
-        places = {name: place for place, name in enumerate(self.order + self.results)}
-        sources = tuple(places.get(p.name, -1) for p in self.rules.parameters)
-        return BodyRecord(self.declared, function, devices, sources)
-
-    def kernel_record(self, name: str, main: "Overload") -> KernelRecord:
-        places = {one: place for place, one in enumerate(self.order)}
-        return KernelRecord(
-            name,
-            shadowed_keys=(key_text(name, "CompositeExplicitAutograd"),),
-            arguments=tuple(
-                ArgumentRecord(one, self.types[one], one in self.defaults, self.defaults.get(one))
-                for one in self.order
-            ),
-            slots=tuple(places.get(one, -1) for one in main.order + main.results),
-            result_types=tuple(map(ArgumentType.parse, self.returns)),
-            results=tuple(map(main.results.index, self.results)),
-        )
 
     def named(self, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
         """Of a call from torch, which leaves out what has its default."""
