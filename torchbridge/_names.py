@@ -65,10 +65,11 @@ USES = {
     ),
     "operators": (
         "library.Library library.Library.define library.Library.impl library.infer_schema"
-        " library.register_fake ops DispatchKey DispatchKey.Autograd Tag Tag.pt2_compliant_tag"
+        " library.register_fake library.register_vmap"
+        " ops DispatchKey DispatchKey.Autograd Tag Tag.pt2_compliant_tag"
         " Tag.needs_exact_strides Tag.cudagraph_unsafe compiler.disable is_autocast_enabled"
         " compiler.is_dynamo_compiling compiler.is_compiling compiler.is_exporting is_grad_enabled"
-        " autograd.Function autograd.graph.increment_version func.debug_unwrap float32"
+        " autograd.Function func.debug_unwrap float32"
         " Tensor.requires_grad Tensor.device Tensor.dtype Tensor.shape Tensor.is_leaf"
         " Tensor.is_floating_point Tensor.is_complex Tensor.new_empty Tensor.new_zeros Tensor.any"
         " Tensor.to Tensor.expand Tensor.copy_ Tensor.detach Tensor.is_conj Tensor.is_neg"
@@ -78,7 +79,8 @@ USES = {
     "an operator's gradient": (
         "DispatchKeySet DispatchKeySet.raw_repr DispatchKeySet.highestPriorityTypeId"
         " DispatchKey.AutogradFunctionality DispatchKey.AutogradOther"
-        " DispatchKey.AutogradNestedTensor empty ops.aten.view.dtype.redispatch"
+        " DispatchKey.AutogradNestedTensor DispatchKey.BackendSelect"
+        " empty ops.aten.view.dtype.redispatch"
     ),
     "compiling an operator": (
         "compiler.allow_in_graph compiler.assume_constant_result library.CustomOpDef empty"

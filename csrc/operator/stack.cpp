@@ -61,7 +61,14 @@ bool describe_slot(const Spec& spec, Label label, StableIValue* slot, StreamRequ
   if (!handle && !spec.optional && !spec.allocate) fail_for(label, "expected a tensor, got None");
   if (!handle) return false;
   *slot = 0;
-  blaming_argument(label, [&] { describe_handle(Handle(handle), array); });
+  blaming_argument(label, [&] {
+    describe_handle(Handle(handle), array);
+    // The dispatcher resolves no negation in a list that is optional, since it does not look there.
+    if (label.item < 0 || has_bit_shims() || !(spec.optional || spec.allocate)) return;
+    to_python_tensor(array);
+    Array checked;
+    describe_tensor(array.source.get(), {false, false}, checked);
+  });
   if (spec.writes) to_python_tensor(array);  // No shim tells autograd of a write.
   if (!is_host(array.layout.device)) request.choose_for_tensor(array);
   return true;

@@ -25,7 +25,8 @@ bool define_question() {
                     !aoti_torch_library_def(library, "_q() -> bool") &&
                     implement("CompositeExplicitAutograd", answer<false>);
   for (const char* key : {"PythonDispatcher", "PreDispatch", "PythonTLSSnapshot", "Python",
-                          "FuncTorchDynamicLayerFrontMode", "Tracer", "Functionalize"}) {
+                          "FuncTorchDynamicLayerFrontMode", "FuncTorchDynamicLayerBackMode",
+                          "Tracer", "Functionalize"}) {
     registered = registered && implement(key, answer<true>);
   }
   return registered;

@@ -82,9 +82,10 @@ def test_a_new_declaration_is_compiled_anew_and_nothing_else_is():
     assert (changing(ones(1)), unrelated(ones(1)), len(graphs)) == (3, 3, 3)
 
 
-def test_so_is_one_that_only_a_backward_function_calls():
+@pytest.mark.parametrize("a_constant", [[1], ones(1)], ids=["hashed", "not hashed"])
+def test_so_is_one_that_only_a_backward_function_calls(a_constant):
     operator, inner, x = new_double(), filling(name := next(names), 2), ones((), requires_grad=True)
-    operator.backward(lambda grad_out: grad_out * len(inner(grad_out)))
+    operator.backward(lambda grad_out: len(a_constant) * grad_out * len(inner(grad_out)))
     compiled = torch.compile(lambda x: operator(x), backend="aot_eager")
     assert torch.autograd.grad(compiled(x), x)[0] == 2
     filling(name, 3)
@@ -122,6 +123,12 @@ EDITS = {
     "a static method": ("class C: g = staticmethod(lambda: {})", "grad_out * C.g()"),
     "a property": ("class C: g = property(lambda _: {})\nc = C()", "grad_out * c.g"),
     "an attribute": ("class C: pass\nc = C()\nc.k = {}", "grad_out * c.k"),
+    "a dict with attributes": ("class D(dict): __getattr__ = dict.get\nd = D(k={})", "d.k"),
+    "a wrapping object": ("class C: pass\nc = functools.update_wrapper(C(), abs)\nc.k = {}", "c.k"),
+    "a static call": ("class C: __call__ = staticmethod(lambda: {})\nc = C()", "c()"),
+    "what pickle omits": ("class C: __getstate__ = lambda _: None\nc = C()\nc.k = {}", "c.k"),
+    "a transform": ("g = torch.vmap(torch.sin, in_dims={})", "g(grad_out)"),
+    "a module's getattr": ("m = module_with('__getattr__ = lambda name: {}')", "m.k"),
     "an enum": ("import enum\nclass E(enum.Enum): K = {}", "grad_out * E.K.value"),
     "a dtype": ("D = [0, 0, torch.half, torch.double][{}]", "grad_out.to(D)"),
     "a module's function": ("m = module_with('g = lambda: {}')", "grad_out * m.g()"),
@@ -151,8 +158,9 @@ def test_a_stamp_changes_with_what_the_backward_function_reaches(defined, result
         "K = torch.ones(1)\ndef f(grad_out): return grad_out * K",
         "import threading\nL = threading.Lock()\ndef f(grad_out): return L and grad_out",
         "def f(grad_out):\n from helpers import g\n return g(grad_out)",
+        "import os\ndef f(grad_out): return grad_out * int(os.getenv('K'))",
     ],
-    ids=["a tensor", "what cannot be taken apart", "a late import"],
+    ids=["a tensor", "what cannot be taken apart", "a late import", "the environment"],
 )
 def test_a_gradient_that_cannot_be_hashed_is_never_taken_from_the_cache(source):
     assert stamp_with(source) != stamp_with(source)

@@ -74,6 +74,17 @@ def test_a_backend_sees_the_operator_in_a_training_graph(native):
     ]
 
 
+def test_each_operator_in_a_graph_has_its_own_stamp():
+    stamps = []
+
+    def backend(graph, inputs):
+        stamps.extend(one.args[1] for one in graph.graph.nodes if "stamp" in str(one.target))
+        return graph
+
+    torch.compile(lambda x: square(double(square(x))), fullgraph=True, backend=backend)(ones(1))
+    assert stamps[0] == stamps[2] != stamps[1]
+
+
 def test_an_exported_graph_has_only_the_operators():
     class Model(torch.nn.Module):
         def forward(self, x):
@@ -194,6 +205,7 @@ import sys, torch, torch._inductor.config
 from torchbridge import Signature, Spec
 
 torch._inductor.config.cpp.vec_isa_ok = False
+torch._dynamo.config.enable_aot_compile = True
 path = {str(tmp_path / "saved")!r}
 
 @Signature(x=Spec(writes=True), y=Spec(like="x")).op("saved::add")

@@ -441,3 +441,34 @@ def test_a_tuple_or_a_list_of_numbers_displaces_no_gradient(size):
         (f(x, size, y, [1.0, 2.0]) + x + y).backward()
         assert (x.grad, y.grad) == (3, 6)
     assert torch.func.grad(lambda x: mix(x, size, ones(1), []).sum())(ones(1)) == 2
+
+
+def test_tensors_that_are_only_in_an_optional_list():
+    signature = Signature(xs=[Spec(optional=True)], out=Spec("float32", 3, allocate=True))
+    first = signature.op("gradients::first", tensors=True)(
+        lambda xs, out: torch.mul(xs[0], 2, out=out)
+    )
+    first.backward(lambda grad_out: [2 * grad_out, None])
+
+    def model(x):
+        return (first([x, None]) + x).sum()
+
+    for f in (
+        *(form(model) for form in FORMS.values()),
+        no_fast_path()(model),
+        lambda x: (torch.ops.gradients.first([x, None]) + x).sum(),
+    ):
+        assert torch.autograd.grad(f(x := leaf(3)), x)[0].tolist() == [3] * 3
+    assert torch.func.grad(model)(ones(3)).tolist() == [3] * 3
+
+
+@quick_forms
+@pytest.mark.parametrize("function", [no_formula, lambda view: triple_(view) or view])
+def test_a_view_whose_base_is_written_later(function, form):
+    def model(x):
+        view = (base := torch.zeros(3))[:]
+        base.copy_(x)
+        return function(view).sum()
+
+    with pytest.raises(RuntimeError, match="has no gradient"):
+        form(model)(leaf(3)).backward()

@@ -274,16 +274,19 @@ def test_a_tensor_with_a_pending_negation_can_be_written(mode):
             assert (found is out) == passes_out
 
 
-def test_and_read_in_a_list_whose_items_are_optional(native):
+def test_in_an_optional_list_where_torch_does_not_look_it_is_refused(native):
     @Signature(xs=[Spec(optional=True)], out=Spec("complex64", 1, allocate=True)).op("lazy::first")
     def first(xs, out=None):
         out.numpy()[:] = xs[0].numpy()
 
     z = torch.tensor([1 + 2j, 3 + 4j]).conj()
     for f in first, torch.ops.lazy.first:
-        assert (f([z[:1], None]), f([z[:1].imag])) == (1 - 2j, -2)
+        for lazy in z[:1], z[:1].imag:
+            with pytest.raises(BufferError, match=r"^xs\[0\]: .* bit set.*call resolve_"):
+                f([lazy, None])
     for f in native.boxed, torch.ops.small.boxed:
-        assert f(ones(1), None, None, [], False, [z.imag])[0][0] == 1 - 4
+        with pytest.raises(RuntimeError, match=r"^more\[0\]: .*resolve_neg"):
+            f(ones(1), None, None, [], False, [z.imag])
 
 
 @pytest.mark.parametrize("name", ["words::from", "words::self"])

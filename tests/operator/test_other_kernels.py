@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from operators import calls_by_torch_ops, names, new_double, one_to_one
+from operators import calls_by_torch_ops, names, new_double
 from support import ROOT
 from torch import ones
 
@@ -162,7 +162,7 @@ def test_register_autograd(traces_before):
         assert gradient_of(f) == [7, 7]
 
 
-def test_two_gradients_raise_on_every_route():
+def test_a_gradient_that_a_formula_would_hide_raises_on_every_route():
     operator = new_double(True, name := next(names))
     assert [gradient_of(f) for f in every_route(operator, name)] == [[2, 2]] * 3
     torch.compiler.reset()
@@ -172,8 +172,30 @@ def test_two_gradients_raise_on_every_route():
             gradient_of(f)
     assert operator(ones(1)) == 2
 
-    other = one_to_one.op(name := next(names))(lambda x, out: None)
+
+def test_a_formula_replaces_an_earlier_gradient():
+    operator = new_double(name=(name := next(names)))
     torch.library.register_autograd(name, lambda ctx, grad: 100 * grad)
-    with pytest.raises(ValueError, match="one gradient from @backward and another"):
-        other.backward(lambda grad_out: grad_out)
-    assert gradient_of(other) == [100, 100]
+    function, by_ops, compiled = every_route(operator, name)
+    assert gradient_of(compiled) == [100, 100]
+    operator.backward(lambda grad_out: 2 * grad_out)
+    assert [gradient_of(f) for f in (function, by_ops, compiled)] == [[2, 2]] * 3
+
+
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_a_rule_for_vmap_may_call_the_function(is_compiled):
+    operator = new_double(True, name := next(names))
+    torch.library.register_vmap(name, lambda info, dims, x: (operator(x), dims[0]))
+    add = Signature(x=Spec(writes=True)).op(name := next(names), tensors=True)(
+        lambda x: (x.add_(1), None)[1]
+    )
+    torch.library.register_vmap(name, lambda info, dims, x: (add(x), None))
+
+    def function(x):
+        add(step := torch.ones_like(x))
+        return operator(x) * step
+
+    batched = torch.vmap(function)
+    assert gradient_of(
+        torch.compile(batched, fullgraph=True, backend="aot_eager") if is_compiled else batched
+    ) == [4, 4]

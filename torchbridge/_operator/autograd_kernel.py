@@ -17,11 +17,13 @@ from .schemas import tensors_in
 arriving_dtypes: ContextVar[list[list[torch.dtype]] | None] = ContextVar("dtypes", default=None)
 
 
-def two_gradients(definition: Definition) -> str:
-    return (
-        f"{definition.name} has one gradient from @backward and another from torch.library; keep"
-        " only one, and restart Python"
-    )
+def refuse_later_gradient(definition: Definition) -> None:
+    """Our kernel would hide it. A formula does replace one that came before."""
+    if not definition.formula.replaces and other_kernels.is_registered(definition, "", "Autograd"):
+        raise RuntimeError(
+            f"{definition.name} has one gradient from @backward and another from torch.library;"
+            " keep only one, and restart Python"
+        )
 
 
 def _below_autograd(keys: Any) -> Any:
@@ -40,6 +42,8 @@ class _Route:
     def __init__(self, definition: Definition, keys: Any) -> None:
         self.formula, self.main = formula, main = definition.formula, definition.main
         rest, handle = _below_autograd(keys), definition.handles[""]
+        if main.hides_tensors:
+            rest -= torch.DispatchKeySet(torch.DispatchKey.BackendSelect)
         if formula is None:
             # We have no kernel for this key, so it leads to whatever would run without ours.
             rest |= torch.DispatchKeySet(torch.DispatchKey.AutogradOther)
@@ -74,8 +78,7 @@ def _kernel(
     records = torch.is_grad_enabled() and _native.any_requires_grad(args)
     if route.formula is None or (noted is None and not records):
         return route.go_on(*args, **kwargs)
-    if other_kernels.is_registered(definition, "", "Autograd"):
-        raise RuntimeError(two_gradients(definition))
+    refuse_later_gradient(definition)
     values = args if len(args) == len(main.order) else map(main.named(args, kwargs).get, main.order)
     if noted == []:
         values = tuple(values)
@@ -86,6 +89,6 @@ def _kernel(
 def install(definition: Definition) -> None:
     """It serves every later formula too."""
     require("an operator's gradient")
-    if not definition.has_autograd_kernel:
+    if not definition.autograd_keys:
         kernel = functools.partial(_native.call_uncompiled, _kernel, definition, {})
         definition.set_autograd_kernel(kernel)

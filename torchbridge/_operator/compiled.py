@@ -21,14 +21,15 @@ require("compiling an operator")
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _plan(name: str, revision: str, passed: int, device_type: str, records: bool) -> str:
-    """Gives the stamp, after "node " if torch.ops alone could give a wrong gradient, or none.
+def _plan(
+    name: str, revision: str, passed: int, device_type: str, is_enabled: bool, records: bool
+) -> str:
+    """Gives a word for what the call needs, and the stamp. Dynamo guards on the revision.
 
-    An exported graph gets neither. `passed` counts the outputs that were passed. Dynamo guards on
-    the revision, since that is passed too.
+    `passed` counts the outputs that were passed. Grad mode `is_enabled` or not.
     """
     if torch.compiler.is_exporting():  # On torch 2.11, Dynamo takes this to be true in any trace.
-        return ""
+        return "export"
     definition = definitions[name]
     suffix = suffix_for(definition, passed, "compile")
     has_gradient = other_kernels.has_gradient(definition, suffix, device_type)
@@ -36,10 +37,14 @@ def _plan(name: str, revision: str, passed: int, device_type: str, records: bool
         # A tracer remembers that it found no kernel for the gradient, and would look for no other
         # than ours. That one hands the call on.
         autograd_kernel.install(definition)
-    has_gradient |= definition.formula is not None and not suffix
+    if definition.formula is not None and not suffix:
+        has_gradient = not definition.formula.can_be_missed
     is_transformed = _native.mode_or_tracer_active() or _native.forward_mode_active()
-    needs_node = is_transformed or (records and not has_gradient)
-    return "node " * needs_node + stamps.stamp_of(definition, records)
+    if is_transformed or (records and not has_gradient):
+        word = "node"
+    else:
+        word = "nothing" if has_gradient or not is_enabled else "check"
+    return f"{word} {stamps.stamp_of(definition, is_enabled and (has_gradient or word == 'node'))}"
 
 
 def _changed(definition: Definition, values: Sequence[Any], results: Any) -> list[torch.Tensor]:
@@ -84,12 +89,22 @@ def call(definition: Definition, *values: Any) -> Any:
             device_type = one.device.type if device_type == "cpu" else device_type
     if not definition.handles:
         definition.require_handles()
-    records = requires_grad and torch.is_grad_enabled()
-    stamp = _plan(definition.name, definition.revision, passed, device_type, records)
-    if not stamp:
+    is_enabled = torch.is_grad_enabled()
+    plan = _plan(
+        definition.name,
+        definition.revision,
+        passed,
+        device_type,
+        is_enabled,
+        is_enabled and requires_grad,
+    )
+    needs, _, stamp = plan.partition(" ")
+    if needs == "export":
         return call_operator(definition, *values, trace="export")
-    if stamp.startswith("node "):
-        return _call_with_a_node(definition.name, values, stamp.removeprefix("node "))
+    if needs == "node":
+        return _call_with_a_node(definition.name, values, stamp)
+    if needs == "check":
+        helpers.require_no_grad(tensors_in(values), definition.name)
     if definition.plain_handle is not None and not passed and main.returns_only_tensors:
         results = definition.plain_handle(*values)
         helpers.stamp(list(results) if len(main.results) > 1 else [results], stamp)

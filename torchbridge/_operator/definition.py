@@ -17,11 +17,9 @@ from .schemas import ListsAlone, Overload, packed
 # kernels from ours. The first serves every device, but no sparse tensor, which we refuse ourselves.
 _PYTHON_KEYS = "CompositeExplicitAutogradNonFunctional", "SparseCPU", "SparseCUDA"
 _BACKENDS = "CPU", "CUDA", "Meta", "XPU", "MPS", "XLA", "HPU", "PrivateUse1", "NestedTensor"
-AUTOGRAD_KEYS = frozenset(f"Autograd{backend}" for backend in _BACKENDS)
 lock = threading.RLock()  # For any change to a definition.
 _revisions = map(str, itertools.count())
-# An operator with no registration left is freed, though torch.ops may have given out its handle.
-_kept_for_old_handles: list[torch.library.Library] = []
+kept_libraries: dict[object, torch.library.Library] = {}
 
 
 class Version(NamedTuple):
@@ -64,10 +62,7 @@ def _fake(name: str, suffix: str, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _resolving(name: str, suffix: str, /, *args: Any, **kwargs: Any) -> Any:
-    """As torch does for a pending negation or conjugation.
-
-    Its own kernel takes a written tensor to be returned too, and misses a list of optional ones.
-    """
+    """As torch does for a pending negation, but that takes a written tensor to be returned too."""
     definition = definitions[name]
     overload = definition.overloads[suffix]
     named, write_back = overload.named(args, kwargs), []
@@ -100,7 +95,7 @@ class Definition(_native.OperatorBase):
         self.versions: tuple[Version, ...] = ()  # The newest comes first.
         self.kernels: dict[str, _native.Kernel] = {}
         self.formula: Any = None
-        self.has_autograd_kernel = False
+        self.autograd_keys: tuple[str, ...] = ()  # Those that have our kernel for the gradient.
         self.was_traced_bare = False  # Before torch.library had given it a gradient.
         # Dynamo guards on the revision. The dependents' backward functions call this operator.
         self.revision = next(_revisions)
@@ -124,8 +119,7 @@ class Definition(_native.OperatorBase):
             torch.library.register_fake(
                 name, fake, lib=self._libraries["fakes"], allow_override=True
             )
-            has_gaps = any(one.optional_items for one in overload.types.values())
-            for key in ("Conjugate", "Negative") if overload.mutated or has_gaps else ():
+            for key in ("Conjugate", "Negative") if overload.mutated else ():
                 self._implement(suffix, functools.partial(_resolving, self.name, suffix), key)
             if isinstance(overload, ListsAlone):
                 self._implement(
@@ -175,9 +169,11 @@ class Definition(_native.OperatorBase):
             )
 
     def set_autograd_kernel(self, kernel: Callable[..., Any]) -> None:
-        for key in AUTOGRAD_KEYS:
+        keys = tuple(f"Autograd{backend}" for backend in _BACKENDS)
+        keys += ("BackendSelect",) * self.main.hides_tensors  # Every call passes that one.
+        for key in keys:
             self._implement("", kernel, key, with_keyset=True)
-        self.has_autograd_kernel, self.other_kernels = True, None
+        self.autograd_keys, self.other_kernels = keys, None
 
     def revise(self) -> None:
         """Call it with the lock, before a change. Dynamo then compiles its users again."""
@@ -188,7 +184,8 @@ class Definition(_native.OperatorBase):
     def withdraw(self) -> None:
         """Takes it out of the dispatcher. Torch undoes a library's work when that is freed."""
         if definitions.get(self.name) is self:
-            _kept_for_old_handles.append(self._libraries["fakes"])
+            # An operator with no registration left is freed, though its handles may be in use.
+            kept_libraries[self] = self._libraries["fakes"]
             del definitions[self.name]
         self.handles, self.plain_handle, self.other_kernels = {}, None, None
         self.revise()

@@ -36,10 +36,15 @@ def _check(name: str, main: Overload, parameters: Sequence[inspect.Parameter]) -
 class Formula:
     """A Rule. Its indices are into the operator's arguments followed by its results."""
 
-    def __init__(self, name: str, main: Overload, function: Callable[..., Any]) -> None:
+    def __init__(
+        self, name: str, main: Overload, function: Callable[..., Any], replaces: bool
+    ) -> None:
+        """It `replaces` a gradient from torch.library, or not."""
         parameters = list(inspect.signature(function).parameters.values())
         _check(name, main, parameters)
-        self.name, self.function, self.main = name, function, main
+        self.name, self.function, self.main, self.replaces = name, function, main, replaces
+        # Whether a trace of torch.ops could miss our kernel. A tracer remembers an earlier one.
+        self.can_be_missed = replaces or main.hides_tensors
         names = [p.name for p in parameters]
         self.keywords = [p.name for p in parameters if p.kind is p.KEYWORD_ONLY]
         self.all = [*main.order, *main.results]

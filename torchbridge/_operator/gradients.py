@@ -9,7 +9,7 @@ import torch
 from .. import _native
 from .._names import find
 from . import nodes, other_kernels
-from .autograd_kernel import arriving_dtypes, two_gradients
+from .autograd_kernel import arriving_dtypes, refuse_later_gradient
 from .definition import Definition, lock
 from .dispatch import (
     Trace,
@@ -135,13 +135,12 @@ class _UnderAutocast:
         return self._formula.gradients(ctx, incoming, self._cast)
 
 
-def _record_for_transform(
+def _record_above_dispatcher(
     definition: Definition, values: Sequence[Any], run: Callable[..., Any]
 ) -> Any:
     """torch.func takes a node only from outside the dispatcher."""
     formula, devices = definition.formula, {one.device.type for one in tensors_in(values)}
-    if other_kernels.is_registered(definition, "", "Autograd"):
-        raise RuntimeError(two_gradients(definition))
+    refuse_later_gradient(definition)
     if any(other_kernels.autocast_rule_applies(definition, "", one) for one in devices):
         rule = _UnderAutocast(formula, run)
         return nodes.record(rule, rule.run, *values)
@@ -163,8 +162,10 @@ def call_with_gradient(definition: Definition, *values: Any, trace: Trace = None
         return run(*values)
     reason = _reason_for_numbers(definition, values)
     if definition.formula is not None and len(values) == len(main.order) and not reason:
-        is_transformed = _native.any_requires_grad(tuple(_wrappers(tensors)))
-        return _record_for_transform(definition, values, run) if is_transformed else run(*values)
+        missed = tensors if trace and definition.formula.can_be_missed else []
+        if _native.any_requires_grad((*missed, *_wrappers(tensors))):
+            return _record_above_dispatcher(definition, values, run)
+        return run(*values)
     if not _requires_grad(tensors) or _is_saved_graph():
         return run(*values)
     trace = trace or current_trace()

@@ -3,9 +3,13 @@
 They are defined with the first operator, since compiled code may be loaded without a trace.
 """
 
+from collections.abc import Callable
+from typing import Any
+
 import torch
 
 from .._names import release, require
+from .definition import kept_libraries
 
 # Until then, Inductor drops a clone() of a written tensor though the same call reads it.
 _DROPS_CLONES = tuple(map(int, release().split(".")[:2])) < (2, 16)
@@ -23,7 +27,7 @@ def _zero(gradient: torch.Tensor, reason: str) -> torch.Tensor:
 
 
 def _after_write(written: list[torch.Tensor], read: list[torch.Tensor]) -> None:
-    """A trace runs this, and keeps only what it calls."""
+    require("declared writes")
     torch.autograd.graph.increment_version(written)
     at_risk = [one for one in read if any(one.dtype == other.dtype for other in written)]
     if _DROPS_CLONES and at_risk:
@@ -54,27 +58,40 @@ def _nothing(written: list[torch.Tensor], read: list[torch.Tensor]) -> None:
     pass
 
 
-def _register() -> torch.library.Library:
-    """If this is interrupted, the library is freed, and the import can be tried again."""
-    library = torch.library.Library("torchbridge", "FRAGMENT")
-    library.define(
-        "refuse_gradient(Tensor gradient, str reason) -> Tensor",
-        tags=(torch.Tag.pt2_compliant_tag, torch.Tag.cudagraph_unsafe),
-    )
-    library.impl("refuse_gradient", _refuse_gradient, "CompositeExplicitAutograd")
-    torch.library.register_fake("torchbridge::refuse_gradient", _zero, lib=library)
-    library.define("after_write(Tensor[] written, Tensor[] read) -> ()")
-    library.impl("after_write", _after_write, "CompositeImplicitAutograd")
-    library.define("stamp(Tensor[] tensors, str stamp) -> ()")
-    library.impl("stamp", mark_graph, "CompositeImplicitAutograd")
-    library.define("still_needed(Tensor(a!)[] written, Tensor[] read) -> ()")
-    library.impl("still_needed", _nothing, "CompositeExplicitAutograd")
-    torch.library.register_fake("torchbridge::still_needed", _nothing, lib=library)
-    return library
+def _require_no_grad(tensors: list[torch.Tensor], name: str) -> None:
+    """Dynamo can be wrong about that, as of a view whose base has since been written."""
+    if torch.is_grad_enabled() and any(one.requires_grad for one in tensors):
+        raise RuntimeError(
+            f"{name} has no gradient for this call, and the compiler had not seen that an argument"
+            " requires grad; detach that, or call the operator outside the compiled code"
+        )
 
 
-_library = _register()
-refuse_gradient = torch.ops.torchbridge.refuse_gradient.default
-after_write = torch.ops.torchbridge.after_write.default
-stamp = torch.ops.torchbridge.stamp.default
-still_needed = torch.ops.torchbridge.still_needed.default
+def _define(schema: str, kernel: Callable[..., Any], fake: Any = None, tags: Any = ()) -> Any:
+    """Without a fake kernel, a trace runs the real one and keeps only what that calls."""
+    name = schema.partition("(")[0]
+    if name not in kept_libraries:  # An import that failed later may have defined it.
+        library = torch.library.Library("torchbridge", "FRAGMENT")
+        library.define(schema, tags=tags)
+        kept_libraries[name] = library
+    library = kept_libraries[name]
+    key = "CompositeExplicitAutograd" if fake else "CompositeImplicitAutograd"
+    library.impl(name, kernel, key, allow_override=True)
+    if fake:
+        torch.library.register_fake(f"torchbridge::{name}", fake, lib=library, allow_override=True)
+    return getattr(torch.ops.torchbridge, name).default
+
+
+refuse_gradient = _define(
+    "refuse_gradient(Tensor gradient, str reason) -> Tensor",
+    _refuse_gradient,
+    _zero,
+    tags=(torch.Tag.pt2_compliant_tag, torch.Tag.cudagraph_unsafe),
+)
+require_no_grad = _define("require_no_grad(Tensor[] tensors, str name) -> ()", _require_no_grad)
+stamp = _define("stamp(Tensor[] tensors, str stamp) -> ()", mark_graph)
+after_write = _define("after_write(Tensor[] written, Tensor[] read) -> ()", _after_write)
+still_needed = _define(
+    "still_needed(Tensor(a!)[] written, Tensor[] read) -> ()", _nothing, _nothing
+)
+torch.library.register_vmap(after_write, lambda info, dims, *lists: (after_write(*lists), None))

@@ -6,14 +6,14 @@ import itertools
 import torch
 
 from .._names import find
-from .definition import AUTOGRAD_KEYS, Definition, lock
+from .definition import Definition, lock
 from .records import key_text
 
 _FOR_ANY_DEVICE = "Autograd", "ADInplaceOrView", "BackendSelect", "CompositeExplicitAutograd"
 
 
 def _is_ours(definition: Definition, suffix: str, key: str) -> bool:
-    return not suffix and definition.has_autograd_kernel and key in AUTOGRAD_KEYS
+    return not suffix and key in definition.autograd_keys
 
 
 def ask_dispatcher(definition: Definition, suffix: str, key: str) -> bool:

@@ -188,9 +188,8 @@ def _install(
 def _declare_gradient(definition: Definition, function: Callable[..., Any]) -> Callable[..., Any]:
     with lock:
         definition.require_handles()
-        formula = Formula(definition.name, definition.main, function)
-        if other_kernels.ask_dispatcher(definition, "", "Autograd"):
-            raise ValueError(autograd_kernel.two_gradients(definition))
+        replaces = other_kernels.ask_dispatcher(definition, "", "Autograd")
+        formula = Formula(definition.name, definition.main, function, replaces)
         autograd_kernel.install(definition)
         definition.revise()
         definition.formula = formula

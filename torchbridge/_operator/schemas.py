@@ -126,6 +126,9 @@ class Overload:
         self.has_tensor_lists = bool(self.lists) or any(
             self.types[one].is_list for one in self.tensors
         )
+        # The dispatcher takes no keys from an optional list, so it may see no tensor at all.
+        forms = {(self.types[one].is_list, self.types[one].optional) for one in self.tensors}
+        self.hides_tensors = (True, True) in forms and (False, False) not in forms
         self.returns_only_tensors = all(not one.scope and not one.wanted for one in results)
         tuples = [name for name, scalar in self.scalars.items() if scalar.type == "tuple"]
         self.number_places = [

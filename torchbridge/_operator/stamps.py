@@ -7,11 +7,12 @@ hashed, the second part is random, so that the cache of traced gradients is neve
 
 import contextlib
 import dis
+import functools
 import hashlib
 import secrets
 import sys
 from collections.abc import Iterator
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -21,17 +22,19 @@ from .._release import VERSION
 from . import helpers
 from .definition import Definition, definition_of
 
-# Torch's caches go by its own release and Python's. The others change no traced gradient.
-_LIBRARIES = {"torch", "numpy", "torchbridge", *sys.stdlib_module_names}
 _MOST_OBJECTS = 20_000
-
-
-class _Unhashable(Exception):
-    pass
+# By these, code reaches what it does not name.
+_INDIRECT = {"eval", "exec", "globals", "vars", "open", "environ", "getenv", "import_module"}
+_WRAPPERS = MethodType, staticmethod, classmethod, type(functools.cache(len))
 
 
 def _is_library(module: object) -> bool:
-    return isinstance(module, str) and module.partition(".")[0] in _LIBRARIES
+    """Torch's caches go by its own release and by Python's, and the stamp has ours."""
+    package = str(module).partition(".")[0]
+    if package not in sys.stdlib_module_names:
+        return package in ("torch", "numpy", "torchbridge")
+    file = getattr(sys.modules.get(package), "__file__", None)
+    return file is None or file.startswith(sys.base_prefix)
 
 
 class _Reach:
@@ -39,6 +42,7 @@ class _Reach:
 
     def __init__(self) -> None:
         self.definitions: set[Definition] = set()
+        self.is_complete = True
         self._seen: dict[int, tuple[int, object]] = {}  # It holds each, so that no id comes twice.
         self._names: set[str] = set()
         self._modules: list[ModuleType] = []
@@ -52,11 +56,14 @@ class _Reach:
         for namespace in self._names & vars(torch.ops).keys():
             for name in self._names:
                 self._note_operator(f"{namespace}::{name}")
+        if self._names & (_INDIRECT | {"getattr"} if self._modules else _INDIRECT):
+            self.is_complete = False
         return found
 
     def _attributes(self) -> Iterator[tuple[ModuleType, str]]:
         for module in self._modules:
-            yield from ((module, name) for name in sorted(self._names & vars(module).keys()))
+            names = (self._names | {"__getattr__"}) & vars(module).keys()
+            yield from ((module, name) for name in sorted(names))
 
     def _note_operator(self, name: str) -> str:
         if definition := definition_of(name):
@@ -66,14 +73,16 @@ class _Reach:
     def _describe(self, value: Any) -> object:
         if value is None or type(value) in (bool, int, float, complex, str, bytes):
             return value
-        if isinstance(value, torch.Tensor | np.ndarray) or len(self._seen) > _MOST_OBJECTS:
-            raise _Unhashable
         if type(value) is tuple:
             return [self._describe(item) for item in value]
         if id(value) in self._seen:
             return {"seen": self._seen[id(value)][0]}
         self._seen[id(value)] = len(self._seen), value
-        return type(value).__name__, self._parts_of(value)
+        if not isinstance(value, torch.Tensor | np.ndarray) and len(self._seen) < _MOST_OBJECTS:
+            with contextlib.suppress(Exception):  # What cannot be taken apart may raise anything.
+                return type(value).__name__, self._parts_of(value)
+        self.is_complete = False
+        return None
 
     def _parts_of(self, value: Any) -> object:
         if type(value) in (set, frozenset):
@@ -93,33 +102,30 @@ class _Reach:
             return str(value)
         if isinstance(value, property):
             return self._describe(value.fget)
-        if hasattr(value, "__wrapped__") or hasattr(value, "__func__"):
-            inner = getattr(value, "__func__", None) or value.__wrapped__
+        if isinstance(value, _WRAPPERS):
+            inner = getattr(value, "__func__", None) or value.__wrapped__  # type: ignore[union-attr]
             return self._describe((inner, getattr(value, "__self__", None)))
-        parts = value.__reduce_ex__(4)  # As pickle would take it apart.
-        if isinstance(parts, str):
-            return parts
-        return [self._describe(tuple(one) if isinstance(one, Iterator) else one) for one in parts]
+        parts = value.__reduce_ex__(4)  # As pickle would take it apart, which may leave some out.
+        parts = [tuple(one) if isinstance(one, Iterator) else one for one in parts]
+        return self._describe((*parts, type(value), getattr(value, "__dict__", None)))
 
     def _code(self, code: CodeType) -> object:
         for step in dis.get_instructions(code):
             if step.opname == "IMPORT_NAME" and not _is_library(step.argval):
-                raise _Unhashable
+                self.is_complete = False
         self._names.update(code.co_names)
         counts = code.co_argcount, code.co_kwonlyargcount
         return code.co_code, code.co_names, code.co_varnames, counts, self._describe(code.co_consts)
 
     def _function(self, function: FunctionType) -> object:
         cells = tuple(cell.cell_contents for cell in function.__closure__ or ())
+        defaults = function.__defaults__, function.__kwdefaults__
         if operators := [one.name for one in cells if isinstance(one, Definition)]:
-            defaults = self._describe((function.__defaults__, function.__kwdefaults__))
-            return list(map(self._note_operator, operators)), defaults
+            return list(map(self._note_operator, operators)), self._describe(defaults)
         if _is_library(function.__globals__.get("__name__")):
-            wrapped = self._describe(vars(function).get("__wrapped__"))
-            return function.__module__, function.__qualname__, wrapped
+            return function.__module__, function.__code__.co_qualname, self._describe(cells)
         code, scope = self._describe(function.__code__), function.__globals__
         used = tuple(scope[name] for name in sorted(_names_in(function.__code__) & scope.keys()))
-        defaults = function.__defaults__, function.__kwdefaults__
         return code, self._describe((defaults, cells, used, vars(function)))
 
     def _class(self, kind: type) -> object:
@@ -129,8 +135,9 @@ class _Reach:
         members = [
             (name, member)
             for name, member in vars(kind).items()
-            if not name.startswith("_abc")
-            and (not name.startswith("__") or isinstance(member, FunctionType))
+            if not name.startswith(("__", "_abc"))
+            or callable(member)
+            or type(member) is classmethod
         ]
         return self._describe((kind.__bases__, tuple(members)))
 
@@ -152,12 +159,11 @@ def _hash(described: object) -> str:
 def stamp_of(definition: Definition, with_gradient: bool) -> str:
     reach, gradient = _Reach(), ""
     if with_gradient:
-        gradient = secrets.token_hex(16)
-        # Without a formula, any gradient is torch.library's, which we cannot see. An object that
-        # cannot be taken apart may raise anything.
-        if definition.formula is not None:
-            with contextlib.suppress(Exception):
-                gradient = _hash(reach.describe_all(definition.formula.function))[:32]
+        # Without a formula, any gradient is torch.library's, which we cannot see.
+        described = definition.formula and reach.describe_all(definition.formula.function)
+        gradient = (
+            _hash(described)[:32] if described and reach.is_complete else secrets.token_hex(16)
+        )
     for one in reach.definitions:
         one.dependents.add(definition)
     declarations = map(
