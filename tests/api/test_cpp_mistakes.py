@@ -32,7 +32,7 @@ def test_on_a_worker_it_raises_instead(how, call, m):
     ("how", "message"),
     [
         (4, "'Q', which the extension's code|the extension's code .* 'Q'"),
-        (5, "extension's code has a mistake: 'x' is read as float64, but its Spec admits float32"),
+        (5, "extension's code has a mistake: 'x' is misread: expected dtype float64, got float32"),
         (6, "expected dtype float64, got float32"),
         (7, "the extension.* set"),
     ],

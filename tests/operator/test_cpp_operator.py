@@ -135,9 +135,9 @@ def test_a_gradient_is_right_or_refused(native):
 
 BLAMED = [
     "'y' is not declared; use one of x, how, where, real, absent, many, out, S, kept",
-    "'x' is read as float64, but its Spec admits float32",
+    "'x' is misread: expected dtype float64, got float32",
     "'x' is not declared as written",
-    "'x' has rank 1, and not 2",
+    "'x' is misread: expected rank 2, got 1",
     "'x' is read as an integer, but is an array",
     "'S' is read as an integer, but is several numbers; use axes",
     "'how' is read as one array, but is an integer",

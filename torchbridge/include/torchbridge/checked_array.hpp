@@ -36,14 +36,14 @@ struct CheckedArray {
   Span<T, Rank> span() const {
     if (!data<T>() && array.ndim < 0) return {};
     if (array.ndim != Rank) {
-      blame(name, "has rank " + std::to_string(array.ndim) + ", and not " + std::to_string(Rank) +
-                      "; fix the rank by shape(), or use data()");
+      blame(name, "is misread: expected rank " + std::to_string(Rank) + ", got " +
+                      std::to_string(array.ndim) + "; fix the rank by shape(), or use data()");
     }
     return span_of<T, Rank>(name, array);
   }
 
   void blame_dtype(uint32_t wanted) const {
-    blame(name, "is read as " + std::string(dtype_name(wanted)) + ", but its Spec admits " +
+    blame(name, "is misread: expected dtype " + std::string(dtype_name(wanted)) + ", got " +
                     dtype_name(array.dtype) + "; use dispatch(), or change dtype()");
   }
 };
