@@ -85,6 +85,8 @@ def run_programs(release: Release, folder: Path, headers: str) -> None:
         print(f"--- examples/{example}.py", flush=True)
         runpy.run_path(str(folder / f"examples/{example}.py"), run_name="__main__")
     if release.tests:
+        # With no GPU this logs a line as it loads, which must not fall in a test of stderr.
+        importlib.import_module("torch.utils.cpp_extension")
         paths = [str(folder / a) if a.startswith("tests/") else a for a in release.tests]
         sys.exit(pytest.main(["-q", "-p", "no:cacheprovider", *paths]))
     for language in ("c", "cpp"):
