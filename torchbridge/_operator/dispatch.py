@@ -57,8 +57,7 @@ def _fill_in(definition: Definition, suffix: str, named: dict[str, Any]) -> None
 
 def call_operator(definition: Definition, *values: Any, trace: Trace = None) -> Any:
     main = definition.main
-    if not definition.handles:
-        definition.require_handles()
+    definition.require_handles()
     if len(values) == len(main.order) and not main.mutated:
         return main.call(definition.handles[""], values)
     named, trace = with_names(definition, values), trace or current_trace()
