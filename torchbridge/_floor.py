@@ -1,15 +1,11 @@
 """Refuses a torch that is too old, before the extension fails to load with a linker's message."""
 
-import re
-
 from . import _names
 from ._release import OLDEST_TORCH, TORCH_TARGET, VERSION
 
 
 def check_torch() -> None:
-    found = _names.release()
-    running = tuple(map(int, re.findall(r"\d+", found)[:2]))
-    if running >= TORCH_TARGET:
+    if _names.release_number() >= TORCH_TARGET:
         if reason := _names.complaint("the import"):
             raise ImportError(reason)
         return
@@ -21,5 +17,5 @@ def check_torch() -> None:
             f" which runs on torch {oldest} and later"
         )
     raise ImportError(
-        f"this torchbridge needs torch {needed} or later, and found {found}; {remedy}"
+        f"this torchbridge needs torch {needed} or later, and found {_names.release()}; {remedy}"
     )

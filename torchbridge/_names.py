@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import re
 from types import ModuleType
 from typing import Any
 
@@ -130,6 +131,10 @@ def release() -> str:
     if version := find("__version__"):
         return str(version)
     return str(importlib.import_module("importlib.metadata").version("torch"))
+
+
+def release_number() -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", release())[:2]))
 
 
 def complaint(use: str) -> str | None:

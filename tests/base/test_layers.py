@@ -4,9 +4,12 @@ import ast
 import graphlib
 import importlib
 import re
+from pathlib import Path
 
 import pytest
 from support import ROOT
+
+import torchbridge
 
 LAYERS = [
     "contract",
@@ -82,7 +85,7 @@ def test_no_two_parts_include_each_other():
 
 
 def test_the_operators_modules_read_from_the_top_down():
-    folder = ROOT / "torchbridge/_operator"
+    folder = Path(torchbridge.__file__).with_name("_operator")
     order = re.findall(r"^(\w+)  ", (folder / "__init__.py").read_text("utf-8"), re.MULTILINE)
     assert sorted(order) == sorted(path.stem for path in folder.glob("[a-z]*.py"))
     for place, name in enumerate(order):

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 import pytest
 import torch
-from operators import names, one_to_one
+from operators import lasting_library, names, one_to_one
 from torch import ones
 
 from torchbridge import Signature, Spec
@@ -206,7 +206,7 @@ def test_every_type_of_argument_arrives_alike():
         (exotic, [(1, torch.device("cpu")), (0.5, torch.device("meta"), torch.qint8)]),
     ]:
         operator = one_to_one.op(name := next(names))(body)
-        library = torch.library.Library("plain", "FRAGMENT")
+        library = lasting_library("plain")
         bare = name.partition("::")[2]
         library.define(str(getattr(torch.ops.small, bare).default._schema).partition("::")[2])
         library.impl(bare, lambda x, *rest, **named: body(x, None, *rest, **named) or x, "CPU")

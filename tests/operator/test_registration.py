@@ -14,7 +14,6 @@ from support import run_python
 from torch import ones
 
 from torchbridge import Signature, Spec
-from torchbridge._operator.registration import _torch_frees_names as torch_frees_names
 
 two_outputs = Signature(x=Spec(), a=Spec(like="x", allocate=True), b=Spec(like="x", allocate=True))
 
@@ -150,8 +149,7 @@ def test_a_redefinition_may_change_the_schema_where_torch_allows():
         torch.compile(lambda x: first(x), backend="eager"),
     )
     assert first(x) == handle(x) == compiled(x) == 2
-    assert torch_frees_names() or RELEASE < (2, 14)
-    if not torch_frees_names():
+    if RELEASE < (2, 14):
         with pytest.raises(ValueError, match="already an operator with the schema.*restart Python"):
             define(scaled)
         assert first(x) == 2
@@ -164,6 +162,13 @@ def test_a_redefinition_may_change_the_schema_where_torch_allows():
             stale(x)
     with pytest.raises(RuntimeError):
         handle(x)
+
+
+def test_torch_can_go_through_all_operators_after_a_redefinition():
+    """Inductor does so as it is imported, and export for its decompositions."""
+    new_double(name=(name := next(names)))
+    assert new_double(name=name)(ones(1)) == 2
+    assert torch.ops.aten.linear.default in {**torch.export.default_decompositions()}
 
 
 def test_each_device_must_have_the_same_schema():
@@ -222,7 +227,7 @@ def test_tags():
         assert tags_of(tags) == {"cudagraph_unsafe", "needs_exact_strides"}
     name = next(names)
     assert tags_of("flexible_layout", name) == {"flexible_layout"}
-    if torch_frees_names():
+    if RELEASE >= (2, 14):
         assert tags_of(unsafe, name) == {"cudagraph_unsafe", "needs_exact_strides"}
         assert tags_of((), name) == {"needs_exact_strides"}
     else:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import pytest
 import torch
-from operators import calls_by_torch_ops, double, no_fast_path, square, triple_
+from operators import calls_by_torch_ops, double, lasting_library, no_fast_path, square, triple_
 from torch import ones
 from torch._subclasses import FakeTensorMode
 from torch.autograd import forward_ad
@@ -399,7 +399,7 @@ def test_the_private_values_mean_what_we_think():
             assert profiler._is_profiler_enabled is True
         assert profiler._is_profiler_enabled is False
 
-    before, library = set(torch.library._impls), torch.library.Library("meaning", "FRAGMENT")
+    before, library = set(torch.library._impls), lasting_library("meaning")
     library.define("f(Tensor x) -> Tensor")
     torch.library.register_kernel("meaning::f", "cpu", torch.clone, lib=library)
     torch.library.register_kernel("meaning::f", None, torch.clone, lib=library)

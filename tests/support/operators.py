@@ -1,6 +1,7 @@
 """Small operators of each kind, and ways to see and to choose the route of a call."""
 
 import contextlib
+import functools
 import itertools
 
 import numpy as np
@@ -12,6 +13,12 @@ from torchbridge import Signature, Spec
 RELEASE = tuple(map(int, torch.__version__.split(".")[:2]))
 names = (f"small::op{i}" for i in itertools.count())
 one_to_one = Signature(x=Spec("float32"), out=Spec(like="x", allocate=True))
+
+
+@functools.cache
+def lasting_library(namespace):
+    """Before torch 2.14, torch.ops keeps a freed operator, and Inductor's import then fails."""
+    return torch.library.Library(namespace, "FRAGMENT")
 
 
 def doubling(x, out=None):

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 from modes import Plain, in_every_mode
+from operators import lasting_library
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from torchbridge import Signature, Spec, to_torch, view
@@ -153,7 +154,7 @@ def test_nothing_warns_inside_an_operator(tracer, probe):
         calls.append(x)
         return x.clone()
 
-    library = torch.library.Library("torchbridge_tests", "FRAGMENT")
+    library = lasting_library("torchbridge_tests")
     name = f"every_use_{list(TRACERS).index(tracer)}"
     library.define(f"{name}(Tensor x) -> Tensor")
     library.impl(name, kernel, "CPU")

@@ -8,11 +8,11 @@ from typing import Any
 
 import torch
 
-from .._names import release, require
+from .._names import release_number, require
 from .definition import kept_libraries
 
 # Until then, Inductor drops a clone() of a written tensor though the same call reads it.
-_DROPS_CLONES = tuple(map(int, release().split(".")[:2])) < (2, 16)
+_DROPS_CLONES = release_number() < (2, 16)
 
 
 def _refuse_gradient(gradient: torch.Tensor, reason: str) -> torch.Tensor:

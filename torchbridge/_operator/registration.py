@@ -1,6 +1,5 @@
 """Registers a declared function. A registration is whole or absent."""
 
-import functools
 import gc
 import inspect
 import keyword
@@ -12,6 +11,7 @@ from typing import Any
 
 import torch
 
+from .._names import release_number
 from .._signature import decorator
 from .._signature.rules import Rules
 from .._signature.signature import Signature
@@ -23,6 +23,8 @@ from .records import body_record
 from .schemas import Overload, outputs_of, overloads_of
 
 _LAYOUT_TAGS = "flexible_layout", "needs_contiguous_strides", "needs_fixed_stride_order"
+# Until then, torch.ops keeps a freed operator, and fails wherever it goes through all of them.
+_TORCH_FREES_NAMES = release_number() >= (2, 14)
 
 
 def check_name(name: object) -> None:
@@ -98,16 +100,6 @@ def _python_owner() -> str:
     return os.path.realpath(path) if (path := scope.get("__file__")) else str(scope.get("__name__"))
 
 
-@functools.cache
-def _torch_frees_names() -> bool:
-    """Before torch 2.14, torch.ops goes on giving an operator whose library has been freed."""
-    library = torch.library.Library("torchbridge", "FRAGMENT")
-    library.define("freed() -> ()")
-    was_there = hasattr(torch.ops.torchbridge, "freed")
-    del library
-    return was_there and not hasattr(torch.ops.torchbridge, "freed")
-
-
 def _check_name_is_free(name: str, version: Version, overloads: dict[str, Overload]) -> None:
     for suffix in overloads:
         if (other := definition_of(name + suffix)) and other.name != name:
@@ -168,7 +160,7 @@ def _install(
     _check_name_is_free(name, version, overloads)
     if old := definitions.get(name):
         is_whole = not any(one.left_by(version) for one in old.versions)
-        can_change = is_whole and _torch_frees_names()
+        can_change = is_whole and _TORCH_FREES_NAMES
         difference = _difference(old, overloads, tags)
         if difference and not can_change:
             remedy = "restart Python" if is_whole else "give each device the same"
