@@ -181,9 +181,9 @@ WRONG = {
     no_formula: "small::double has no gradient; declare one with @backward",
     passed_output: "small::square has no gradient where it is passed out; leave that out",
     passed_and_read_by_its_own_name: "where it is passed out",
-    in_place: "small::triple_ has no gradient, since it writes x in place; make that an output",
-    in_a_view: "writes x in place",
-    into_a_buffer: "writes y in place",
+    in_place: "small::triple_ has no gradient for what it writes to x; declare one with @backward",
+    in_a_view: "what it writes to x",
+    into_a_buffer: "what it writes to y",
 }
 
 
@@ -211,7 +211,7 @@ def test_a_write_to_an_input_of_the_graph(form):
     expected = 3 * y.detach()
     form(lambda y: triple_(y))(y)
     assert y.equal(expected)
-    with pytest.raises(RuntimeError, match="writes x in place"):
+    with pytest.raises(RuntimeError, match="what it writes to x"):
         y.sum().backward()
 
 
@@ -293,7 +293,7 @@ def test_one_written_tensor_may_take_its_values_from_another(form):
         return pair[1] + x
 
     for first in False, True:
-        with pytest.raises(RuntimeError, match="writes a in place"):
+        with pytest.raises(RuntimeError, match="what it writes to a"):
             form(function)(leaf(2), first).sum().backward()
 
 
@@ -394,7 +394,7 @@ def test_wrong_formulas():
         (new_double(), lambda grad: None, "'grad' .* names nothing; it may take grad_out, x, out"),
         (new_double(), lambda x: None, "must take grad_out"),
         (new_double(), lambda grad_out, *x: None, r"'\*x'"),
-        (triple_, lambda x: None, "writes x, and torch differentiates no operator that writes"),
+        (triple_, lambda x: None, "must take grad_x"),
     ]:
         with pytest.raises(ValueError, match=message):
             operator.backward(formula)
@@ -406,15 +406,14 @@ def test_wrong_formulas():
                 operator(leaf(1)).backward()
 
 
-def test_a_formula_that_forgets_to_return_draws_a_warning(recwarn):
+def test_a_formula_that_forgets_to_return_raises():
     operator, x = new_double(), leaf(1)
     operator.backward(lambda grad_out: (None,))
     operator(x).backward()
-    assert not recwarn
-    operator.backward(lambda grad_out: None)
-    with pytest.warns(UserWarning, match="returned nothing, so x gets no gradient"):
-        operator(x).backward()
     assert x.grad is None
+    operator.backward(lambda grad_out: None)
+    with pytest.raises(ValueError, match=r"returned nothing; return the gradient of x, or \(None,"):
+        operator(x).backward()
 
 
 def test_a_function_that_takes_tensors_is_not_recorded():

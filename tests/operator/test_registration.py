@@ -9,7 +9,7 @@ import threading
 import numpy as np
 import pytest
 import torch
-from operators import RELEASE, double, doubling, names, new_double, one_to_one
+from operators import RELEASE, double, doubling, lasting_library, names, new_double, one_to_one
 from support import run_python
 from torch import ones
 
@@ -33,7 +33,7 @@ def test_two_operators_cannot_share_a_name(order):
 
 
 def test_a_refusal_by_torch_leaves_nothing():
-    name, library = next(names), torch.library.Library("small", "FRAGMENT")
+    name, library = next(names), lasting_library("small")
     library.define(f"{name.partition('::')[2]}_into_some() -> ()")
     with pytest.raises(RuntimeError, match="multiple times") as kept:
         two_outputs.op(name)(lambda x, a, b: None)

@@ -12,8 +12,10 @@ dispatch         a call by torch.ops
 nodes            a call as one node of autograd's graph
 refusals         the node of a call that cannot be differentiated
 formulas         the node that @backward declares
+writes           a write in place, with either of those
+recording        which of these a call needs
 autograd_kernel  the same for torch.ops
-gradients        which node a call needs
+gradients        the same for the operator's function
 stamps           what keeps the compile caches from serving older code
 compiled         a call under Dynamo
 calls            the function that op() returns, and what its fast path calls

@@ -1,4 +1,4 @@
-"""Gives an operator's formula to torch.ops, and so to every traced graph."""
+"""Gives torch.ops, and so every traced graph, an operator's formula and its record of a write."""
 
 import functools
 from contextvars import ContextVar
@@ -8,10 +8,11 @@ import torch
 
 from .. import _native
 from .._names import require
-from . import nodes, other_kernels
+from . import nodes, other_kernels, recording
 from .definition import Definition
+from .dispatch import count_passed, count_writes, fill_in, with_names
 from .records import key_text
-from .schemas import tensors_in
+from .schemas import packed, tensors_in
 
 # A list, in which the kernel notes the dtypes of each input that reaches it.
 arriving_dtypes: ContextVar[list[list[torch.dtype]] | None] = ContextVar("dtypes", default=None)
@@ -37,46 +38,87 @@ def _below_autograd(keys: Any) -> Any:
 
 
 class _Route:
-    """What an operator with this formula does for one set of dispatch keys."""
+    """What one schema does for one set of dispatch keys, while the operator has this formula."""
 
-    def __init__(self, definition: Definition, keys: Any) -> None:
-        self.formula, self.main = formula, main = definition.formula, definition.main
-        rest, handle = _below_autograd(keys), definition.handles[""]
-        if main.hides_tensors:
+    def __init__(self, definition: Definition, suffix: str, keys: Any) -> None:
+        self.formula = formula = definition.formula
+        self.overload = overload = definition.overloads[suffix]
+        rest, handle = _below_autograd(keys), definition.handles[suffix]
+        if overload.hides_tensors:
             rest -= torch.DispatchKeySet(torch.DispatchKey.BackendSelect)
-        if formula is None:
-            # We have no kernel for this key, so it leads to whatever would run without ours.
-            rest |= torch.DispatchKeySet(torch.DispatchKey.AutogradOther)
+        # We have no kernel for this key, so it leads to whatever would run without ours.
+        other = rest | torch.DispatchKeySet(torch.DispatchKey.AutogradOther)
+        self.hand_over = functools.partial(handle.redispatch, other)
         redispatch = functools.partial(handle.redispatch, rest)
         # Compiled code comes this way in every call, so it spares a second dispatch where it can.
         names = rest.highestPriorityTypeId().name, "CompositeExplicitAutograd"
-        is_ours = names[0] in ("CPU", "CUDA") and not any(
-            other_kernels.is_registered(definition, "", one) for one in names
+        self.is_ours = is_ours = names[0] in ("CPU", "CUDA") and not any(
+            other_kernels.is_registered(definition, suffix, one) for one in names
         )
-        texts, ours = (
-            tuple(key_text(definition.name, one) for one in names),
-            definition.kernels[""].run,
-        )
+        texts = tuple(key_text(definition.name + suffix, one) for one in names)
+        ours = definition.kernels[suffix].run
 
         def go_on(*args: Any, **kwargs: Any) -> Any:
             is_next = is_ours and not _native.any_is_registered(texts)
             return (ours if is_next else redispatch)(*args, **kwargs)
 
-        self.go_on = go_on
-        if formula is not None:
-            run = go_on if main.takes_all_by_position else lambda *values: main.call(go_on, values)
-            self.record = nodes.recorder(formula, run, main.has_tensor_lists)
+        self.go_on = self.run = go_on
+        if not overload.takes_all_by_position:
+            self.run = lambda *values: overload.call(go_on, values)
+        if formula is not None and not overload.mutated:
+            self.record = nodes.recorder(formula, self.run, overload.has_tensor_lists)
+
+
+def _record_write(definition: Definition, route: _Route, given: dict[str, Any]) -> Any:
+    main, overload = definition.main, route.overload
+    values = [given.get(name) for name in main.order + main.results]
+    if not count_passed(definition, values):
+        del values[len(main.order) :]
+
+    def run(*values: Any) -> Any:
+        named = with_names(definition, values)
+        fill_in(overload, route.go_on, named)
+        return packed([named[name] for name in main.results])
+
+    results = recording.record(definition, values, run)
+    made = dict(zip(main.results, results if len(main.results) > 1 else [results], strict=False))
+    return packed([made[one] if given.get(one) is None else None for one in overload.results])
+
+
+def _write(definition: Definition, suffix: str, route: _Route, args: Any, kwargs: Any) -> Any:
+    if not route.is_ours:
+        named = route.overload.named(args, kwargs)
+        count_writes(tensors_in([named[name] for name in route.overload.mutated]))
+    if not (torch.is_grad_enabled() and _native.any_requires_grad(args)):
+        return route.go_on(*args, **kwargs)
+    if route.formula is None or suffix:
+        if other_kernels.is_registered(definition, suffix, "Autograd"):
+            return route.hand_over(*args, **kwargs)
+    else:
+        refuse_later_gradient(definition)
+    return _record_write(definition, route, route.overload.named(args, kwargs))
 
 
 def _kernel(
-    definition: Definition, routes: dict[int, _Route], keys: Any, /, *args: Any, **kwargs: Any
+    definition: Definition,
+    suffix: str,
+    routes: dict[int, _Route],
+    keys: Any,
+    /,
+    *args: Any,
+    **kwargs: Any,
 ) -> Any:
     route = routes.get(keys.raw_repr())
     if route is None or route.formula is not definition.formula:
-        route = routes[keys.raw_repr()] = _Route(definition, keys)
-    noted, main = arriving_dtypes.get(), route.main
+        route = routes[keys.raw_repr()] = _Route(definition, suffix, keys)
+    main = route.overload
+    if main.mutated:
+        return _write(definition, suffix, route, args, kwargs)
+    if route.formula is None:
+        return route.hand_over(*args, **kwargs)
+    noted = arriving_dtypes.get()
     records = torch.is_grad_enabled() and _native.any_requires_grad(args)
-    if route.formula is None or (noted is None and not records):
+    if noted is None and not records:
         return route.go_on(*args, **kwargs)
     refuse_later_gradient(definition)
     values = args if len(args) == len(main.order) else map(main.named(args, kwargs).get, main.order)
@@ -86,9 +128,24 @@ def _kernel(
     return route.record(*values) if records else route.go_on(*args, **kwargs)
 
 
-def install(definition: Definition) -> None:
+def install(definition: Definition, suffix: str = "") -> None:
     """It serves every later formula too."""
     require("an operator's gradient")
-    if not definition.autograd_keys:
-        kernel = functools.partial(_native.call_uncompiled, _kernel, definition, {})
-        definition.set_autograd_kernel(kernel)
+    if suffix not in definition.autograd_keys:
+        kernel = functools.partial(_native.call_uncompiled, _kernel, definition, suffix, {})
+        definition.set_autograd_kernel(suffix, kernel)
+
+
+def drop_other_gradient(definition: Definition) -> None:
+    """After a redefinition. A kernel can only be replaced, and the next one replaces this."""
+
+    def refuse(keys: Any, /, *args: Any, **kwargs: Any) -> Any:
+        route, main = _Route(definition, "", keys), definition.main
+        values = list(map(main.named(args, kwargs).get, main.order))
+        if not (torch.is_grad_enabled() and _native.any_requires_grad(args)):
+            return route.run(*values)
+        return recording.record(definition, values, route.run, is_traced=True)
+
+    if other_kernels.ask_dispatcher(definition, "", "Autograd"):
+        kernel = functools.partial(_native.call_uncompiled, refuse)
+        definition.implement("", kernel, "Autograd", with_keyset=True)

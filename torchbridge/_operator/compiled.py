@@ -37,14 +37,18 @@ def _plan(
         # A tracer remembers that it found no kernel for the gradient, and would look for no other
         # than ours. That one hands the call on.
         autograd_kernel.install(definition)
-    if definition.formula is not None and not suffix:
-        has_gradient = not definition.formula.can_be_missed
+    overload, formula = definition.overloads[suffix], None if passed else definition.formula
+    is_differentiable = has_gradient or formula is not None
+    if formula is not None:
+        has_gradient = not formula.can_be_missed
+    elif overload.mutated and not overload.hides_tensors:
+        has_gradient = True  # Our kernel refuses it.
     is_transformed = _native.mode_or_tracer_active() or _native.forward_mode_active()
     if is_transformed or (records and not has_gradient):
         word = "node"
     else:
         word = "nothing" if has_gradient or not is_enabled else "check"
-    return f"{word} {stamps.stamp_of(definition, is_enabled and (has_gradient or word == 'node'))}"
+    return f"{word} {stamps.stamp_of(definition, is_enabled and is_differentiable)}"
 
 
 def _changed(definition: Definition, values: Sequence[Any], results: Any) -> list[torch.Tensor]:

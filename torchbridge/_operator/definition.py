@@ -95,7 +95,7 @@ class Definition(_native.OperatorBase):
         self.versions: tuple[Version, ...] = ()  # The newest comes first.
         self.kernels: dict[str, _native.Kernel] = {}
         self.formula: Any = None
-        self.autograd_keys: tuple[str, ...] = ()  # Those that have our kernel for the gradient.
+        self.autograd_keys: dict[str, tuple[str, ...]] = {}  # With our kernel for the gradient.
         self.was_traced_bare = False  # Before torch.library had given it a gradient.
         # Dynamo guards on the revision. The dependents' backward functions call this operator.
         self.revision = next(_revisions)
@@ -120,9 +120,9 @@ class Definition(_native.OperatorBase):
                 name, fake, lib=self._libraries["fakes"], allow_override=True
             )
             for key in ("Conjugate", "Negative") if overload.mutated else ():
-                self._implement(suffix, functools.partial(_resolving, self.name, suffix), key)
+                self.implement(suffix, functools.partial(_resolving, self.name, suffix), key)
             if isinstance(overload, ListsAlone):
-                self._implement(
+                self.implement(
                     suffix, functools.partial(_allocate, self.name, suffix), _PYTHON_KEYS[0]
                 )
             else:
@@ -130,9 +130,7 @@ class Definition(_native.OperatorBase):
                     kernel_record(self, name, overload, self.main)
                 )
 
-    def _implement(
-        self, suffix: str, kernel: Callable[..., Any], key: str, **options: bool
-    ) -> None:
+    def implement(self, suffix: str, kernel: Callable[..., Any], key: str, **options: bool) -> None:
         self._libraries["kernels"].impl(
             self.name + suffix, kernel, key, allow_override=True, **options
         )
@@ -144,7 +142,7 @@ class Definition(_native.OperatorBase):
             kernel = self.kernels[suffix]
             if not (is_native and overloads[suffix].can_be_boxed() and kernel.register_boxed()):
                 for key in _PYTHON_KEYS:
-                    self._implement(suffix, kernel.run, key)
+                    self.implement(suffix, kernel.run, key)
                 self._in_python.add(suffix)
         left = tuple(filter(None, (old.left_by(new) for old in self.versions)))
         bodies = (new.body, *(one.body for one in left))
@@ -168,12 +166,12 @@ class Definition(_native.OperatorBase):
                 " use the function that this gave"
             )
 
-    def set_autograd_kernel(self, kernel: Callable[..., Any]) -> None:
+    def set_autograd_kernel(self, suffix: str, kernel: Callable[..., Any]) -> None:
         keys = tuple(f"Autograd{backend}" for backend in _BACKENDS)
-        keys += ("BackendSelect",) * self.main.hides_tensors  # Every call passes that one.
+        keys += ("BackendSelect",) * self.overloads[suffix].hides_tensors  # Every call passes it.
         for key in keys:
-            self._implement("", kernel, key, with_keyset=True)
-        self.autograd_keys, self.other_kernels = keys, None
+            self.implement(suffix, kernel, key, with_keyset=True)
+        self.autograd_keys[suffix], self.other_kernels = keys, None
 
     def revise(self) -> None:
         """Call it with the lock, before a change. Dynamo then compiles its users again."""

@@ -4,14 +4,15 @@ Here and below, `values` has the inputs in the main schema's order. If any outpu
 outputs follow, with None for the others. A result is None, one output alone, or a tuple.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 import torch
 
+from .._names import require
 from . import helpers
 from .definition import Definition
-from .schemas import packed, tensors_in
+from .schemas import Overload, packed, tensors_in
 
 Trace = Literal["compile", "export"] | None
 
@@ -47,9 +48,17 @@ def suffix_for(definition: Definition, passed: int, trace: Trace) -> str:
     return "_into_some" if trace and main.mutated and "_lists" in definition.overloads else ""
 
 
-def _fill_in(definition: Definition, suffix: str, named: dict[str, Any]) -> None:
-    overload = definition.overloads[suffix]
-    result = overload.call(definition.handles[suffix], [named[name] for name in overload.order])
+def count_writes(written: Sequence[torch.Tensor]) -> None:
+    """The kernel sees only what a wrapper subclass holds, but autograd has saved the wrapper."""
+    stock = torch.Tensor.__torch_dispatch__
+    if wrappers := [one for one in written if type(one).__torch_dispatch__ is not stock]:
+        require("declared writes")
+        torch.autograd.graph.increment_version(wrappers)
+
+
+def fill_in(overload: Overload, operator: Callable[..., Any], named: dict[str, Any]) -> None:
+    """Calls it, and adds the new outputs to `named`."""
+    result = overload.call(operator, [named[name] for name in overload.order])
     for i, name in enumerate(overload.results):
         if named[name] is None:  # A tracer's Proxy can be indexed, but not iterated.
             named[name] = result[i] if len(overload.results) > 1 else result
@@ -71,10 +80,12 @@ def call_operator(definition: Definition, *values: Any, trace: Trace = None) -> 
     if suffix == "_into_some" and any(
         named[one] is None for one in main.results if one in main.lists
     ):
-        _fill_in(definition, "_lists", named)
-    _fill_in(definition, suffix, named)
+        fill_in(definition.overloads["_lists"], definition.handles["_lists"], named)
+    fill_in(definition.overloads[suffix], definition.handles[suffix], named)
     if trace == "compile":
         read = [named[name] for name in main.order if name not in written]
         if changed := tensors_in([named[name] for name in written]):
             helpers.after_write(changed, tensors_in(read))
+    elif not trace and torch.is_inference_mode_enabled():  # Our kernel for autograd did not run.
+        count_writes(tensors_in([named[name] for name in written]))
     return packed([named[name] for name in main.results])

@@ -6,22 +6,20 @@ from typing import Any
 
 import torch
 
-from .._warn import warn
-from .nodes import Plan, unflatten
+from .._signature.values import Reader
+from .definition import Definition
+from .nodes import Plan, needs_of, unflatten
 from .refusals import Refusal, has_gradients, refusing
 from .schemas import Overload, tensors_in
 
 
-def _check(name: str, main: Overload, parameters: Sequence[inspect.Parameter]) -> None:
-    if main.mutated:
-        raise ValueError(
-            f"{name} writes {main.mutated[0]}, and torch differentiates no operator that writes;"
-            " make that an output, or call it in an autograd.Function that uses mark_dirty"
-        )
+def _check(
+    name: str, main: Overload, parameters: Sequence[inspect.Parameter], others: list[str]
+) -> None:
     if undeclared := [one for one in main.tensors if one not in main.arrays]:
         raise ValueError(f"to have a gradient, {name} needs a Spec for {undeclared[0]}")
-    incoming = [f"grad_{output}" for output in main.results]
-    known = [*incoming, *main.order, *main.results]
+    incoming = [f"grad_{one}" for one in main.results + main.mutated]
+    known = [*incoming, *main.order, *main.results, *others]
     for p in parameters:
         if p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) or known.count(p.name) != 1:
             fault = "has two meanings" if p.name in known else "names nothing"
@@ -34,42 +32,59 @@ def _check(name: str, main: Overload, parameters: Sequence[inspect.Parameter]) -
 
 
 class Formula:
-    """A Rule. Its indices are into the operator's arguments followed by its results."""
+    """A Rule. Its node's results are the outputs, and then the new values of what is `written`."""
 
     def __init__(
-        self, name: str, main: Overload, function: Callable[..., Any], replaces: bool
+        self, definition: Definition, function: Callable[..., Any], replaces: bool
     ) -> None:
         """It `replaces` a gradient from torch.library, or not."""
-        parameters = list(inspect.signature(function).parameters.values())
-        _check(name, main, parameters)
-        self.name, self.function, self.main, self.replaces = name, function, main, replaces
-        # Whether a trace of torch.ops could miss our kernel. A tracer remembers an earlier one.
-        self.can_be_missed = replaces or main.hides_tensors
-        names = [p.name for p in parameters]
-        self.keywords = [p.name for p in parameters if p.kind is p.KEYWORD_ONLY]
-        self.all = [*main.order, *main.results]
-        wanted = [i for i, one in enumerate(self.all) if one in names]
-        self.saved = [i for i in wanted if self.all[i] in (*main.tensors, *main.results)]
-        self.kept = [i for i in wanted if i not in self.saved]
-        incoming = [f"grad_{one}" for one in main.results]
-        self.constant = [len(main.order) + k for k, one in enumerate(incoming) if one not in names]
-        at_hand = [*incoming, *(self.all[i] for i in self.saved + self.kept)]
-        self.picks = list(map(at_hand.index, names))
+        main, parameters = definition.main, list(inspect.signature(function).parameters.values())
+        self.name, self.function, self.main = definition.name, function, main
         self.arrays = [one for one in main.all if one in main.arrays]
         self.places = list(map(main.order.index, self.arrays))
+        needs = dict(zip([f"needs_{one}" for one in self.arrays], self.places, strict=True))
+        dimensions = [d.name for d in main.rules.dimensions if d.name and d.name not in main.order]
+        dimensions = [one for one in dimensions if one not in main.results]
+        _check(self.name, main, parameters, [*needs, *dimensions])
+        # Whether a trace of torch.ops could miss our kernel. A tracer remembers an earlier one.
+        self.replaces, self.can_be_missed = replaces, replaces or main.hides_tensors
+        self.names = names = [p.name for p in parameters]
+        self.keywords = [p.name for p in parameters if p.kind is p.KEYWORD_ONLY]
+        self.written = {
+            one: main.order.index(one) for one in main.mutated if {one, f"grad_{one}"} & {*names}
+        }
+        self.all = [*main.order, *main.results, *self.written]
+        wanted = [
+            i for one, i in {one: i for i, one in enumerate(self.all)}.items() if one in names
+        ]
+        self.saved = [i for i in wanted if self.all[i] in (*main.tensors, *main.results)]
+        self.kept = [i for i in wanted if i not in self.saved]
+        self.needs = {one: place for one, place in needs.items() if one in names}
+        self.dimensions = [one for one in dimensions if one in names]
+        self._declared_for, self._readers = definition.declared_for, dict[object, Reader]()
+        incoming = [f"grad_{one}" for one in self.all[len(main.order) :]]
+        self.constant = [len(main.order) + k for k, one in enumerate(incoming) if one not in names]
+        at_hand = [*incoming, *(self.all[i] for i in self.saved + self.kept)]
+        self.picks = list(map([*at_hand, *self.dimensions, *self.needs].index, names))
         self.has_lists = bool(main.lists)
         # With one gradient to wait for, autograd need make no zeros for the constant outputs.
         sources = [k for k, one in enumerate(incoming) if one in names]
         self.only_source = (
             sources[0] if self.constant and len(sources) == 1 and not self.has_lists else None
         )
-        self.plan = Plan(
-            tuple(self.saved), tuple(self.kept), self._mark_constant if self.constant else None
-        )
+        finish = self._finish if self.constant or self.dimensions else None
+        self.plan = Plan(tuple(self.saved), tuple(self.kept), finish)
 
-    def _mark_constant(self, ctx: Any, values: Sequence[Any], results: Any) -> None:
-        ctx.mark_non_differentiable(*tensors_in([results[i - len(values)] for i in self.constant]))
-        ctx.set_materialize_grads(self.only_source is None)
+    def _finish(self, ctx: Any, values: Sequence[Any], results: Any) -> None:
+        everything = (*values, *results) if isinstance(results, tuple) else (*values, results)
+        if self.constant:
+            ctx.mark_non_differentiable(*tensors_in([everything[i] for i in self.constant]))
+            ctx.set_materialize_grads(self.only_source is None)
+        if self.dimensions:
+            declared = self._declared_for(*values)  # Each device may have its own.
+            if declared not in self._readers:
+                self._readers[declared] = Reader(declared.rules, self.all, self.dimensions)
+            ctx.dimensions = self._readers[declared].read(everything)
 
     def gradients(
         self, ctx: Any, incoming: Sequence[Any], cast: Callable[[int, Any], Any] | None = None
@@ -87,6 +102,10 @@ class Formula:
         if self.constant and torch.is_grad_enabled():
             saved = self._refusing_second_order(saved)
         at_hand = (*incoming, *saved, *ctx.kept) if self.kept else (*incoming, *saved)
+        if self.dimensions:
+            at_hand += ctx.dimensions
+        if self.needs:
+            at_hand += tuple(map(needs_of(ctx).__getitem__, self.needs.values()))
         arguments = [at_hand[k] for k in self.picks]
         named = {name: arguments.pop() for name in reversed(self.keywords)} if self.keywords else {}
         found = self.function(*arguments, **named)
@@ -123,9 +142,9 @@ class Formula:
             return isinstance(gradient, list | tuple) and len(gradient) == lengths[place]
 
         if found is None and len(self.places) == 1:
-            warn(
-                f"the backward function of {self.name} returned nothing, so {self.arrays[0]} gets"
-                " no gradient; return one, or return (None,) if that is meant"
+            raise ValueError(
+                f"the backward function of {self.name} returned nothing; return the gradient of"
+                f" {self.arrays[0]}, or (None,) if it has none"
             )
         is_alone = len(self.places) == 1 and fits(self.places[0], found)
         all_found = found if isinstance(found, list | tuple) and not is_alone else [found]

@@ -1,7 +1,7 @@
 """A call as one node of autograd's graph, in eager code, in a trace and under torch.func."""
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any, NamedTuple, NoReturn, Protocol
 
@@ -26,6 +26,33 @@ class Rule(Protocol):
 
     def gradients(self, ctx: Any, incoming: Sequence[Any]) -> Sequence[Any]:
         """One for each value. That of a list is a list, or None."""
+
+
+def wrappers(tensors: Sequence[torch.Tensor]) -> Iterator[torch.Tensor]:
+    """Each level that a transform of torch.func has put around one of these."""
+    for tensor in tensors:
+        while (inner := torch.func.debug_unwrap(tensor, recurse=False)) is not tensor:
+            yield tensor
+            tensor = inner
+
+
+def requires_grad(tensors: Sequence[torch.Tensor]) -> bool:
+    """Under vmap or functionalize, only a tensor inside says what autograd knows of it."""
+    innermost = map(torch.func.debug_unwrap, tensors)
+    return _native.any_requires_grad((*innermost, *wrappers(tensors)))
+
+
+def each_tensor(function: Callable[[Any], Any], value: Any) -> Any:
+    if isinstance(value, list):
+        return [each_tensor(function, item) for item in value]
+    return None if value is None else function(value)
+
+
+def needs_of(ctx: Any) -> Sequence[Any]:
+    """For each value, whether autograd wants its gradient. That of a list is a list."""
+    if lengths := getattr(ctx, "input_lengths", None):
+        return unflatten(ctx.needs_input_grad[1:], lengths)
+    return ctx.needs_input_grad  # type: ignore[no-any-return]
 
 
 def _needed(gradients: Sequence[Any], needs: Sequence[bool]) -> list[Any]:

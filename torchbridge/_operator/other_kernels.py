@@ -13,7 +13,7 @@ _FOR_ANY_DEVICE = "Autograd", "ADInplaceOrView", "BackendSelect", "CompositeExpl
 
 
 def _is_ours(definition: Definition, suffix: str, key: str) -> bool:
-    return not suffix and key in definition.autograd_keys
+    return key in definition.autograd_keys.get(suffix, ())
 
 
 def ask_dispatcher(definition: Definition, suffix: str, key: str) -> bool:

@@ -1,23 +1,17 @@
 """Makes a backward pass raise where it reaches a call that cannot be differentiated."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 
 from .helpers import refuse_gradient
-from .nodes import Plan, record
+from .nodes import Plan, each_tensor, needs_of, record
 from .schemas import tensors_in
 
 
 def has_gradients(tensor: torch.Tensor) -> bool:
     return tensor.is_floating_point() or tensor.is_complex()
-
-
-def _each_tensor(function: Callable[[Any], Any], value: Any) -> Any:
-    if isinstance(value, list):
-        return [_each_tensor(function, item) for item in value]
-    return None if value is None else function(value)
 
 
 class Refusal:
@@ -32,7 +26,7 @@ class Refusal:
     def gradients(self, ctx: Any, incoming: Sequence[Any]) -> Sequence[Any]:
         if tensors_in(incoming):
             raise RuntimeError(self.reason)
-        return [None] * len(getattr(ctx, "input_lengths", ctx.needs_input_grad))
+        return [None] * len(needs_of(ctx))
 
 
 class RefusalUnlessZero(Refusal):
@@ -46,7 +40,7 @@ class RefusalUnlessZero(Refusal):
             return (one.shape, one.dtype, one.device) if isinstance(one, torch.Tensor) else None
 
         ctx.set_materialize_grads(False)
-        ctx.sources = [_each_tensor(describe, value) for value in values]
+        ctx.sources = [each_tensor(describe, value) for value in values]
 
     def gradients(self, ctx: Any, incoming: Sequence[Any]) -> Sequence[Any]:
         zeros = [refuse_gradient(one, self.reason) for one in tensors_in(incoming)]
@@ -58,30 +52,12 @@ class RefusalUnlessZero(Refusal):
             shape, dtype, device = source
             return zero.to(device, dtype).expand(shape)  # type: ignore[no-any-return]
 
-        return [_each_tensor(like, source) for source in ctx.sources]
+        return [each_tensor(like, source) for source in ctx.sources]
 
 
 def refusing(rule: Refusal, tensor: torch.Tensor, sources: Sequence[Any]) -> torch.Tensor:
     """An alias of the tensor, which autograd takes to be the rule's result for the sources."""
     return record(rule, lambda own, *_: own.detach(), tensor, *sources)  # type: ignore[no-any-return]
-
-
-def refuse_write(
-    rule: RefusalUnlessZero, name: str, tensor: torch.Tensor, read: Sequence[torch.Tensor]
-) -> None:
-    """Tells autograd, before the write, that the tensor's new values come from the rule.
-
-    That takes a write of torch's own, which moves no data since its source is an alias. So where
-    torch could not record a write in place, this raises, and the tensor is left as it was.
-    """
-    alias = refusing(rule, tensor, read)
-    try:
-        tensor.copy_(alias)
-    except RuntimeError as error:
-        raise RuntimeError(
-            f"{rule.name} cannot write {name} while autograd records; call it under"
-            f" torch.no_grad(), or write to a clone(). Torch says: {error}"
-        ) from None
 
 
 def refuse_tangents(name: str, tensors: Sequence[torch.Tensor]) -> None:

@@ -142,6 +142,9 @@ def _define(
     try:
         definition.define()
         definition.add(version, overloads)
+        for suffix in overloads:
+            if overloads[suffix].mutated:  # Torch alone would miss the write in silence.
+                autograd_kernel.install(definition, suffix)
         definitions[name] = definition
     except BaseException as error:
         definitions.pop(name, None)
@@ -158,7 +161,9 @@ def _install(
     name: str, version: Version, overloads: dict[str, Overload], tags: frozenset[Any]
 ) -> Definition:
     _check_name_is_free(name, version, overloads)
+    is_redefinition = False
     if old := definitions.get(name):
+        is_redefinition = any(one.left_by(version) != one for one in old.versions)
         is_whole = not any(one.left_by(version) for one in old.versions)
         can_change = is_whole and _TORCH_FREES_NAMES
         difference = _difference(old, overloads, tags)
@@ -172,6 +177,8 @@ def _install(
     if name not in definitions:
         _define(name, version, overloads, tags)
     definition, main = definitions[name], overloads[""]
+    if is_redefinition:
+        autograd_kernel.drop_other_gradient(definition)
     handle = definition.handles[""]
     definition.plain_handle = handle if main.takes_all_by_position and not main.mutated else None
     return definition
@@ -181,7 +188,7 @@ def _declare_gradient(definition: Definition, function: Callable[..., Any]) -> C
     with lock:
         definition.require_handles()
         replaces = other_kernels.ask_dispatcher(definition, "", "Autograd")
-        formula = Formula(definition.name, definition.main, function, replaces)
+        formula = Formula(definition, function, replaces)
         autograd_kernel.install(definition)
         definition.revise()
         definition.formula = formula

@@ -55,7 +55,7 @@ def _read_shared_sizes(call: Planner, lists: Items, scope: int) -> None:
         call.leader = one.leader
 
 
-def _plan_lists(call: Planner, lists: Items, scope: int) -> None:
+def _plan_lists(call: Planner, lists: Items, scope: int) -> list[Planner]:
     length = _length(call.rules, lists, scope)
     outputs = [
         i for i, one in enumerate(call.rules.arguments) if one.scope == scope and one.spec.allocate
@@ -69,13 +69,16 @@ def _plan_lists(call: Planner, lists: Items, scope: int) -> None:
             )
         lists.setdefault(i, [None] * length)
         call.lists.add(i)
-    for item in range(length or 0):
-        settled = _at_item(call, lists, scope, item).settle(scope)
-        for i in outputs:
-            lists[i][item] = settled.arrays[i]
+    items = [_at_item(call, lists, scope, item).settle(scope) for item in range(length or 0)]
+    for i in outputs:
+        lists[i] = [settled.arrays[i] for settled in items]
+    return items
 
 
-def _plan(rules: Rules, named: dict[str, Any]) -> tuple[dict[int, Array], Items]:
+def _plan(
+    rules: Rules, named: dict[str, Any], is_exact: bool = False
+) -> tuple[Planner, Items, dict[int, list[Planner]]]:
+    """Gives the call, its lists' arrays, and for each set of tied lists the plan of each item."""
     given = [(p, named[p.name]) for p in rules.parameters if named.get(p.name) is not None]
     scalars = {}
     for p, value in given:
@@ -86,7 +89,7 @@ def _plan(rules: Rules, named: dict[str, Any]) -> tuple[dict[int, Array], Items]
             )
     arrays = sorted((p.item or 0, value) for p, value in given if p.kind in ("array", "output"))
     lists = {i: list(map(_describe, value)) for i, value in arrays if rules.arguments[i].scope}
-    call = Planner(rules, scalars, set(lists))
+    call = Planner(rules, scalars, set(lists), is_exact)
     scopes = range(1, 1 + max((one.scope for one in rules.arguments), default=0))
     for scope in scopes:
         _read_shared_sizes(call, lists, scope)
@@ -95,9 +98,16 @@ def _plan(rules: Rules, named: dict[str, Any]) -> tuple[dict[int, Array], Items]
     }
     call = call.settle(0)
     call.provisional.clear()
-    for scope in scopes:
-        _plan_lists(call, lists, scope)
-    return call.arrays, lists
+    return call, lists, {scope: _plan_lists(call, lists, scope) for scope in scopes}
+
+
+def planned_value(rules: Rules, named: dict[str, Any], name: int) -> Any:
+    """Of a dimension, as a decorated function would get it."""
+    require("tracing an operator")
+    call, _, items = _plan(rules, named, is_exact=True)
+    if scope := rules.dimensions[name].scope:
+        return tuple(item.values.get(name) for item in items[scope])
+    return call.values.get(name)
 
 
 def _refuse_writes_from_meta(rules: Rules, arrays: dict[int, Array], lists: Items) -> None:
@@ -120,7 +130,8 @@ def _tensor(array: Array | None) -> torch.Tensor | None:
 def new_outputs(rules: Rules, named: dict[str, Any], wanted: list[str]) -> list[Any]:
     """Each of the wanted outputs, or None if it was passed or does not exist in this call."""
     require("tracing an operator")
-    arrays, lists = _plan(rules, named)
+    call, lists, _ = _plan(rules, named)
+    arrays = call.arrays
     _refuse_writes_from_meta(rules, arrays, lists)
     counts: dict[int, Any] = {}
     made: list[Any] = []

@@ -24,7 +24,10 @@ def _text(dtype: object) -> str:
 class Checker:
     """One attempt at the arguments that are no lists, or at one item of some tied lists."""
 
-    def __init__(self, rules: Rules, scalars: dict[int, Any], lists: set[int]) -> None:
+    def __init__(
+        self, rules: Rules, scalars: dict[int, Any], lists: set[int], is_exact: bool
+    ) -> None:
+        """If it `is_exact`, each choice is made as in the real call, whatever guards that takes."""
         self.rules, self.lists = rules, lists  # The lists that are present.
         self.arrays: dict[int, Array] = {}
         self.scalars, self.values = scalars, dict(scalars)
@@ -36,7 +39,7 @@ class Checker:
         self.item = self.own_strides = self.copies = self.idle = 0
         strides = [(one, one.strides.given_names) for one in rules.arguments if one.strides]
         self.stride_names = set[int]().union(*(names for _, names in strides))
-        self.is_exact = any(
+        self.is_exact = is_exact or any(
             output.order_like or any(one is not output and names & used for one, names in strides)
             for output in rules.arguments
             if output.spec.allocate
