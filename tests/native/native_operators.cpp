@@ -37,6 +37,13 @@ const Operator triple =
           for (int64_t i = 0; i < size_of(call); ++i) call.data<float>("x")[i] *= 3;
         });
 
+// A test gives this one a gradient.
+const Operator negate =
+    Operator("small::native_negate_", Spec("x").dtype("float32").shape("*S").contiguous().writes())
+        .on(TORCHBRIDGE_CPU, [](Call& call) {
+          for (int64_t i = 0; i < size_of(call); ++i) call.data<float>("x")[i] *= -1;
+        });
+
 // Writes what it is given, as numbers.
 const Operator report =
     Operator("small::report", "step in (1, 2) or limit is not None",
@@ -220,8 +227,8 @@ Operator locating(const char* name) {
 
 TORCHBRIDGE_MODULE(
     native_operators, elementwise("native_double", [](float x) { return 2 * x; }),
-    elementwise("native_square", [](float x) { return x * x; }), triple, report, boxed, step,
-    misused, waiting, threads, convert,
+    elementwise("native_square", [](float x) { return x * x; }), triple, negate, report, boxed,
+    step, misused, waiting, threads, convert,
     locating("small::on_both").on(TORCHBRIDGE_CPU, locate<1>).on(TORCHBRIDGE_CUDA, locate<2>),
     locating("small::on_cuda").on(TORCHBRIDGE_CUDA, locate<2>),
     locating("small::in_parts").on(kAnyDevice, locate<0>),

@@ -5,23 +5,23 @@ import contextlib
 import numpy as np
 import pytest
 import torch
-from operators import double, names, new_double, no_fast_path, one_to_one, square, triple_
+from operators import (
+    FORMS,
+    double,
+    leaf,
+    names,
+    new_double,
+    no_fast_path,
+    one_to_one,
+    square,
+    triple_,
+)
 from torch import ones
 
 from torchbridge import Signature, Spec
 
-FORMS = {
-    "eager": lambda f: f,
-    "dynamo": lambda f: torch.compile(f, fullgraph=True, backend="eager"),
-    "aot_eager": lambda f: torch.compile(f, fullgraph=True, backend="aot_eager"),
-    "inductor": lambda f: torch.compile(f, fullgraph=True),
-}
 every_form = pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
 quick_forms = pytest.mark.parametrize("form", list(FORMS.values())[:3], ids=list(FORMS)[:3])
-
-
-def leaf(*shape, dtype=torch.float32):
-    return (torch.rand(*shape, dtype=dtype) + 1).requires_grad_()
 
 
 @Signature(

@@ -7,12 +7,28 @@ import itertools
 import numpy as np
 import pytest
 import torch
+from torch.utils.checkpoint import checkpoint
 
 from torchbridge import Signature, Spec
 
 RELEASE = tuple(map(int, torch.__version__.split(".")[:2]))
 names = (f"small::op{i}" for i in itertools.count())
 one_to_one = Signature(x=Spec("float32"), out=Spec(like="x", allocate=True))
+
+FORMS = {
+    "eager": lambda f: f,
+    "dynamo": lambda f: torch.compile(f, fullgraph=True, backend="eager"),
+    "aot_eager": lambda f: torch.compile(f, fullgraph=True, backend="aot_eager"),
+    "inductor": lambda f: torch.compile(f, fullgraph=True),
+}
+
+
+def checkpointed(function):
+    return lambda *args: checkpoint(function, *args, use_reentrant=False)
+
+
+def leaf(*shape, dtype=torch.float32):
+    return (torch.rand(*shape, dtype=dtype) + 1).requires_grad_()
 
 
 @functools.cache

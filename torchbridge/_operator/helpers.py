@@ -27,8 +27,6 @@ def _zero(gradient: torch.Tensor, reason: str) -> torch.Tensor:
 
 
 def _after_write(written: list[torch.Tensor], read: list[torch.Tensor]) -> None:
-    require("declared writes")
-    torch.autograd.graph.increment_version(written)
     at_risk = [one for one in read if any(one.dtype == other.dtype for other in written)]
     if _DROPS_CLONES and at_risk:
         still_needed(written, at_risk)
