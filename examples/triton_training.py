@@ -48,7 +48,6 @@ def norm_kernel(
     tl.store(y + row * D + at, values * scale * tl.load(weight + at, at < D, 0), at < D)
 
 
-@tuned("D", reset_to_zero=["dw"])
 @triton.jit
 def norm_backward_kernel(
     grad: tl.tensor,
@@ -66,9 +65,12 @@ def norm_backward_kernel(
     given = tl.load(grad + row * D + at, at < D, 0).to(tl.float32)
     weighted = given * tl.load(weight + at, at < D, 0)
     tl.store(dx + row * D + at, scale * (weighted - unit * tl.sum(weighted * unit) / D), at < D)
-    tl.atomic_add(dw + at, given * unit, at < D)
+    if dw is not None:
+        tl.atomic_add(dw + at, given * unit, at < D)
 
 
+# The autotuner cannot reset a dw that is None, so a frozen weight gets the kernel untuned.
+tuned_norm_backward_kernel = tuned("D", reset_to_zero=["dw"])(norm_backward_kernel)
 NORM = {
     "x": Spec(REAL, ("*B", "D"), contiguous=True, copy=True, index="int32"),
     "weight": Spec(like="x", shape="D", contiguous=True, copy=True),
@@ -90,19 +92,31 @@ def norm(x: Tensor, weight: Tensor, eps: float, y: Tensor, rstd: Tensor, *, D: i
     grad=Spec(like="x", contiguous=True, copy=True),
     **NORM,
     rstd=Spec("float32", "prod(B)", contiguous=True),
+    with_dw=bool,
     dx=LIKE_X,
-    dw=Spec("float32", "D", contiguous=True, allocate=True, fill=0),
+    dw=Spec("float32", "D", contiguous=True, allocate="with_dw", fill=0),
 ).op("triton_training::norm_backward", tensors=True)
 def norm_backward(
-    grad: Tensor, x: Tensor, weight: Tensor, rstd: Tensor, dx: Tensor, dw: Tensor, *, D: int
+    grad: Tensor,
+    x: Tensor,
+    weight: Tensor,
+    rstd: Tensor,
+    with_dw: bool,
+    dx: Tensor,
+    dw: Tensor | None,
+    *,
+    D: int,
 ) -> None:
     block = triton.next_power_of_2(D)
-    norm_backward_kernel[(len(rstd),)](grad, x, weight, rstd, dx, dw, D, BLOCK=block)
+    kernel = norm_backward_kernel if dw is None else tuned_norm_backward_kernel
+    kernel[(len(rstd),)](grad, x, weight, rstd, dx, dw, D, BLOCK=block)
 
 
 @norm.backward
-def _(grad_y: Tensor, x: Tensor, weight: Tensor, rstd: Tensor) -> tuple[Tensor, Tensor]:
-    return norm_backward(grad_y, x, weight, rstd)
+def _(
+    grad_y: Tensor, x: Tensor, weight: Tensor, rstd: Tensor, needs_weight: bool
+) -> tuple[Tensor, Tensor | None]:
+    return norm_backward(grad_y, x, weight, rstd, needs_weight)
 
 
 @triton.jit
@@ -123,12 +137,13 @@ def loss_kernel(
         tl.store(loss + row, tl.log(tl.sum(tl.exp(shifted))) - picked)
 
 
-@tuned("V", restore_value=["logits"])
+@tuned("V")
 @triton.jit
 def loss_backward_kernel(
     grad: tl.tensor,
     logits: tl.tensor,
     targets: tl.tensor,
+    out: tl.tensor,
     V: tl.int32,
     ld: tl.int32,
     BLOCK: tl.constexpr,
@@ -138,16 +153,16 @@ def loss_backward_kernel(
     values = tl.load(logits + row * ld + at, at < V, -float("inf")).to(tl.float32)
     powers = tl.exp(values - tl.max(values))
     slope = (powers / tl.sum(powers) - (at == target)) * tl.load(grad + row)
-    tl.store(logits + row * ld + at, tl.where(target >= 0, slope, 0), at < V)
+    tl.store(out + row * V + at, tl.where(target >= 0, slope, 0), at < V)
 
 
-ROWS = {"dtype": REAL, "shape": ("N", "V"), "strides": ("ld", 1), "index": "int32"}
+LOGITS = Spec(REAL, ("N", "V"), strides=("ld", 1), index="int32", copy=True)
 TARGETS = Spec("int64", "N", contiguous=True, copy=True)
 
 
 @Signature(
     "0 < V <= 65536",
-    logits=Spec(**ROWS, copy=True),
+    logits=LOGITS,
     targets=TARGETS,
     loss=Spec("float32", "N", contiguous=True, allocate=True, fill=0),
 ).op("triton_training::cross_entropy", tensors=True)
@@ -157,19 +172,21 @@ def cross_entropy(logits: Tensor, targets: Tensor, loss: Tensor, *, V: int, ld: 
 
 @Signature(
     grad=Spec("float32", "N", contiguous=True, copy=True),
-    logits=Spec(**ROWS, writes=True),
+    logits=LOGITS,
     targets=TARGETS,
-).op("triton_training::logits_to_gradient_", tensors=True)
-def logits_to_gradient_(grad: Tensor, logits: Tensor, targets: Tensor, *, V: int, ld: int) -> None:
+    out=Spec(like="logits", contiguous=True, allocate=True),
+).op("triton_training::cross_entropy_backward", tensors=True)
+def cross_entropy_backward(
+    grad: Tensor, logits: Tensor, targets: Tensor, out: Tensor, *, V: int, ld: int
+) -> None:
     block = triton.next_power_of_2(V)
-    loss_backward_kernel[(len(grad),)](grad, logits, targets, V, ld, BLOCK=block)
+    loss_backward_kernel[(len(grad),)](grad, logits, targets, out, V, ld, BLOCK=block)
 
 
 @cross_entropy.backward
 def _(grad_loss: Tensor, logits: Tensor, targets: Tensor) -> tuple[Tensor, None]:
-    result = logits.clone(memory_format=torch.contiguous_format)
-    logits_to_gradient_(grad_loss, result, targets)
-    return result, None
+    """The gradient is the only tensor of the logits' size that a step allocates."""
+    return cross_entropy_backward(grad_loss, logits, targets), None
 
 
 def ours(x: Tensor, weight: Tensor, targets: Tensor) -> Tensor:
@@ -185,13 +202,14 @@ def main() -> None:
     device = "cpu" if INTERPRETED else "cuda"
     compiled = torch.compile(ours, fullgraph=True, dynamic=True, backend="aot_eager")
     # Each new width is tuned again.
-    for model, width in (ours, 50), (compiled, 70):
+    for model, width, is_frozen in (ours, 50, False), (compiled, 70, False), (compiled, 70, True):
         x = torch.randn(width, 3, 2, device=device).permute(2, 1, 0).requires_grad_()
-        weight = torch.randn(width, device=device, requires_grad=True)
+        weight = torch.randn(width, device=device, requires_grad=not is_frozen)
         targets = torch.tensor([3, 0, IGNORED, 48, 7, 7], device=device)
         losses = [form(x, weight, targets) for form in (model, torchs)]
         torch.testing.assert_close(*losses)
-        torch.testing.assert_close(*(torch.autograd.grad(one.sum(), (x, weight)) for one in losses))
+        trained = [x] if is_frozen else [x, weight]
+        torch.testing.assert_close(*(torch.autograd.grad(one.sum(), trained) for one in losses))
     print("the Triton kernels and their gradients agree with torch")
 
 

@@ -13,7 +13,6 @@ import torch
 
 from . import _native
 from ._names import require
-from ._warn import warn
 
 LONGEST_NAME = 100  # NumPy would read a longer one as a structure, and take seconds.
 DTypeLike: TypeAlias = torch.dtype | np.dtype[Any] | str | type
@@ -145,8 +144,8 @@ def _parse_name(text: str) -> DType | None:
     else:
         taken, source, other = _by_numpy(text), "NumPy", _other_meaning(text)
     if taken and other:
-        warn(
-            f"dtype {text!r} is taken as {taken.name}, as in {source}, and not as {other};"
+        raise ValueError(
+            f"dtype {name!r} could mean {taken.name}, as in {source}, or {other};"
             " write the full name"
         )
     return taken

@@ -34,6 +34,7 @@ USES = {
         " Tensor.is_cpu Tensor.is_cuda"
     ),
     "knowing what needs a gradient": "Tensor.requires_grad",
+    "keeping Dynamo out of a kernel": "compiler.is_dynamo_compiling compiler.disable",
     "declared writes": "autograd.graph.increment_version",
     "a tensor's plain alias": "Tensor.detach",
     "foreign device memory, and ROCm's streams": "Tensor.__dlpack_c_exchange_api__",
@@ -41,7 +42,7 @@ USES = {
     "complex or filled outputs": "empty_strided",
     "pinned, widely aligned or side-stream memory": (
         "empty empty_strided Tensor.data_ptr Tensor.untyped_storage UntypedStorage.nbytes"
-        " Tensor.as_strided Tensor.detach"
+        " Tensor.as_strided Tensor.detach Tensor.set_"
     ),
     "is_device_accessible": "Tensor.is_pinned",
     "copies": "empty Tensor.view Tensor.shape Tensor.dtype Tensor.flip Tensor.copy_"
@@ -72,6 +73,7 @@ USES = {
         " compiler.is_dynamo_compiling compiler.is_compiling compiler.is_exporting is_grad_enabled"
         " autograd.Function func.debug_unwrap float32 is_inference_mode_enabled no_grad"
         " Tensor.data Tensor.clone Tensor.set_ Tensor.grad_fn Tensor.__torch_dispatch__"
+        " autograd.forward_ad.unpack_dual"
         " Tensor.requires_grad Tensor.device Tensor.dtype Tensor.shape Tensor.is_leaf"
         " Tensor.is_floating_point Tensor.is_complex Tensor.new_empty Tensor.new_zeros Tensor.any"
         " Tensor.to Tensor.expand Tensor.copy_ Tensor.detach Tensor.is_conj Tensor.is_neg"
@@ -84,10 +86,17 @@ USES = {
         " DispatchKey.AutogradNestedTensor DispatchKey.BackendSelect"
         " empty ops.aten.view.dtype.redispatch"
     ),
+    "a random operator": (
+        "rand DispatchKeySet DispatchKey.FuncTorchVmapMode ops.aten.view.dtype.redispatch"
+    ),
     "compiling an operator": (
         "compiler.allow_in_graph compiler.assume_constant_result library.CustomOpDef empty"
         " ops.aten._assert_tensor_metadata.default ops.aten.view.dtype.overloadpacket"
-        " Tensor.grad_fn Tensor.register_hook"
+        " Tensor.grad_fn Tensor.register_hook Tensor.storage_offset Tensor.as_strided sym_max"
+        " ops.aten.alias.default ops.aten.alias.default.is_view"
+        " fx.experimental.proxy_tensor.get_proxy_mode"
+        " fx.experimental.symbolic_shapes.statically_known_true"
+        " fx.experimental.symbolic_shapes.guard_scalar"
     ),
     "tracing an operator": (
         "empty_strided sym_max sym_min sym_not fx.experimental.symbolic_shapes.guard_or_false"

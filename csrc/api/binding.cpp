@@ -18,7 +18,9 @@ BRIDGE_COLD void check_passed_dimension(const Dimensions& call, const Parameter&
                                         PyObject* object) {
   const int name = parameter.index;
   if (call.rules.dimensions[name].scope) {
-    fail(PyExc_ValueError, "the lists give %s; leave it out", parameter.name.c_str());
+    fail(PyExc_ValueError,
+         "the lists give %s; leave it out, or rename a parameter that means something else",
+         parameter.name.c_str());
   }
   const Value::Source source = call.values[name].source;
   if (source <= Value::kIdleAxis) return;
@@ -31,11 +33,36 @@ BRIDGE_COLD void check_passed_dimension(const Dimensions& call, const Parameter&
   bool same = count == call.read(name, bound);
   for (int k = 0; same && k < count; ++k) same = passed[k] == bound[k] || is_idle_item(k);
   if (same) return;
-  fail(PyExc_ValueError, "%s, but the call passes %s=%.200R; leave it out",
+  fail(PyExc_ValueError,
+       "%s, but the call passes %s=%.200R; leave it out, or rename a parameter that means "
+       "something else",
        call.explain(name).c_str(), parameter.name.c_str(), object);
 }
 
-// As a tuple. An array is iterable too, but its rows are not what the caller meant.
+bool is_left_out(const Spec& spec, PyObject* object) {
+  if ((!object || object == Py_None) && (spec.optional || spec.allocate)) return true;
+  if (!object) fail(PyExc_TypeError, "bind() is missing the argument '%s'", spec.name.c_str());
+  return false;
+}
+
+BRIDGE_FLAT void describe_object(const Rules& rules, const Spec& spec, Label label,
+                                 PyObject* object, Route route, StreamRequest& request,
+                                 Array& array) {
+  blaming_argument(label, [&] {
+    // Apart, so that the compiler can leave out of a plain bind all that serves operators.
+    route == Route::kNone
+        ? describe(object, {false, true, true, nullptr, Route::kNone, !rules.written.empty()},
+                   request, array)
+        : describe(object, {false, true, true, nullptr, route}, request, array);
+    if (!spec.writes || array.tensor() == object) return;
+    check_markable(array);
+    settle_readonly(array);
+  });
+}
+
+}  // namespace
+
+// An array is iterable too, but its rows are not what the caller meant.
 Ref items_of(PyObject* object, const char* name) {
   if (PyList_Check(object) || PyTuple_Check(object)) {
     check_list_length(name, Py_SIZE(object));
@@ -59,26 +86,6 @@ Ref items_of(PyObject* object, const char* name) {
   if (PyErr_Occurred()) throw PythonError{};
   return own(PyList_AsTuple(items.get()));
 }
-
-bool is_left_out(const Spec& spec, PyObject* object) {
-  if ((!object || object == Py_None) && (spec.optional || spec.allocate)) return true;
-  if (!object) fail(PyExc_TypeError, "bind() is missing the argument '%s'", spec.name.c_str());
-  return false;
-}
-
-BRIDGE_FLAT void describe_object(const Spec& spec, Label label, PyObject* object, Route route,
-                                 StreamRequest& request, Array& array) {
-  blaming_argument(label, [&] {
-    // Apart, so that the compiler can leave out of a plain bind all that serves operators.
-    route == Route::kNone ? describe(object, {}, request, array)
-                          : describe(object, {false, true, true, nullptr, route}, request, array);
-    if (!spec.writes || array.tensor() == object) return;
-    check_markable(array);
-    settle_readonly(array);
-  });
-}
-
-}  // namespace
 
 OwnedLists::~OwnedLists() {
   for (Block& block : blocks_) {
@@ -121,7 +128,7 @@ bool ObjectArguments::describe(const Dimensions& call, int i, StreamRequest& req
   const Spec& spec = call.rules.specs[i];
   PyObject* object = objects[spec.position];
   if (is_left_out(spec, object)) return false;
-  describe_object(spec, spec.name.c_str(), object, route, request, array_at(call, i));
+  describe_object(call.rules, spec, spec.name.c_str(), object, route, request, array_at(call, i));
   return true;
 }
 
@@ -134,7 +141,8 @@ BRIDGE_NOINLINE void ObjectArguments::describe_list(const Dimensions& call, int 
   call.lists->of_spec[i].present = true;
   for_each_array(call, i, [&](Array& array, Label label) {
     PyObject* object = PyTuple_GetItem(items.get(), label.item);
-    if (!is_left_out(spec, object)) describe_object(spec, label, object, route, request, array);
+    if (!is_left_out(spec, object))
+      describe_object(call.rules, spec, label, object, route, request, array);
   });
 }
 

@@ -64,6 +64,8 @@ struct OwnedLists : Lists {
   std::vector<Block> blocks_;
 };
 
+// What was passed for a list of arrays, as a tuple.
+Ref items_of(PyObject* object, const char* name);
 // Raises ValueError past the limit.
 void check_list_length(const char* name, int64_t length);
 

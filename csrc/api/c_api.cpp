@@ -31,8 +31,9 @@ BRIDGE_INLINE void read(PyObject* object, uint32_t flags, bool hold, torchbridge
   require_argument(object, "object");
   check_flags(flags);
   StreamRequest request;
-  describe(object, {(flags & TORCHBRIDGE_READONLY) != 0, hold, !(flags & TORCHBRIDGE_UNCHECKED)},
-           request, array);
+  Access access = {(flags & TORCHBRIDGE_READONLY) != 0, hold, !(flags & TORCHBRIDGE_UNCHECKED)};
+  access.changes_tensors = flags & TORCHBRIDGE_WRITES;
+  describe(object, access, request, array);
 }
 
 BRIDGE_NOINLINE void check_write(const char* name, Array& array) {
@@ -76,7 +77,8 @@ void check_demand(const char* name, const torchbridge_demand& demand, Array& arr
   }
   if (demand.device_type && demand.device_type != array.layout.device.type) {
     blaming_arguments([&] { check_device({demand.device_type, 0}); });
-    require_device(name, {compute_device({demand.device_type, 0}).type, kAny}, array);
+    const int32_t type = compute_device({demand.device_type, 0}).type;
+    require_device(name, {type == dl::kCuda ? gpu_type : type, kAny}, array);
   }
   if (demand.align & (demand.align - 1)) fail_for(name, "align must be a power of two, or 0");
   if (demand.align) require_alignment(name, demand.align, array);
@@ -131,6 +133,7 @@ void stream_of(torchbridge_device device, void** out) {
 Ref allocate(uint32_t dtype, torchbridge_device device, int32_t ndim, const int64_t* shape) {
   Array array;
   plan_tensor(require_dtype(dtype), {device.type, device.id}, ndim, shape, array);
+  notice_tracer(true);
   return allocate_tensor(array);
 }
 
@@ -168,7 +171,7 @@ Ref allocate_array(uint32_t dtype, torchbridge_device device, int32_t ndim, cons
   plan_tensor(require_dtype(dtype), {device.type, device.id}, ndim, shape, array);
   allocate_tensor(array, 1, false);
   if (!is_host(array.layout.device)) StreamRequest().choose_for_tensor(array);
-  warn_if_traced();
+  notice_tracer(true);
   write_snapshot(array, *out);
   return array.source;
 }

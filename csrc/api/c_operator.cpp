@@ -25,6 +25,13 @@ Ref define_operator(const torchbridge_operator* declaration) {
     fail_for(name, "the extension gives it a kernel for device type " +
                        std::to_string(device.type) + "; use a constant such as TORCHBRIDGE_CUDA");
   }
+  // As with device="cuda", that means ROCm where torch was built for it, unless ROCm has its own.
+  const auto is_for_gpu = [](const torchbridge_kernel& one) { return one.device_type == gpu_type; };
+  if (std::none_of(kernels->all.begin(), kernels->all.end(), is_for_gpu)) {
+    for (torchbridge_kernel& kernel : kernels->all) {
+      if (kernel.device_type == dl::kCuda) kernel.device_type = gpu_type;
+    }
+  }
   const Ref devices = tuple_of(count, [&](Py_ssize_t i) {
     const int32_t type = kernels->all[i].device_type;
     if (kernels->for_device(type) != &kernels->all[i]) {

@@ -3,9 +3,75 @@
 
 #include "api/launch.hpp"
 #include "api/module.hpp"
+#include "base/uncompiled.hpp"
+#include "torch/listeners.hpp"
+#include "torch/tracers.hpp"
 
 namespace bridge {
 namespace {
+
+const Name kChecked("checked"), kStart("start"), kFinish("finish");
+
+// One call's arguments, as the caller passed them.
+struct Passed {
+  PyObject* function;
+  PyObject** objects;  // One for each parameter, or null.
+  PyObject* others;    // A tuple with all that *args and **kwargs take, or null.
+
+  template <class Test>
+  bool has_tensor(const Declaration& declared, Test test) const {
+    const auto holds = [&](PyObject* one) { return one && any_tensor(one, test); };
+    if (std::any_of(objects, objects + declared.names.size(), holds)) return true;
+    for (Py_ssize_t i = 0; others && i < Py_SIZE(others); ++i) {
+      if (holds(PyTuple_GetItem(others, i))) return true;
+    }
+    return false;
+  }
+};
+
+// Puts a tuple in the place of each list, which may be an iterable that can be read only once.
+// Returns what owns those.
+BRIDGE_NOINLINE Ref read_lists(const Declaration& declared, PyObject** objects) {
+  return tuple_of(declared.count(), [&](Py_ssize_t i) {
+    const Spec& spec = declared.specs[i];
+    PyObject*& object = objects[spec.position];
+    if (!spec.scope || object == Py_None) return none();
+    Ref items = items_of(object, spec.name.c_str());
+    object = items.get();
+    return items;
+  });
+}
+
+// Autograd cannot see the kernel, so torchbridge/_operator/plain_functions.py refuses for it.
+BRIDGE_NOINLINE Ref guard_for(const Declaration& declared, const Passed& passed) {
+  const Ref values = tuple_of(declared.names.size(), [&](Py_ssize_t i) {
+    return passed.objects[i] ? Ref::share(passed.objects[i]) : none();
+  });
+  return upcalls.GuardedCall(declared.self, passed.function, values,
+                             passed.others ? passed.others : Py_None);
+}
+
+// invoke() calls the function with what then stands in `passed.objects`.
+template <class Invoke>
+Ref launch_decorated(const Declaration& declared, const Passed& passed, Invoke invoke) {
+  return uncompiled([&] {
+    const auto always = [](PyObject*) { return true; };
+    const Ref lists = declared.has_lists() ? read_lists(declared, passed.objects) : Ref();
+    const bool may_lose_derivative =
+        (aoti_torch_grad_mode_is_enabled() && passed.has_tensor(declared, requires_grad)) ||
+        (forward_mode_active() && passed.has_tensor(declared, always));
+    const Ref guard = may_lose_derivative ? guard_for(declared, passed) : Ref();
+    const bool may_be_in_graph = may_be_traced() && passed.has_tensor(declared, always);
+    const auto tell_guard = [&](const Name& step) {
+      if (guard) call(attribute(guard.get(), step).get());
+    };
+    Ref result = launch(
+        declared, passed.objects, Route::kNone, [&] { tell_guard(kChecked); },
+        [&](const Ref&) { return tell_guard(kStart), invoke(); });
+    if (may_be_in_graph && any_tensor(result.get(), always)) notice_tracer(true);
+    return guard ? call(attribute(guard.get(), kFinish).get(), result) : std::move(result);
+  });
+}
 
 // call(function, *one for each parameter)
 Ref call_in_order(PyObject* self, PyObject* const* args, Py_ssize_t nargs) {
@@ -15,7 +81,7 @@ Ref call_in_order(PyObject* self, PyObject* const* args, Py_ssize_t nargs) {
   }
   Scratch<PyObject*, 24> stack(nargs);
   std::copy_n(args, nargs, stack.data());
-  return launch(declared, stack.data() + 1, Route::kNone, [&](const Ref&) {
+  return launch_decorated(declared, {args[0], stack.data() + 1, nullptr}, [&] {
     return vectorcall(args[0], stack.data() + 1, declared.positional | kArgumentsOffset,
                       declared.keywords.get());
   });
@@ -40,6 +106,7 @@ Ref forward(PyObject* self, PyObject* four) {
     PyObject* name = declared.names[i].get();
     const Parameter::Kind kind = declared.parameters[i].kind;
     if (i < declared.positional_only || (i < declared.positional && taken < given)) ++placed;
+    objects[i] = nullptr;
     if (i >= placed && kind == Parameter::kOther) continue;
     if (i >= placed) passed[i] = dict_item(kwargs, name);
     if (kind == Parameter::kScratch) {
@@ -52,7 +119,10 @@ Ref forward(PyObject* self, PyObject* four) {
     if (!passed[i]) fail(PyExc_TypeError, "the call is missing the argument %R", name);
     objects[i] = passed[i].get();
   }
-  return launch(declared, objects.data(), Route::kNone, [&](const Ref&) {
+  const Ref keywords = own(PyList_AsTuple(own(PyDict_Values(kwargs)).get()));
+  const Ref others =
+      own(PySequence_Concat(own(PyTuple_GetSlice(args, taken, given)).get(), keywords.get()));
+  return launch_decorated(declared, {function, objects.data(), others.get()}, [&] {
     for (Py_ssize_t i = placed; i < count; ++i) {
       if (declared.parameters[i].kind > Parameter::kDimension) continue;
       check(PyDict_SetItem(kwargs, declared.names[i].get(), objects[i]));

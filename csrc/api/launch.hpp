@@ -17,9 +17,10 @@ Ref object_for_function(const Dimensions& call, int i, bool as_tensors);
 void report_counts(const Dimensions& call, Place place, PyObject* counts);
 
 // `objects` has one for each parameter. Puts what the function gets in their places, and calls
-// invoke(outputs).
-template <class Invoke>
-Ref launch(const Declaration& rules, PyObject** objects, Route route, Invoke invoke) {
+// invoke(outputs). Before that, checked() runs while nothing has been done that could be seen.
+template <class Checked, class Invoke>
+Ref launch(const Declaration& rules, PyObject** objects, Route route, Checked checked,
+           Invoke invoke) {
   // The arguments are described straight into the views that the function gets.
   const int count = rules.count();
   const bool needs_more = rules.gives_tensors || rules.has_lists();
@@ -48,6 +49,7 @@ Ref launch(const Declaration& rules, PyObject** objects, Route route, Invoke inv
   }
   // Taken first, since the function may release its views.
   Ref outputs = result_of(call);
+  checked();
   const Place place = binding.commit();
 
   Ref result;

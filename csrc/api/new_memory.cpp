@@ -35,6 +35,14 @@ void copy_into(const Array& copy, const Ref& original, bool for_autograd) {
   upcalls.copy_into(view_of(copy), original, stream, boolean(for_autograd));
 }
 
+// A launcher may read the flag, also where autograd has not recorded the copy.
+void pass_on_requires_grad(const Array& original, const Array& copy) {
+  PyObject *from = original.source.get(), *to = copy.source.get();
+  if (is_tensor(from) && requires_grad(from) && !requires_grad(to)) {
+    check(PyObject_SetAttrString(to, "requires_grad", Py_True));
+  }
+}
+
 void fill(const Array& array, const Ref& number) {
   const Ref stream = other_stream(array);
   // Torch would refuse to fill a caller's leaf, or an inference tensor.
@@ -115,7 +123,9 @@ BRIDGE_NOINLINE void Binding::copy_fill_and_mark() {
     for (const Ref& original : originals_) request_.wait(array_of(original.get()));
     auto replacement = checker_.replacements.begin();
     for (const Ref& original : originals_) {
-      copy_into(static_cast<Array&>(*replacement++->array), original, declared.gives_tensors);
+      const Array& copy = static_cast<Array&>(*replacement++->array);
+      copy_into(copy, original, declared.gives_tensors);
+      if (declared.gives_tensors) pass_on_requires_grad(array_of(original.get()), copy);
     }
     fill_all(true);
     mark_writes();  // Only now, since torch may have refused any of those.

@@ -9,6 +9,7 @@
 #include "torch/dtypes.hpp"
 #include "torch/identity.hpp"
 #include "torch/notices.hpp"
+#include "torch/tracers.hpp"
 
 namespace bridge {
 namespace {
@@ -88,6 +89,7 @@ Ref mark(PyObject* self) {
   if (array.readonly) reject("a read-only view must not be written; make a writable one");
   if (const Ref tensor = Ref::share(array.tensor())) {
     check_markable(array);
+    notice_tracer(true);
     mark_modified(tensor.get());
   }
   return none();

@@ -73,6 +73,8 @@ inline struct Upcalls {
       NAME(current_index), NAME(exchange_device), NAME(empty);
   Module refusals{"torchbridge._runtime.refusals"};
   Upcall NAME(explain_refusal), NAME(is_hollow), NAME(read_only_class);
+  Module uncompiled{"torchbridge._runtime.uncompiled"};
+  Upcall NAME(run_uncompiled);
   Module dispatch{"torchbridge._runtime.dispatch", kLate};
   Upcall NAME(kernel_of), NAME(without_names), NAME(reads_quietly), NAME(retype),
       NAME(record_stream);
@@ -81,10 +83,12 @@ inline struct Upcalls {
   Module streams{"torchbridge._runtime.streams", kLate};
   Upcall NAME(lasting_stream), NAME(native_handle), NAME(wait_through_torch);
   Module tracing{"torchbridge._runtime.tracing", kLate};
-  Upcall NAME(warning);
+  Upcall NAME(warn_or_refuse);
   Module calls{"torchbridge._operator.calls", kLate};
   Upcall NAME(call_operator), NAME(call_with_gradient), NAME(clean_arguments),
-      NAME(list_other_kernels), NAME(record), NAME(run_uncompiled);
+      NAME(list_other_kernels), NAME(record);
+  Module plain_functions{"torchbridge._operator.plain_functions", kLate};
+  Upcall NAME(GuardedCall);
   Module from_c{"torchbridge._signature.from_c", kLate};
   Upcall NAME(declare_from_c);
   Module operator_from_c{"torchbridge._operator.from_c", kLate};

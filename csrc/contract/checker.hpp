@@ -77,7 +77,9 @@ class Checker : public Dimensions {
 
   // In plans.cpp.
   void settle();
-  BRIDGE_COLD bool choose_again(size_t kept_replacements);
+  bool conditions_hold() const;
+  BRIDGE_NOINLINE bool choose_again(size_t kept_replacements);
+  void forget_plans(size_t kept_replacements);
   void plan_copies();
   bool has_its_layout(int i) const;
   bool is_wanted(int i) const;

@@ -250,14 +250,18 @@ BRIDGE_NOINLINE void Checker::plan_copies() {
   }
 }
 
-// Forgets the plans, and takes the next mix of choices, with the fewest copies first. False once
-// every mix has been tried.
+// Takes the next mix of choices, with the fewest copies first. False once every mix has been tried.
 bool Checker::choose_again(size_t kept_replacements) {
   choices_.most_idle = std::max(choices_.most_idle, std::exchange(choices_.idle, 0));
   if (++choices_.own_strides >> std::min(choices_.most_idle, kMostChoices)) {
     choices_.own_strides = 0;
     if (++choices_.copies >> std::min(scope_->choices, kMostChoices)) return false;
   }
+  forget_plans(kept_replacements);
+  return true;
+}
+
+void Checker::forget_plans(size_t kept_replacements) {
   for (; replacements.size() > kept_replacements; replacements.pop_back()) {
     replacements.back().array->layout = replacements.back().original;
     replacements.back().array->is_new = false;
@@ -273,27 +277,42 @@ bool Checker::choose_again(size_t kept_replacements) {
   for (const int i : scope_->members) {
     if (arrays[i]->dtype) check_argument(i);
   }
-  return true;
 }
 
+bool Checker::conditions_hold() const {
+  return std::all_of(scope_->conditions.begin(), scope_->conditions.end(),
+                     [&](int k) { return evaluate(rules.conditions[k]).value_or(1); });
+}
+
+// Throwing is slow, so the first round passes over each mix that breaks a condition. If no mix
+// fits, a second round finds the words for the fault.
 void Checker::settle() {
   const size_t kept_replacements = replacements.size();
   std::optional<Violation> fault;
-  do {
-    try {
-      if (!scope_->copies.empty()) plan_copies();
-      check_relations();
-      if (!lists) {
-        for (const int i : scope_->exclusive) check_exclusive(i);
+  for (bool is_first_round = true;; is_first_round = false) {
+    bool passed_over = false;
+    do {
+      try {
+        if (!scope_->copies.empty()) plan_copies();
+        if (is_first_round && (choices_.idle || scope_->choices) && !conditions_hold()) {
+          passed_over = true;
+          continue;
+        }
+        check_relations();
+        if (!lists) {
+          for (const int i : scope_->exclusive) check_exclusive(i);
+        }
+        if (!scope_->outputs.empty()) plan_outputs();
+        return;
+      } catch (const Violation& violation) {
+        // A later mix has more copies, so its fault is not one that a copy would have mended.
+        if (!choices_.own_strides) fault = violation;
       }
-      if (!scope_->outputs.empty()) plan_outputs();
-      return;
-    } catch (const Violation& violation) {
-      // A later mix has more copies, so its fault is not one that a copy would have mended.
-      if (!choices_.own_strides) fault = violation;
-    }
-  } while (choose_again(kept_replacements));
-  throw *fault;
+    } while (choose_again(kept_replacements));
+    if (!passed_over) throw *fault;
+    choices_ = {};
+    forget_plans(kept_replacements);
+  }
 }
 
 }  // namespace bridge

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
+#include "base/uncompiled.hpp"
 #include "operator/operator.hpp"
-#include "operator/uncompiled.hpp"
 #include "torch/dtypes.hpp"
 #include "torch/listeners.hpp"
 
@@ -96,7 +96,7 @@ class Values : Immovable {
   // The outputs go too, if any was passed.
   Ref pass_to(const Upcall& function) {
     const size_t count = has_outputs() ? op_.count() : op_.inputs;
-    return call_uncompiled({function.get(), stack_.data(), count + 1, nullptr});
+    return call_uncompiled(function.get(), stack_.data(), count + 1);
   }
 
  private:
@@ -141,8 +141,7 @@ Tensors inspect_tensors(const Operator& op, PyObject* const* values) {
 // Reads Definition.other_kernels, which torchbridge/_operator/other_kernels.py describes.
 bool other_kernel_would_run(const Operator& op, bool on_cuda, bool has_outputs) {
   Ref table = attribute(op.self, kOtherKernels);
-  if (table.is_none())
-    table = call_uncompiled({upcalls.list_other_kernels.get(), &op.self, 1, nullptr});
+  if (table.is_none()) table = call_uncompiled(upcalls.list_other_kernels.get(), &op.self, 1);
   PyObject* rows = PyTuple_GetItem(table.get(), on_cuda + 2 * has_outputs);
   for (Py_ssize_t i = 0; i < Py_SIZE(rows); ++i) {
     PyObject* row = PyTuple_GetItem(rows, i);
@@ -151,13 +150,6 @@ bool other_kernel_would_run(const Operator& op, bool on_cuda, bool has_outputs) 
     if (applies == Py_None || truth(call(applies))) return true;
   }
   return false;
-}
-
-bool requires_grad(PyObject* tensor) {
-  bool found = false;
-  const auto ask = [&] { found = pytorch.requires_grad.holds_for(tensor); };
-  is_stock_tensor(tensor) ? ask() : Tensor(tensor, false).without_override(ask);
-  return found;
 }
 
 // For converted values. Mostly torch.ops needs no help to give the right gradient.
@@ -258,7 +250,12 @@ PyTypeObject* make_operator_base() {
 }
 
 Ref any_requires_grad(PyObject*, PyObject* values) {
-  return boolean(any_tensor(values, requires_grad));
+  const Ref all = own(PySequence_Tuple(values));
+  bool found = false;
+  for (Py_ssize_t i = 0; !found && i < Py_SIZE(all.get()); ++i) {
+    found = any_tensor(PyTuple_GetItem(all.get(), i), requires_grad);
+  }
+  return boolean(found);
 }
 
 }  // namespace bridge

@@ -4,7 +4,7 @@
 
 #include "api/launch.hpp"
 #include "base/arguments.hpp"
-#include "operator/uncompiled.hpp"
+#include "base/uncompiled.hpp"
 #include "torch/notices.hpp"
 
 namespace bridge {
@@ -49,16 +49,18 @@ bool is_the_same(PyObject* result, PyObject* outputs) {
 Ref run_function(const Operator& op, const Body& body, PyObject* const* values, Route route) {
   const Declaration& rules = body.rules();
   BodyObjects objects(body, values);
-  return launch(rules, objects.data(), route, [&](const Ref& outputs) {
-    Ref result = call_uncompiled({body.function.get(), objects.data(),
-                                  rules.positional | kArgumentsOffset, rules.keywords.get()});
-    if (result.is_none() || !rules.counts.empty()) return result.release();
-    if (is_the_same(result.get(), outputs.get())) return none().release();
-    fail(PyExc_ValueError,
-         "%s: its function must write the outputs that it is given and return None, but it "
-         "returned an object of type %U",
-         op.name.c_str(), type_name(result.get()).get());
-  });
+  return launch(
+      rules, objects.data(), route, [] {},
+      [&](const Ref& outputs) {
+        Ref result = call_uncompiled(body.function.get(), objects.data(),
+                                     rules.positional | kArgumentsOffset, rules.keywords.get());
+        if (result.is_none() || !rules.counts.empty()) return result.release();
+        if (is_the_same(result.get(), outputs.get())) return none().release();
+        fail(PyExc_ValueError,
+             "%s: its function must write the outputs that it is given and return None, but it "
+             "returned an object of type %U",
+             op.name.c_str(), type_name(result.get()).get());
+      });
 }
 
 }  // namespace

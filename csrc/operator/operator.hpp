@@ -60,16 +60,4 @@ struct Operator : Immovable {
 
 inline Operator& operator_of(PyObject* self) { return Owning<Operator>::in(self); }
 
-// Whether `test` holds for a tensor that is this value, or is in this list or tuple.
-template <class Test>
-bool any_tensor(PyObject* value, Test test) {
-  if (is_stock_tensor(value)) return test(value);
-  if (!PyList_Check(value) && !PyTuple_Check(value)) return is_tensor(value) && test(value);
-  const Ref items = own(PySequence_Tuple(value));
-  for (Py_ssize_t i = 0; i < Py_SIZE(items.get()); ++i) {
-    if (any_tensor(PyTuple_GetItem(items.get(), i), test)) return true;
-  }
-  return false;
-}
-
 }  // namespace bridge

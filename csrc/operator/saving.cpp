@@ -1,6 +1,6 @@
 #include "operator/saving.hpp"
 
-#include "operator/uncompiled.hpp"
+#include "base/uncompiled.hpp"
 
 namespace bridge {
 namespace {
@@ -53,7 +53,7 @@ Ref forward_and_save(PyObject*, PyObject* const* args, Py_ssize_t nargs) {
   if (PyObject* finish = PyTuple_GetItem(plan, 2); finish != Py_None) {
     const Ref values = tuple_of(nargs - 3, [&](Py_ssize_t i) { return Ref::share(args[3 + i]); });
     PyObject* const three[] = {ctx, values.get(), results.get()};
-    call_uncompiled({finish, three, 3, nullptr});
+    call_uncompiled(finish, three, 3);
   }
   return results;
 }

@@ -15,7 +15,6 @@ bool describe_view(PyObject* object, StreamRequest& stream, Array& out) {
   }
   out.is_new = false;
   if (!is_host(out.layout.device)) stream.choose_for_view(out);
-  if (out.tensor()) warn_if_traced();
   return true;
 }
 
@@ -47,10 +46,11 @@ void describe(PyObject* object, Access access, StreamRequest& stream, Array& out
   if (is_tensor(object)) {
     describe_tensor(object, access, out);
     if (!is_host(out.layout.device)) stream.choose_for_tensor(out);
-    if (access.route == Route::kNone) warn_if_traced();
+    if (access.route == Route::kNone) notice_tracer(access.changes_tensors);
   } else {
     describe_foreign(object, stream, out);
     out.readonly |= access.readonly;
+    if (out.tensor()) notice_tracer(access.changes_tensors);
   }
   out.source = Ref::share(object);
 }

@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "base/gil.hpp"
 #include "torch/notices.hpp"
 #include "torch/routes.hpp"
 
@@ -18,7 +19,10 @@ bool is_worth_a_shim(const Layout& layout) {
   return has_cheap_handles() && (!is_host(layout.device) || is_small(layout));
 }
 
-bool succeeded(AOTITorchError status) {
+// A launch on a device can block, so it lets go of the GIL.
+template <class Shim>
+bool succeeds(const Layout& layout, Shim shim) {
+  const AOTITorchError status = is_host(layout.device) ? shim() : (WithoutGil(), shim());
   if (status && PyErr_Occurred()) throw PythonError{};
   return !status;
 }
@@ -33,10 +37,12 @@ bool is_ordinary(const Array& array) {
 void copy_tensor_into(const Array& target, const Array& source, bool for_autograd) {
   const GradMode mode(for_autograd);
   PyObject *to = target.source.get(), *from = source.source.get();
-  if (!is_worth_a_shim(target.layout) ||
-      !succeeded(aoti_torch_copy_(handle_of(to).get(), handle_of(from).get(), false))) {
-    call(pytorch.copy_.get(), to, from);
+  if (is_worth_a_shim(target.layout)) {
+    const Handle into = handle_of(to), out_of = handle_of(from);
+    if (succeeds(target.layout, [&] { return aoti_torch_copy_(into.get(), out_of.get(), false); }))
+      return;
   }
+  call(pytorch.copy_.get(), to, from);
 }
 
 void fill_tensor(const Array& target, const Ref& number) {
@@ -46,7 +52,9 @@ void fill_tensor(const Array& target, const Ref& number) {
     call(pytorch.fill_.get(), tensor, number);
   } else if (is_small(layout)) {
     std::memset(host_address(layout.data), 0, layout.measure().high);
-  } else if (!is_worth_a_shim(layout) || !succeeded(aoti_torch_zero_(handle_of(tensor).get()))) {
+  } else {
+    const Handle handle = is_worth_a_shim(layout) ? handle_of(tensor) : nullptr;
+    if (handle && succeeds(layout, [&] { return aoti_torch_zero_(handle.get()); })) return;
     own(pytorch.zero_(tensor));
   }
 }

@@ -132,6 +132,26 @@ class Tensor {
   Calls calls_ = Calls::kUnasked;
 };
 
+// Whether `test` holds for a tensor that is this value, or is an item of this list or tuple.
+template <class Test>
+bool any_tensor(PyObject* value, Test test) {
+  if (is_stock_tensor(value)) return test(value);
+  if (!PyList_Check(value) && !PyTuple_Check(value)) return is_tensor(value) && test(value);
+  const Ref items = own(PySequence_Tuple(value));
+  for (Py_ssize_t i = 0; i < Py_SIZE(items.get()); ++i) {
+    PyObject* item = PyTuple_GetItem(items.get(), i);
+    if (is_tensor(item) && test(item)) return true;
+  }
+  return false;
+}
+
+inline bool requires_grad(PyObject* tensor) {
+  bool found = false;
+  const auto ask = [&] { found = pytorch.requires_grad.holds_for(tensor); };
+  is_stock_tensor(tensor) ? ask() : Tensor(tensor, false).without_override(ask);
+  return found;
+}
+
 void init_methods();
 
 }  // namespace bridge

@@ -101,7 +101,7 @@ Handle allocate_by_shim(const Layout& layout, const DType& dtype) {
 
 // Also gives its handle, if one was made on the way.
 Ref new_tensor(const Layout& layout, const DType& dtype, uintptr_t align, Handle& handle,
-               Stream stream = kNoStream) {
+               Stream stream = kNoStream, bool is_traceable = false) {
   blaming_arguments([&] { require_torch_dtype(dtype); });
   require_usable(layout.device);
   const bool pinned = is_host(layout.device) && layout.device.type != dl::kCpu;
@@ -114,7 +114,7 @@ Ref new_tensor(const Layout& layout, const DType& dtype, uintptr_t align, Handle
   const Ref device = torch_device(layout.device);
   if (!ordinary) {
     return upcalls.empty(shape, strides, torch_dtype(dtype), device, boolean(pinned),
-                         address(align), stream_object(stream));
+                         address(align), stream_object(stream), boolean(is_traceable));
   }
   PyObject* stack[] = {shape.get(), strides.get(), torch_dtype(dtype), device.get()};
   return own(vectorcall(pytorch.empty_strided.get(), stack, 2, pytorch.dtype_and_device));
@@ -151,9 +151,9 @@ Ref wrap_memory(const Layout& layout, const DType& dtype, Loan loan) {
       [&] { return share_with_torch(layout, dtype, loan, "copy the data first"); });
 }
 
-void allocate_tensor(Array& array, uintptr_t align, bool hold, Stream stream) {
+void allocate_tensor(Array& array, uintptr_t align, bool hold, Stream stream, bool is_traceable) {
   Handle handle;
-  array.source = new_tensor(array.layout, *array.dtype, align, handle, stream);
+  array.source = new_tensor(array.layout, *array.dtype, align, handle, stream, is_traceable);
   // A mode may have answered with a subclass, which needs every check.
   describe_tensor(array.source.get(),
                   {false, hold, !is_stock_tensor(array.source.get()), handle.get()}, array);
@@ -166,7 +166,7 @@ void allocate_handle(Array& array, uintptr_t align) {
        (array.layout.device.type == gpu_type && is_usable(array.layout.device)))) {
     handle = allocate_by_shim(array.layout, *array.dtype);
   }
-  if (!handle) return allocate_tensor(array, align, true, kNoStream);
+  if (!handle) return allocate_tensor(array, align, true, kNoStream, true);
   describe_handle(std::move(handle), array);
 }
 

@@ -24,9 +24,10 @@ void plan_tensor(const DType& dtype, dl::Device device, int64_t ndim, const int6
 
 // An uninitialised tensor from torch's allocator, for a layout that has passed measure() and has no
 // negative stride. The second form also fills all of the array but its streams, and asks on
-// `stream` where that is given.
+// `stream` where that is given. A traceable one has no storage offset, whatever its alignment.
 Ref allocate_tensor(const Array& planned);
-void allocate_tensor(Array& planned, uintptr_t align, bool hold, Stream stream = kNoStream);
+void allocate_tensor(Array& planned, uintptr_t align, bool hold, Stream stream = kNoStream,
+                     bool is_traceable = false);
 
 // The same inside an operator, where no mode is on. The array may get a handle and no source.
 void allocate_handle(Array& array, uintptr_t align);

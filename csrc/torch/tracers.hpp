@@ -15,13 +15,13 @@ inline PyObject* tracers[4];
 inline int tracer_count = 0;
 inline bool counts_say_nothing = !kHasGil;
 
-BRIDGE_COLD inline void ask_and_warn_if_traced() {
+BRIDGE_COLD inline void ask_about_tracers(bool changes_tensors) {
   // make_fx always has a function mode on, and TorchScript's tracer makes numel() a tensor.
   if (pytorch.numel && !function_mode_is_on() &&
       PyLong_Check(own(pytorch.numel(pytorch.plain_tensor)).get())) {
     return;
   }
-  const Ref message = upcalls.warning(pytorch.plain_tensor);
+  const Ref message = upcalls.warn_or_refuse(pytorch.plain_tensor, boolean(changes_tensors));
   if (!message.is_none()) check(PyErr_WarnEx(PyExc_UserWarning, as_utf8(message.get()), 1));
 }
 
@@ -31,8 +31,10 @@ inline bool may_be_traced() {
   return may_be_running;
 }
 
-inline void warn_if_traced() {
-  if (may_be_traced()) ask_and_warn_if_traced();
+// Raises if the kernel writes or allocates a tensor, since the graph would then be wrong. Otherwise
+// it warns.
+inline void notice_tracer(bool changes_tensors) {
+  if (may_be_traced()) ask_about_tracers(changes_tensors);
 }
 
 inline void init_tracers() {

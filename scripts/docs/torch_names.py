@@ -19,6 +19,7 @@ OTHERWISE = {
     "noticing TorchScript": "Either one serves.",
     "noticing make_fx": "A warning names it.",
     "an operator's fast path": "Every call goes to `torch.ops`.",
+    "keeping Dynamo out of a kernel": "Without the first, each call is slower.",
     "filling new memory": "`empty_strided` serves every output on the CPU.",
     "changing device by the shims": "Python changes it.",
     "CUDA's stream objects": "`Stream.native_handle` serves.",

@@ -11,6 +11,7 @@ import sys
 import tempfile
 import time
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
@@ -98,13 +99,13 @@ def counted(outcomes: list[str]) -> str:
 
 
 def describe(results: Results) -> list[str]:
-    """A line for each test function, and then the first few failures."""
+    """A line for each test function, then the first few failures, and then the totals."""
     files: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for test, (outcome, detail) in results.items():
         file, _, name = test.partition("::")
         reason = f" ({detail.splitlines()[0][:100]})" if outcome == "skipped" and detail else ""
         files[file][name.partition("[")[0] or "the whole file"].append(outcome + reason)
-    lines = [f"In all: {counted([outcome for outcome, _ in results.values()])}."]
+    lines: list[str] = []
     for file, functions in files.items():
         lines += ["", f"### {file}", ""]
         lines += [f"- {name.removeprefix('test_')}: {counted(o)}" for name, o in functions.items()]
@@ -112,30 +113,31 @@ def describe(results: Results) -> list[str]:
     for place, (test, (outcome, detail)) in enumerate(failures):
         lines += ["", f"{test} {outcome}."]
         lines += [quoted(detail)] if place < MOST_FAILURES_SHOWN else []
-    return lines
+    return [*lines, "", f"In all: {counted([outcome for outcome, _ in results.values()])}."]
 
 
-def report(steps: Steps, pytest_arguments: list[str]) -> tuple[bool, list[str]]:
+def report(steps: Steps, pytest_arguments: list[str], say: Callable[..., None]) -> bool:
     found, facts = steps.run(HERE / "facts.py", seconds=60)
-    lines = ["# torchbridge on CUDA", "", facts if found else quoted(facts)]
+    say("# torchbridge on CUDA", "", facts if found else quoted(facts))
     places = "--build-base", steps.work / "build", "--build-lib", steps.work / "site"
     built, log = steps.run("setup.py", "--quiet", "build", *places, seconds=200)
     if not built:
-        return False, [*lines, "", "## The build failed", "", quoted(log)]
+        say("", "## The build failed", "", quoted(log))
+        return False
 
-    lines += ["", "## Timings", ""]
+    say("", "## Timings", "")
     timed = True
     for group in ("launch", "cuda"):
         succeeded, table = steps.run("scripts/benchmark/run.py", "--only", group, seconds=45)
         timed &= succeeded
-        heading, _, rest = table.partition("\n")
-        lines += [heading] if succeeded and group == "launch" else []
-        lines += [rest if succeeded else quoted(table)]
+        shown = table if group == "launch" else table.partition("\n")[2]  # One heading is enough.
+        say(shown if succeeded else quoted(table))
 
+    say("", "## Tests")
     results = steps.test("tests/gpu", *pytest_arguments)
+    say(*describe(results))
     outcomes = {outcome for outcome, _ in results.values()}
-    passed = "passed" in outcomes and outcomes <= {"passed", "skipped"}
-    return found and timed and passed, [*lines, "", "## Tests", "", *describe(results)]
+    return found and timed and "passed" in outcomes and outcomes <= {"passed", "skipped"}
 
 
 def main() -> int:
@@ -143,13 +145,19 @@ def main() -> int:
     parser.add_argument("--report", type=Path, default=ROOT / "build/gpu-report.md")
     options, pytest_arguments = parser.parse_known_args()
     start = time.monotonic()
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as work:
-        succeeded, lines = report(Steps(Path(work), SECONDS_IN_ALL), pytest_arguments)
-    verdict = "All passed" if succeeded else "FAILED"
-    text = "\n".join([*lines, "", f"{verdict}, in {time.monotonic() - start:.0f} s.", ""])
     options.report.parent.mkdir(parents=True, exist_ok=True)
-    options.report.write_text(text)
-    print(text, end="")
+    with (
+        options.report.open("w") as file,
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as work,
+    ):
+
+        def say(*lines: str) -> None:
+            """At once, so that a run that is cut off leaves what it had."""
+            for stream in file, sys.stdout:
+                print(*lines, sep="\n", file=stream, flush=True)
+
+        succeeded = report(Steps(Path(work), SECONDS_IN_ALL), pytest_arguments, say)
+        say("", f"{'All passed' if succeeded else 'FAILED'}, in {time.monotonic() - start:.0f} s.")
     return 0 if succeeded else 1
 
 

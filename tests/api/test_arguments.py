@@ -1,7 +1,6 @@
 """Nothing is guessed: not a flag's truth, not a set's order, not a dtype's width."""
 
 import itertools
-import pickle
 import re
 import traceback
 import warnings
@@ -186,10 +185,10 @@ LONG = ["f16", "c32"] if np.dtype(np.longdouble).itemsize == 16 else []
     ("place", "name"),
     [*itertools.product(DTYPE_PLACES, AMBIGUOUS), *itertools.product(["Spec", "view"], LONG)],
 )
-def test_an_ambiguous_dtype_has_numpys_meaning_and_warns_of_both(place, name):
-    with pytest.warns(UserWarning) as caught:
-        assert DTYPE_PLACES[place](name)
-    (message,) = (str(warning.message) for warning in caught)
+def test_an_ambiguous_dtype_is_refused_with_both_meanings(place, name):
+    with pytest.raises(ValueError, match="write the full name") as caught:
+        DTYPE_PLACES[place](name)
+    message = str(caught.value)
     assert re.search(rf"\b({np.dtype(name).name}|{np.dtype(name).type.__name__})\b", message)
     assert re.search(rf"\b({KINDS[name[0]]}{name[1:]}(?!\d)|{name[1:]}[- ]bit)", message)
 
@@ -201,12 +200,9 @@ def test_a_plain_dtype_does_not_warn(place, dtype):
         assert DTYPE_PLACES[place](dtype)
 
 
-def test_an_ambiguous_dtype_warns_only_where_it_was_written():
-    with pytest.warns(UserWarning):
-        spec = Spec("u8")
-    with warnings.catch_warnings(action="error"):
-        assert pickle.loads(pickle.dumps(Signature(x=spec))).bind(np.ones(2, np.uint64)).ptrs
-        assert with_fields(typestr="u8").dtype == np.uint64  # The protocol counts bytes.
+def test_a_typestr_is_not_ambiguous():
+    assert Spec("<u8").dtype == ("uint64",)
+    assert with_fields(typestr="u8").dtype == np.uint64  # The protocol counts bytes.
 
 
 @pytest.mark.parametrize("name", ["u16", "i32", "i64", "f32", "f64", "c64", "bf16"])

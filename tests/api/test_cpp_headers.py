@@ -1,7 +1,6 @@
 """torchbridge.hpp on table 1.0, and the headers under nvcc."""
 
 import sysconfig
-import warnings
 
 import numpy as np
 import pytest
@@ -28,16 +27,9 @@ def arrays(built, monkeypatch):
     return built
 
 
-def test_an_undeclared_write_works_with_a_warning(arrays):
+def test_an_undeclared_write_is_refused(arrays):
     t = torch.zeros(2)
-    with pytest.warns(UserWarning, match="^x: .*TORCHBRIDGE_WRITES.*const"):
-        arrays.write(t)
-    assert t.tolist() == [1, 0]
-
-
-def test_the_warning_can_be_an_error(arrays):
-    t = torch.zeros(2)
-    with warnings.catch_warnings(action="error"), pytest.raises(UserWarning):
+    with pytest.raises(ValueError, match="^x: .*TORCHBRIDGE_WRITES.*const"):
         arrays.write(t)
     assert t.tolist() == [0, 0]
 

@@ -73,14 +73,12 @@ def test_dimensions_fill_keyword_only_parameters_with_no_default():
         x=Spec(shape=("*B", "M", "N"), strides=(..., "ld", 1)), y=Spec(shape="K", optional=True)
     )
 
-    with pytest.warns(UserWarning, match="named after a dimension"):
-
-        @signature
-        def kernel(x, y=None, M="positional", *, B, ld, K, N="default", other):
-            return B, ld, K, M, N, other
+    @signature
+    def kernel(x, y=None, M=None, *, B, ld, K, N=4, other):
+        return B, ld, K, M, N, other
 
     x = ones(2, 3, 8)[..., :4]
-    assert kernel(x, other=1) == ((2,), 8, None, "positional", "default", 1)
+    assert kernel(x, other=1) == ((2,), 8, None, 3, 4, 1)
     assert kernel(x, ones(7), other=1)[:3] == ((2,), 8, 7)
     assert list(inspect.signature(kernel).parameters) == ["x", "y", "M", "N", "other"]
     with pytest.raises(TypeError, match="other"):

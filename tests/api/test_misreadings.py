@@ -1,7 +1,8 @@
-"""A declaration that people would read in two ways keeps its meaning, and says so."""
+"""A declaration that people would read in two ways is read as they mean it, or refused."""
 
+import enum
+import inspect
 import pickle
-import warnings
 from types import SimpleNamespace
 
 import numpy as np
@@ -33,39 +34,35 @@ def test_no_name_that_the_libraries_disagree_on_is_read_in_silence():
         meanings = {meaning_in_torch(name), meaning_in_numpy(name)} - {None}
         if not meanings:
             continue
-        with warnings.catch_warnings(record=True, action="always") as caught:
-            try:
-                (taken,) = Spec(name, ()).dtype
-            except ValueError:
-                continue
-        if len(meanings) == 2:
-            disputed.append(name)
-            assert all(meaning in str(caught[0].message) for meaning in meanings)
-        assert taken in meanings or np.dtype(taken).name in meanings
+        try:
+            (taken,) = Spec(name, ()).dtype
+        except ValueError as error:
+            disputed += [name] * all(meaning in str(error) for meaning in meanings)
+        else:
+            assert len(meanings) == 1 and (taken in meanings or np.dtype(taken).name in meanings)
     assert "byte" in disputed
 
 
 @pytest.mark.parametrize(
     ("name", "taken", "other"), [("byte", "int8", "uint8"), ("uint", "uint64", "uint32")]
 )
-def test_such_a_name_warns_at_the_users_line_wherever_it_is_taken(name, taken, other):
+def test_such_a_name_is_refused_wherever_it_is_taken(name, taken, other):
     memory = np.ones(2)
     for use in (
         lambda: Spec(name).dtype[0],
         lambda: view(memory).view(dtype=name).dtype.name,
         lambda: view(from_blob(memory.ctypes.data, 1, dtype=name)).dtype.name,
     ):
-        with pytest.warns(UserWarning, match=rf"taken as {taken}\b.* not as {other}") as caught:
-            assert use() == taken
-        assert caught[0].filename == __file__
+        with pytest.raises(ValueError, match=rf"could mean {taken}\b.* or {other}"):
+            use()
 
 
 @pytest.mark.parametrize(
     "arguments", [[("B", "H", "L", "D")], [["b", "h", "d"]], ["D"], [("B",)], ["B", "D"]], ids=str
 )
-def test_a_shape_that_spells_dtypes_warns(arguments):
-    with pytest.warns(UserWarning, match="shape="):
-        assert Spec(*arguments).dtype
+def test_a_shape_that_spells_dtypes_is_refused(arguments):
+    with pytest.raises(ValueError, match="shape="):
+        Spec(*arguments)
 
 
 @pytest.mark.parametrize("shape", [("M", "K"), "K", (3, 4), (None, "D"), (..., "D")], ids=str)
@@ -74,32 +71,73 @@ def test_any_other_shape_in_the_dtypes_place_is_told_where_it_belongs(shape):
         Spec(shape)
 
 
-def test_letters_that_are_meant_as_dtypes_do_not_warn():
+def test_letters_that_are_meant_as_dtypes_pass():
     assert Spec(("f", "d")).dtype == ("float32", "float64")
     assert Spec("B", ("N",)).dtype == ("uint8",)
 
 
 @pytest.mark.parametrize("field", ["shape", "strides"])
-@pytest.mark.parametrize("axes", [("_", "_"), ("None", "None"), ("*_", 1)], ids=str)
-def test_a_name_that_looks_like_any_size_warns(field, axes):
-    with pytest.warns(UserWarning, match="taken as a name.*write None"):
-        assert getattr(Spec(**{field: axes}), field) == axes
+@pytest.mark.parametrize("axes", [("_", "_"), ("None", " None"), ("*_", "_")], ids=str)
+def test_an_underscore_is_any_size(field, axes):
+    assert Signature(x=Spec(**{field: axes})).bind(np.ones((2, 3))).dims == {}
 
 
-@pytest.mark.parametrize("parameters", ["x, N", "x, N, /", "x, N=4", "x, *, N=4", "x, B", "x, ld"])
-def test_a_parameter_that_only_looks_like_a_dimension_warns(parameters):
-    signature = Signature(x=Spec(shape=("*B", "N"), strides=(..., "ld")))
-    with pytest.warns(UserWarning, match=r"not checked.*write '\*, \w+' with no default") as caught:
-        signature(eval(f"lambda {parameters}: None"))
-    assert [warning.filename for warning in caught] == [__file__]
+@pytest.mark.parametrize(
+    ("parameters", "right", "wrong"),
+    [("x, N", 3, 4), ("x, N, /", 3, 4), ("x, N=3", 3, 4), ("x, B", (2,), (3,)), ("x, ld", 1, 2)],
+)
+def test_a_parameter_named_after_a_dimension_is_checked(parameters, right, wrong):
+    signature, x = Signature(x=Spec(shape=("*B", "N"), strides=(..., "ld"))), np.ones((2, 3))
+    function = eval(f"lambda {parameters}: tuple(locals().values())[1]")
+    checked = signature(function)
+    assert inspect.signature(checked) == inspect.signature(function)
+    assert checked(x, right) == right
+    with pytest.raises(ValueError, match=r"\(from x\), but the call passes .* rename"):
+        checked(x, wrong)
 
 
-def test_an_operator_warns_of_it_once():
-    def fill(x, N: int): ...
+def test_so_is_its_default():
+    checked = Signature(x=Spec(shape="N"))(lambda x, *, N=3: N)
+    assert checked(np.ones(3)) == 3
+    with pytest.raises(ValueError, match="N = 4 .* passes N=3"):
+        checked(np.ones(4))
 
-    with pytest.warns(UserWarning, match="named after a dimension") as caught:
-        Signature(x=Spec(shape="N", writes=True)).op("misreadings::fill")(fill)
-    assert len(caught) == 1
+
+def test_an_operator_checks_it_too():
+    @Signature(x=Spec(shape="N", writes=True)).op("misreadings::fill")
+    def fill(x, N: int):
+        x.numpy()[:] = N
+
+    compiled = torch.compile(lambda x, n: fill(x, n), fullgraph=True, backend="aot_eager")
+    for call in fill, torch.ops.misreadings.fill, compiled:
+        call(x := torch.zeros(2), 2)
+        with pytest.raises(ValueError, match="N = 2 .* passes N=5"):
+            call(x, 5)
+        assert x.tolist() == [2, 2]
+
+
+def test_a_member_of_a_str_enum_is_its_value():
+    texts = "B", "B+1", "B > 1", "x", "float32", "cuda:1", "F", "misreadings::by_enum", "out"
+    one = {text: enum.Enum("Words", {"WORD": text}, type=str).WORD for text in texts}
+
+    def declared(words):
+        x = Spec(words["float32"], words["B"], device=words["cuda:1"], contiguous=words["F"])
+        out = Spec(like=words["x"], shape=[words["B+1"]], allocate=words["B > 1"])
+        return Signature(words["B > 1"], **{words["x"]: x, words["out"]: out})
+
+    assert repr(declared(one)) == repr(declared(dict(zip(texts, texts, strict=True))))
+    declared(one).op(one["misreadings::by_enum"])(lambda x, out: None)
+    assert torch.ops.misreadings.by_enum.default.name() == "misreadings::by_enum"
+
+
+@pytest.mark.parametrize("name", ["\N{MICRO SIGN}", "\N{LATIN SMALL LIGATURE FI}"])
+def test_a_name_is_read_as_python_reads_it(name):
+    signature = Signature(f"{name} > 1", x=Spec(shape=(name, f"{name}+1")))
+    assert signature(eval(f"lambda x, *, {name}: {name}"))(np.ones((2, 3))) == 2
+    with pytest.raises(ValueError, match="axis 1"):
+        signature.bind(np.ones((2, 2)))
+    by_name = Signature(**{name: Spec(), "y": Spec(like=name)})
+    assert by_name(eval(f"lambda {name}, y: 1"))(np.ones(2), np.ones(2)) == 1
 
 
 HUGE = "f4," * 700_000

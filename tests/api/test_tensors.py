@@ -23,7 +23,8 @@ def given(x, total=None, out=None):
 
 def test_the_function_gets_the_callers_own_tensors():
     x, total = torch.nn.Parameter(ones(2)), ones(2)
-    found = given(x, total)
+    with torch.no_grad():
+        found = given(x, total)
     assert found[0] is x and found[1] is total and total._version == 1
     assert (type(found[2]), found[2].shape, given(x)[1]) == (torch.Tensor, (2,), None)
     assert given(ones(4)[::2])[0].stride() == (1,)

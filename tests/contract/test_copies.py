@@ -74,8 +74,7 @@ def test_arrays_of_other_libraries():
 
 def test_a_copy_has_no_history_and_leaves_the_original_alone():
     x = grid().requires_grad_()
-    kept = PACKED(lambda x: x.exporting_obj)(x.T)
-    assert not kept.requires_grad and x._version == 0
+    assert not PACKED(lambda x: x.exporting_obj.requires_grad)(x.T) and x._version == 0
     with torch.inference_mode():
         frozen = grid().T
     assert copies(PACKED, frozen) == [(4, 1)]
@@ -205,3 +204,20 @@ def test_a_copy_for_its_address_keeps_even_strides_that_overlap(strides):
     copy = to_torch(bound.views[0])
     assert (copy.stride(), copy.data_ptr() % 16, copy.tolist()) == (strides, 0, x.tolist())
     assert bound.outputs[0].shape == (sum(strides),)
+
+
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.no_grad, torch.inference_mode])
+@pytest.mark.parametrize("requires_grad", [False, True])
+def test_a_launcher_finds_the_same_requires_grad_on_a_copy(requires_grad, mode):
+    seen = []
+
+    def launcher(x, out):
+        seen.append(x.requires_grad)
+
+    signature = Signature(x=Spec(contiguous=True, copy=True), out=Spec(like="x", allocate=True))
+    operator = signature.op("copies::flag", tensors=True)(launcher)
+    inputs = [one.requires_grad_(requires_grad) for one in (grid(), grid().T)]
+    for function in signature(launcher, tensors=True), operator, torch.ops.copies.flag:
+        with mode():
+            function(inputs[0]), function(inputs[1])
+    assert seen == [requires_grad] * 6

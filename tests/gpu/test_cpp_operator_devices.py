@@ -1,10 +1,14 @@
 """Where a C++ operator's kernel runs."""
 
 import ctypes
+import sysconfig
 import threading
+from pathlib import Path
 
 import pytest
 import torch
+from casters import needs_nvcc, nvcc
+from support import run_quietly
 
 
 def test_each_device_gets_its_own_kernel_and_torchs_current_stream(native):
@@ -26,3 +30,33 @@ def test_the_arguments_context_is_current_on_a_new_thread(native):
     thread.start()
     thread.join()
     assert seen == [last, last]
+
+
+@needs_nvcc
+def test_a_launch_that_fails_raises(tmp_path):
+    flags = "--shared", "-Xcompiler", "-fPIC", "-isystem", sysconfig.get_path("include")
+    nvcc("failing_launch.cu", tmp_path / "failing_launch.so", *flags)
+    program = f"""
+        import sys, torch
+        sys.path.insert(0, {str(tmp_path)!r})
+        from failing_launch import failing_launch
+        failing_launch(torch.ones(1))
+        try:
+            failing_launch(torch.ones(1).cuda())
+        except RuntimeError as error:
+            print(error)
+    """
+    assert run_quietly(program).startswith("small::failing_launch: its CUDA launch failed: ")
+
+
+def test_on_rocm_a_kernel_for_cuda_serves_the_gpu(native):
+    """Torch is only told that it was built for ROCm."""
+    program = f"""
+        import sys, torch
+        x = torch.ones(1).cuda()
+        torch.version.hip = "7.0"
+        sys.path.insert(0, {str(Path(native.__file__).parent)!r})
+        import native_operators
+        print(*(int(f(x)[0]) for f in (native_operators.on_cuda, native_operators.in_parts)))
+    """
+    assert run_quietly(program) == "2 4\n"

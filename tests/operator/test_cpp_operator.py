@@ -457,3 +457,21 @@ def test_a_module_that_would_lose_an_operator_or_a_default_raises(tmp_path):
     for i, message in enumerate(modules):
         with pytest.raises(ValueError, match=message):
             import_library(shutil.copy(library, tmp_path / library.name.replace("lost", f"m{i}")))
+
+
+INLINE = """
+#include <torchbridge/operator.hpp>
+using namespace torchbridge;
+TORCHBRIDGE_MODULE(TORCH_EXTENSION_NAME,
+                   Operator("small::inline_", Spec("x").dtype("int64").shape("").writes())
+                       .on(TORCHBRIDGE_CPU, [](Call& call) { *call.data<int64_t>("x") = VALUE; }))
+"""
+
+
+def test_a_module_whose_name_is_a_macro_loads_again_after_an_edit(tmp_path):
+    """Torch's load_inline names them so."""
+    for value, name in enumerate(["edited", "edited_v1"]):
+        (source := tmp_path / f"{name}.cpp").write_text(INLINE)
+        flags = f"-DTORCH_EXTENSION_NAME={name}", f"-DVALUE={value}", "-O0"
+        build_extension(source, tmp_path, *flags).inline_(x := torch.tensor(9))
+        assert x == value

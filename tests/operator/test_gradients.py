@@ -17,6 +17,9 @@ from operators import (
     triple_,
 )
 from torch import ones
+from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.testing._internal.two_tensor import TwoTensor
 
 from torchbridge import Signature, Spec
 
@@ -471,3 +474,35 @@ def test_a_view_whose_base_is_written_later(function, form):
 
     with pytest.raises(RuntimeError, match="has no gradient"):
         form(model)(leaf(3)).backward()
+
+
+@pytest.mark.parametrize("backend", ["eager", "aot_eager", "inductor"])
+def test_a_graph_that_was_compiled_before_forward_mode_began(backend):
+    compiled = torch.compile(lambda x: double(x) + x, backend=backend)
+    assert compiled(ones(1)) == 3
+    with forward_ad.dual_level():
+        assert compiled(ones(1)) == 3
+        with pytest.raises(NotImplementedError, match="no derivative in forward mode"):
+            compiled(forward_ad.make_dual(ones(1), ones(1)))
+
+
+@pytest.mark.parametrize("function", [passed_output, in_a_view, into_a_buffer])
+def test_a_saved_graph_refuses_the_gradient_of_a_write(function):
+    class Model(torch.nn.Module):
+        def forward(self, x):
+            return function(x)
+
+    for graph in torch.export.export(Model(), (ones(4),)).module(), make_fx(function)(ones(4)):
+        with pytest.raises(RuntimeError, match=WRONG[function]):
+            graph(leaf(4)).sum().backward()
+
+
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.no_grad, torch.inference_mode])
+def test_a_write_to_a_saved_wrapper_subclass_is_noticed(mode):
+    saved = TwoTensor(ones(2), ones(2))
+    result = (leaf(2) * saved).sum()
+    with mode():
+        triple_(saved)
+    assert saved.a.tolist() == [3, 3]
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        result.backward()

@@ -37,23 +37,132 @@ def test_a_clone_for_alignment_is_kept_or_the_remedy_works(copy):
         assert result.tolist() == [1, 2]
 
 
-@Signature(q=Spec(writes=True), k=Spec(writes=True)).op("inductor_tests::both_")
-def both_(q, k):
-    q.numpy()[:] += 1
-    k.numpy()[:] += 2
+def custom_op_twin(function, mutates):
+    twin = torch.library.custom_op(next(names), function, mutates_args=mutates)
+    twin.register_fake(lambda x, *_: None if mutates else torch.empty_like(x))
+    return twin
 
 
-@pytest.mark.skipif(RELEASE < (2, 13), reason="a fault of Inductor's, which the manual names")
-def test_two_chunks_that_are_inputs_of_the_graph():
+def add_to_both(q: torch.Tensor, k: torch.Tensor) -> None:
+    q += 1
+    k += 2
+
+
+def add(x: torch.Tensor) -> None:
+    x += 100
+
+
+def scale(x: torch.Tensor, factor: float) -> torch.Tensor:
+    return x * factor
+
+
+WRITTEN = Spec(writes=True)
+both_ = Signature(q=WRITTEN, k=WRITTEN).op("inductor_tests::both_", tensors=True)(add_to_both)
+add_ = Signature(x=WRITTEN).op("inductor_tests::add_", tensors=True)(add)
+add_twin = custom_op_twin(add, ["x"])
+
+
+@one_to_one.op("inductor_tests::scaled", tensors=True)
+def scaled(x, factor: float, out=None):
+    torch.mul(x, factor, out=out)
+
+
+def torchs_fault(condition=True):
+    """The test starts to fail once torch has fixed it, so that docs/limits.md can follow."""
+    return pytest.mark.xfail(condition, reason="torch's own", strict=True, raises=AssertionError)
+
+
+@torchs_fault(RELEASE < (2, 13))
+@pytest.mark.parametrize(
+    "operator", [both_, custom_op_twin(add_to_both, ["q", "k"])], ids=["ours", "custom_op"]
+)
+def test_two_chunks_that_are_inputs_of_the_graph(operator):
     buffer = torch.arange(0.0, 80, 10).view(2, 4)
-    torch.compile(lambda q, k: both_(q, k), fullgraph=True)(*buffer.chunk(2, 1))
+    torch.compile(lambda q, k: operator(q, k), fullgraph=True)(*buffer.chunk(2, 1))
     assert buffer.tolist() == [[1, 11, 22, 32], [41, 51, 62, 72]]
 
 
-@pytest.mark.parametrize("requires_grad", [False, True])
+PARTS = {
+    "a slice": lambda x: x[1:],
+    "steps": lambda x: x[1:, ::2],
+    "a row": lambda x: x[1],
+    "a chunk": lambda x: x.chunk(2)[1],
+    "all": lambda x: x,
+}
+
+
+def check_writes_to_layers(operator, part, layers, **options):
+    def step(x):
+        operator(part(x))
+        operator(part(x))
+
+    compiled = torch.compile(step, fullgraph=True, **options)
+    for layer in layers:
+        cache, expected = torch.zeros(3, 4, 4), torch.zeros(3, 4, 4)
+        compiled(cache[layer])
+        part(expected[layer]).add_(200)
+        assert cache.equal(expected)
+
+
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+@pytest.mark.parametrize("layers", [(1, 0, 2), (0, 1, 2)], ids=str)
+@pytest.mark.parametrize("part", PARTS.values(), ids=PARTS)
+def test_a_write_to_part_of_one_layer_of_a_cache(part, layers, mode):
+    with mode():
+        check_writes_to_layers(add_, part, layers)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("operator", [add_, pytest.param(add_twin, marks=torchs_fault())])
+def test_the_same_without_inductor(operator, dynamic):
+    check_writes_to_layers(operator, PARTS["a slice"], (1, 2), backend="aot_eager", dynamic=dynamic)
+
+
+@torchs_fault()
+@pytest.mark.parametrize("operator", [add_, add_twin], ids=["ours", "custom_op"])
+def test_without_inductor_a_graph_serves_another_layer(operator):
+    check_writes_to_layers(operator, PARTS["a row"], (0, 1), backend="aot_eager")
+
+
+def test_a_write_to_part_of_a_whole_input_is_made_in_place():
+    addresses, cache = [], torch.zeros(3, 4)
+    noting = Signature(x=WRITTEN).op(next(names))(lambda x: addresses.append(x.ptr))
+    torch.compile(lambda cache: noting(cache[1]), fullgraph=True)(cache)
+    torch.compile(lambda layer: noting(layer), fullgraph=True)(cache[1])
+    assert addresses == [cache[1].data_ptr()] * 2
+
+
+@pytest.mark.parametrize(
+    "operator", [scaled, pytest.param(custom_op_twin(scale, []), marks=torchs_fault())]
+)
+def test_a_float_that_changes_reaches_the_kernel(operator):
+    compiled = torch.compile(lambda x, s: operator(x * s, s + 1.0), fullgraph=True)
+    assert [compiled(torch.ones(1), s).item() for s in (1.0, 2.0, 3.0, 4.0)] == [2, 6, 12, 20]
+
+
+@pytest.mark.parametrize("align", [128, 4096])
+def test_a_widely_aligned_output_is_as_a_trace_takes_it_to_be(align):
+    signature = Signature(x=Spec(), out=Spec(like="x", align=align, allocate=True))
+    copied = signature.op(name := next(names), tensors=True)(lambda x, out: out.copy_(x))
+
+    def model(x):
+        y = copied(x)
+        add_(y[1:, ::2])
+        return y
+
+    compiled, x = torch.compile(model, fullgraph=True, backend="aot_eager"), torch.zeros(2, 3)
+    results = [compiled(x) for _ in range(20)]
+    assert all(one.tolist() == [[0, 0, 0], [100, 0, 100]] for one in results)
+    outputs = [copied(x) for _ in range(20)]
+    assert {(one.storage_offset(), one.data_ptr() % align) for one in outputs} == {(0, 0)}
+    handle = getattr(torch.ops.small, name.partition("::")[2]).default
+    assert set(torch.library.opcheck(handle, (x,)).values()) == {"SUCCESS"}
+
+
+@pytest.mark.parametrize(
+    "requires_grad", [False, pytest.param(True, marks=torchs_fault(RELEASE < (2, 14)))]
+)
 def test_a_random_kernel_is_neither_merged_nor_replayed(requires_grad):
-    if requires_grad and RELEASE < (2, 14):
-        pytest.skip("a fault of the compiler's, which the manual names")
     calls = []
 
     @one_to_one.op(next(names), tags=torch.Tag.nondeterministic_seeded)

@@ -7,6 +7,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from operators import names
 from torch import ones
 from torch.fx.experimental.proxy_tensor import make_fx
 
@@ -293,3 +294,29 @@ def test_in_an_optional_list_where_torch_does_not_look_it_is_refused(native):
 def test_a_name_that_generated_code_cannot_have_warns(name):
     with pytest.warns(UserWarning, match="cannot be written in the code"):
         Signature(x=Spec(writes=True)).op(name)
+
+
+@pytest.mark.parametrize("randomness", ["error", "same", "different"])
+def test_under_vmap_a_random_kernel_needs_a_rule(randomness):
+    @one_to_one.op(name := next(names), tags="nondeterministic_seeded")
+    def noise(x, out=None):
+        out.numpy()[:] = np.random.rand(*x.shape)
+
+    def under_vmap(function):
+        return torch.func.vmap(function, randomness=randomness)(torch.ones(4, 2))
+
+    def unbatched(x):
+        return x * noise(torch.ones(2))
+
+    for function in noise, unbatched:
+        with pytest.raises(
+            RuntimeError, match="draws random numbers.* torch.library.register_vmap"
+        ):
+            under_vmap(function)
+    torch.library.register_vmap(name, lambda info, dims, x: (noise(x), dims[0]))
+    assert len(under_vmap(noise).unique()) == 8
+    if randomness == "same":
+        assert len(under_vmap(unbatched).unique()) == 2
+    else:
+        with pytest.raises(RuntimeError, match="once for the whole batch|randomness error mode"):
+            under_vmap(unbatched)

@@ -253,16 +253,12 @@ def test_a_function_may_return_its_own_outputs():
     assert operator(ones(1))[1] == operator(ones(1))[1] == 3
 
 
-def test_a_tensor_with_no_spec_draws_a_warning():
+def test_a_tensor_with_no_spec_is_refused():
     def function(x, out, others: list[torch.Tensor]):
         out.numpy()[:] = sum(others)
 
-    with pytest.warns(UserWarning, match=r"declare it in the signature, as others=\[Spec"):
-        operator = one_to_one.op(next(names))(function)
-    for _ in range(2):
-        assert operator(ones(1), None, [ones(1), ones(1)]) == 2
-    with pytest.raises(ValueError, match="needs a Spec for others"):
-        operator.backward(lambda grad_out: None)
+    with pytest.raises(ValueError, match=r"declare it in the signature, as others=\[Spec"):
+        one_to_one.op(next(names))(function)
 
 
 def test_a_meta_input_cannot_fill_a_real_output():
@@ -288,3 +284,25 @@ def test_a_declared_scalar_is_refused_as_by_the_decorator(k, flag):
             decorator(lambda x, k, flag: None)(ones(1), k, flag)
         messages.add(str(caught.value))
     assert len(messages) == 1
+
+
+ANNOTATED = """
+from __future__ import annotations
+from typing import Optional
+import functools, torch
+
+def plain(x, out, n: Optional[int] = None):
+    out.numpy()[:] = n or 1
+
+class Launcher:
+    def __call__(self, x, out, n: Optional[int] = None):
+        plain(x, out, n)
+
+FORMS = torch.no_grad()(plain), functools.partial(plain), Launcher(), Launcher().__call__
+"""
+
+
+def test_postponed_annotations_are_found_under_any_wrapper():
+    exec(ANNOTATED, scope := {})
+    for function in scope["FORMS"]:
+        assert one_to_one.op(next(names))(function)(ones(1), n=3) == 3

@@ -63,6 +63,7 @@ def test_it_goes_on_past_each_kind_of_failure(script, tests):
         "in test_hangs",
     ):
         assert line in report
+    assert report.splitlines()[-1].startswith("In all: ")
 
 
 def test_it_stops_at_its_time_limit(script, tests):

@@ -56,18 +56,55 @@ def test_the_operators_pass_opcheck():
         assert set(torch.library.opcheck(operator.default, arguments).values()) == {"SUCCESS"}
 
 
-def test_slices_of_a_fused_buffer_are_written_in_a_compiled_graph():
+@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+def test_the_rotary_embedding_trains_in_compiled_code(backend):
     rotary = example("rotary")
+    compiled = torch.compile(
+        lambda qkv, a: rotary.ours(qkv * 1, a), fullgraph=True, backend=backend
+    )
+    torch.testing.assert_close(rotary.train(compiled), rotary.train(rotary.torchs))
 
-    def layer(x, angles):
-        qkv = x * 2
-        rotary.rotary_(qkv[:, :4], qkv[:, 4:6], angles)
-        return qkv
 
-    x, angles = torch.randn(3, 8, 6), torch.randn(3, 3)
-    expected = torch.cat([rotary.rotated(2 * x[:, :6], angles), 2 * x[:, 6:]], 1)
-    compiled = torch.compile(layer, fullgraph=True, backend="aot_eager")
-    torch.testing.assert_close(compiled(x, angles), expected)
+def test_the_rotary_embedding_copies_neither_q_nor_k():
+    rotary, qkv = example("rotary"), torch.randn(64, 8, 6, requires_grad=True) * 1
+    angles, activities = torch.randn(64, 3), [torch.profiler.ProfilerActivity.CPU]
+    with torch.profiler.profile(activities=activities, profile_memory=True) as profile:
+        rotary.ours(qkv, angles)
+    assert "example::rotary_" in {event.name for event in profile.events()}
+    assert max(event.cpu_memory_usage for event in profile.events()) < 64
+
+
+TRITON_STEPS = """
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from triton_training import cross_entropy, norm
+
+def sizes_made_by(step):
+    sizes = []
+
+    class Watch(TorchDispatchMode):
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            result = func(*args, **kwargs)
+            made = [] if func.is_view else result if isinstance(result, tuple) else [result]
+            sizes.extend(one.numel() for one in made if one is not None)
+            return result
+
+    with Watch():
+        step().backward()
+    return sizes
+
+x, weight = torch.randn(3, 101, requires_grad=True), torch.randn(101)
+print(sizes_made_by(lambda: cross_entropy(x, torch.arange(3)).sum()).count(3 * 101))
+for requires_grad in False, True:
+    weight.requires_grad_(requires_grad)
+    print(101 in sizes_made_by(lambda: norm(x, weight, 1e-6)[0].sum()))
+"""
+
+
+def test_the_triton_kernels_allocate_only_what_is_needed(monkeypatch):
+    pytest.importorskip("triton")
+    monkeypatch.setenv("TRITON_INTERPRET", "1")
+    assert run_python("-c", TRITON_STEPS).stdout.split() == ["1", "False", "True"]
 
 
 def test_the_signatures_refuse_what_the_kernels_cannot_take():

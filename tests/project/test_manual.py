@@ -1,4 +1,5 @@
 import doctest
+import os
 import re
 import sys
 import sysconfig
@@ -6,17 +7,32 @@ from pathlib import Path
 
 import pytest
 from casters import nanobind_flags, needs_nvcc, nvcc
-from support import GPU_PAGE, MANUAL, ROOT, STRICT, code_in, run_page
+from support import GPU_PAGE, MANUAL, ROOT, STRICT, code_in, run_page, run_python
 from toolchain import compile_shared
 
 import torchbridge
 
+RECIPES = ROOT / "docs/recipes.md"
+
 
 @pytest.mark.parametrize(
-    "page", [page for page in MANUAL if code_in(page, "python") and page != GPU_PAGE], ids=str
+    "page",
+    [page for page in MANUAL if code_in(page, "python") and page not in (GPU_PAGE, RECIPES)],
+    ids=str,
 )
 def test_the_python_examples_run(page):
     run_page(page)
+
+
+def test_the_recipes_run(tmp_path, monkeypatch):
+    """In a process of their own, since they start a process group and build a module."""
+    pytest.importorskip("onnxscript")
+    monkeypatch.setenv("TORCH_EXTENSIONS_DIR", str(tmp_path))
+    monkeypatch.setenv("PATH", f"{sysconfig.get_path('scripts')}{os.pathsep}{os.environ['PATH']}")
+    program = (
+        f"import pathlib, support; support.run_page(pathlib.Path({str(RECIPES)!r})); print('ran')"
+    )
+    assert run_python("-c", program).stdout.endswith("ran\n")
 
 
 def test_the_readmes_session_prints_what_it_shows():

@@ -110,14 +110,13 @@ def from_a_copy(y):
 
 
 @Signature(x=Spec(), out=Spec(writes=True))
-@torch.compiler.disable
 def kernel(x, out):
     source, target = x.numpy(), out.numpy()
     target[0] = 7
     target[1] = np.abs(source[0])
 
 
-def in_an_uncompiled_kernel(y):
+def in_a_decorated_function(y):
     kernel(view(y, readonly=True), y)
 
 
@@ -135,7 +134,7 @@ def as_an_operator(y: torch.Tensor) -> None:
         as_a_tensor,
         as_a_memoryview,
         from_a_copy,
-        in_an_uncompiled_kernel,
+        in_a_decorated_function,
         as_an_operator,
     ],
     ids=lambda form: getattr(form, "__name__", "as_an_operator"),
@@ -150,3 +149,22 @@ def test_a_safe_form_of_numpy_gives_eagers_result(form):
     compiled = torch.compile(function, backend="aot_eager")
     for x in (torch.ones(3), torch.arange(1.0, 4.0)):
         assert compiled(x).tolist() == function(x).tolist() != (x * 2 + 1).tolist()
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, torch.no_grad()], ids=["plain", "wrapped"])
+def test_dynamo_stays_out_of_a_decorated_function(wrap):
+    seen, graphs = [], []
+
+    @Signature(x=Spec(contiguous=True, copy=True), out=Spec(like="x", allocate=True, fill=1))
+    @wrap
+    def body(x, out):
+        seen.append(torch.compiler.is_compiling())
+        out.numpy()[:] += np.sin(x.numpy())
+
+    torch.compiler.reset()
+    compiled = torch.compile(
+        lambda x: body(x), backend=lambda graph, _: graphs.append(graph) or graph
+    )
+    for x in torch.zeros(4)[::2], np.zeros(4)[::-1], torch.zeros(2, requires_grad=True):
+        assert set(compiled(x).tolist()) == {1}
+    assert (seen, graphs) == ([False] * 3, [])

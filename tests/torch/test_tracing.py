@@ -1,4 +1,4 @@
-"""A tracer cannot see a kernel's work, so a traced call warns and names the remedy: an operator."""
+"""A tracer cannot see a kernel's work, so a traced call raises or warns, and names the remedy."""
 
 import contextlib
 import io
@@ -6,6 +6,7 @@ import sys
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 import torch
 from modes import Plain, in_every_mode
@@ -15,6 +16,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torchbridge import Signature, Spec, to_torch, view
 
 signature = Signature(x=Spec("float32", "N", writes=True))
+reading = Signature(x=Spec())
 
 
 @signature
@@ -57,11 +59,22 @@ USES = {
     "read-only view": lambda y, _: view(y, readonly=True),
     "subclass": lambda y, _: view(y.as_subclass(Plain)),
     "round trip": lambda y, _: view(y).to_torch() * 2,
-    "bind": lambda y, _: signature.bind(y),
-    "decorator": lambda y, _: add_one(y),
+    "bind": lambda y, _: reading.bind(y),
+    "decorator": lambda y, _: reading(lambda x: x.numpy().sum())(y),
     "C borrow": lambda y, probe: probe.describe(y, 0),
-    "C write": lambda y, probe: probe.describe(y, probe.WRITES),
     "C acquire": lambda y, probe: probe.on_thread(*probe.acquire(y, probe.READONLY)[1]),
+}
+allocating = Signature(x=Spec(), out=Spec(like="x", allocate=True))
+CHANGES = {
+    "bind that writes": lambda y, _: signature.bind(y),
+    "bind that allocates": lambda y, _: allocating.bind(y),
+    "decorator that writes": lambda y, _: add_one(y),
+    "decorator that allocates": lambda y, _: allocating(lambda x, out: None)(y),
+    "decorator with tensors": lambda y, _: allocating(lambda x, out: None, tensors=True)(y),
+    "a tensor for a result": lambda y, _: reading(lambda x: torch.empty(1))(y),
+    "a write through a view": lambda y, _: add_one(view(y)),
+    "mark_modified": lambda y, _: view(y).mark_modified(),
+    "C write": lambda y, probe: probe.describe(y, probe.WRITES),
 }
 
 
@@ -96,6 +109,22 @@ def test_a_traced_call_warns_and_still_runs(tracer, use, probe):
         TRACERS[tracer](around(lambda y: USES[use](y, probe), calls), torch.ones(3))
     assert calls
     assert found
+
+
+@pytest.mark.parametrize("use", CHANGES)
+@pytest.mark.parametrize("tracer", TRACERS)
+def test_a_traced_call_that_writes_or_allocates_raises(tracer, use, probe):
+    t = torch.ones(3)
+    with our_warnings(), pytest.raises(RuntimeError, match="would leave out .* Signature.op"):
+        TRACERS[tracer](around(lambda _: CHANGES[use](t, probe), []), torch.ones(3))
+    assert (t.tolist(), t._version) == ([1, 1, 1], 0)
+
+
+@pytest.mark.parametrize("tracer", REPLAYABLE)
+def test_a_call_with_no_tensor_is_no_part_of_the_trace(tracer):
+    array = np.zeros(3, np.float32)
+    TRACERS[tracer](around(lambda _: add_one(array), []), torch.ones(3))
+    assert array.tolist() == [1, 1, 1]
 
 
 @pytest.mark.parametrize("copy", [None, True])
@@ -149,7 +178,7 @@ def test_nothing_warns_inside_an_operator(tracer, probe):
     calls = []
 
     def kernel(x):
-        for use in USES.values():
+        for use in (USES | CHANGES).values():
             use(x.clone(), probe)
         calls.append(x)
         return x.clone()
@@ -169,7 +198,7 @@ def test_nothing_warns_inside_an_operator(tracer, probe):
 def test_a_mode_is_not_a_tracer(mode, probe):
     t = torch.ones(3)
     with our_warnings() as found, mode():
-        for use in USES.values():
+        for use in (USES | CHANGES).values():
             use(t, probe)
     assert found == []
 
@@ -178,7 +207,7 @@ def test_a_mode_is_not_a_tracer(mode, probe):
 @pytest.mark.parametrize("tracer", [name for name in TRACERS if "before dispatch" not in name])
 def test_nothing_warns_after_a_trace_or_on_another_thread(tracer, probe):
     def use_all():
-        for use in USES.values():
+        for use in (USES | CHANGES).values():
             use(torch.ones(3), probe)
 
     def fail(y):

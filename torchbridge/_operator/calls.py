@@ -6,7 +6,6 @@ from typing import Any, NoReturn
 
 import torch
 
-from .._native import resume_call
 from .._signature import wrappers
 from .arguments import clean_arguments
 from .definition import Definition
@@ -18,13 +17,6 @@ from .schemas import Overload
 __all__ = ["call_operator", "call_with_gradient", "clean_arguments", "list_other_kernels", "record"]
 
 is_dynamo_compiling = torch.compiler.is_dynamo_compiling
-
-
-def run_uncompiled() -> object:
-    """See csrc/operator/uncompiled.hpp."""
-    if is_dynamo_compiling():
-        return torch.compiler.disable(resume_call)()
-    return resume_call()
 
 
 def _trace(definition: Definition, *values: Any) -> Any:

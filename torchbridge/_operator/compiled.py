@@ -10,27 +10,40 @@ from typing import Any
 import torch
 
 from .. import _native
-from .._names import require
+from .._names import find, require
 from . import autograd_kernel, gradients, helpers, other_kernels, stamps
 from .arguments import clean_arguments
 from .definition import Definition, definitions
 from .dispatch import call_operator, suffix_for, with_names, written_in
-from .schemas import tensors_in
+from .schemas import has_host_argument, tensors_in
 
 require("compiling an operator")
+guard_scalar = find("fx.experimental.symbolic_shapes.guard_scalar")
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _plan(
-    name: str, revision: str, passed: int, device_type: str, is_enabled: bool, records: bool
+    name: str,
+    revision: str,
+    passed: int,
+    device_type: str,
+    is_enabled: bool,
+    records: bool,
+    level: int,
 ) -> str:
-    """Gives a word for what the call needs, and the stamp. Dynamo guards on the revision.
+    """Gives a word for what the call needs, and the stamp. Dynamo guards on the arguments.
 
-    `passed` counts the outputs that were passed. Grad mode `is_enabled` or not.
+    `passed` counts the outputs that were passed. Grad mode `is_enabled` or not. The `level` is
+    that of forward mode.
     """
     if torch.compiler.is_exporting():  # On torch 2.11, Dynamo takes this to be true in any trace.
         return "export"
     definition = definitions[name]
+    has_host = any(has_host_argument(one.body.declared.rules) for one in definition.versions)
+    if has_host and device_type != "cpu" and torch.Tag.cudagraph_unsafe not in definition.tags:
+        return "uncapturable"
+    if _native.forward_mode_active() and not _native.mode_or_tracer_active():
+        return "dual"
     suffix = suffix_for(definition, passed, "compile")
     has_gradient = other_kernels.has_gradient(definition, suffix, device_type)
     if has_gradient and definition.was_traced_bare:
@@ -73,6 +86,29 @@ def _break_graph() -> None:
     """The operator's function then runs as in eager code."""
 
 
+@torch.compiler.disable(  # type: ignore[untyped-decorator]
+    reason="an operator has an argument on the CPU that a CUDA graph must not capture; give its"
+    " first registration tags='cudagraph_unsafe'"
+)
+def _leave_out_of_graph() -> None:
+    """A tag cannot be added to an operator that exists."""
+
+
+@torch.compiler.disable(  # type: ignore[untyped-decorator]
+    reason="an operator has no derivative in forward mode, and a trace cannot see whether its"
+    " arguments have tangents; call it outside dual_level()"
+)
+def _look_for_tangents() -> None:
+    """As the operator's function does in eager code."""
+
+
+def _as_constant(value: Any) -> Any:
+    """Torch compiles for one value of an operator's float, but its cache would serve another."""
+    if isinstance(value, (list, tuple)):
+        return [_as_constant(item) for item in value]
+    return guard_scalar(value) if isinstance(value, float) else value
+
+
 def call(definition: Definition, *values: Any) -> Any:
     main, passed = definition.main, 0
     for output in values[len(main.order) :]:
@@ -86,6 +122,8 @@ def call(definition: Definition, *values: Any) -> Any:
             # To Dynamo, a number of NumPy's is an array.
             if one is not None and not isinstance(one, (int, float, complex)):
                 _break_graph()
+    if main.has_floats:
+        values = tuple([_as_constant(one) for one in values])
     device_type, requires_grad = "cpu", False
     for one in tensors_in(values) if main.has_tensor_lists else values:
         if isinstance(one, torch.Tensor):
@@ -101,8 +139,13 @@ def call(definition: Definition, *values: Any) -> Any:
         device_type,
         is_enabled,
         is_enabled and requires_grad,
+        getattr(torch.autograd.forward_ad, "_current_level", 0),
     )
     needs, _, stamp = plan.partition(" ")
+    if needs == "uncapturable":
+        _leave_out_of_graph()
+    if needs == "dual":
+        _look_for_tangents()
     if needs == "export":
         return call_operator(definition, *values, trace="export")
     if needs == "node":

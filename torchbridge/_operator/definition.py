@@ -92,6 +92,7 @@ class Definition(_native.OperatorBase):
 
     def __init__(self, name: str, overloads: dict[str, Overload], tags: tuple[Any, ...]) -> None:
         self.name, self.overloads, self.main, self.tags = name, overloads, overloads[""], tags
+        self.first = self.main  # Its declaration may have implied a tag.
         self.versions: tuple[Version, ...] = ()  # The newest comes first.
         self.kernels: dict[str, _native.Kernel] = {}
         self.formula: Any = None

@@ -64,6 +64,12 @@ def fill_in(overload: Overload, operator: Callable[..., Any], named: dict[str, A
             named[name] = result[i] if len(overload.results) > 1 else result
 
 
+def _to_write(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_to_write(item) for item in value]
+    return helpers.to_write(value) if isinstance(value, torch.Tensor) else value
+
+
 def call_operator(definition: Definition, *values: Any, trace: Trace = None) -> Any:
     main = definition.main
     definition.require_handles()
@@ -76,6 +82,9 @@ def call_operator(definition: Definition, *values: Any, trace: Trace = None) -> 
                 f"{name}: an operator allocates an output whose size depends on data; leave it out"
             )
     written = written_in(definition, named)
+    targets = {name: named[name] for name in written}
+    for name in written if trace == "compile" else ():
+        named[name] = _to_write(named[name])
     suffix = suffix_for(definition, count_passed(definition, values), trace)
     if suffix == "_into_some" and any(
         named[one] is None for one in main.results if one in main.lists
@@ -85,7 +94,8 @@ def call_operator(definition: Definition, *values: Any, trace: Trace = None) -> 
     if trace == "compile":
         read = [named[name] for name in main.order if name not in written]
         if changed := tensors_in([named[name] for name in written]):
-            helpers.after_write(changed, tensors_in(read))
+            helpers.after_write(tensors_in(list(targets.values())), changed, tensors_in(read))
+        named.update(targets)
     elif not trace and torch.is_inference_mode_enabled():  # Our kernel for autograd did not run.
         count_writes(tensors_in([named[name] for name in written]))
     return packed([named[name] for name in main.results])

@@ -16,8 +16,6 @@ from .schemas import Overload, tensors_in
 def _check(
     name: str, main: Overload, parameters: Sequence[inspect.Parameter], others: list[str]
 ) -> None:
-    if undeclared := [one for one in main.tensors if one not in main.arrays]:
-        raise ValueError(f"to have a gradient, {name} needs a Spec for {undeclared[0]}")
     incoming = [f"grad_{one}" for one in main.results + main.mutated]
     known = [*incoming, *main.order, *main.results, *others]
     for p in parameters:

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from .._names import release_number, require
+from . import sliced_inputs
 from .definition import kept_libraries
 
 # Until then, Inductor drops a clone() of a written tensor though the same call reads it.
@@ -26,7 +27,13 @@ def _zero(gradient: torch.Tensor, reason: str) -> torch.Tensor:
     return gradient.new_zeros((), dtype=torch.float32)
 
 
-def _after_write(written: list[torch.Tensor], read: list[torch.Tensor]) -> None:
+def _after_write(
+    targets: list[torch.Tensor], written: list[torch.Tensor], read: list[torch.Tensor]
+) -> None:
+    """Each of `written` is what to_write gave for a target."""
+    for target, one in zip(targets, written, strict=True):
+        if one is not target:
+            target.copy_(one)
     at_risk = [one for one in read if any(one.dtype == other.dtype for other in written)]
     if _DROPS_CLONES and at_risk:
         still_needed(written, at_risk)
@@ -88,8 +95,12 @@ refuse_gradient = _define(
 )
 require_no_grad = _define("require_no_grad(Tensor[] tensors, str name) -> ()", _require_no_grad)
 stamp = _define("stamp(Tensor[] tensors, str stamp) -> ()", mark_graph)
-after_write = _define("after_write(Tensor[] written, Tensor[] read) -> ()", _after_write)
+to_write = _define("to_write(Tensor(a) tensor) -> Tensor(a)", sliced_inputs.to_write)
+after_write = _define(
+    "after_write(Tensor[] targets, Tensor[] written, Tensor[] read) -> ()", _after_write
+)
 still_needed = _define(
     "still_needed(Tensor(a!)[] written, Tensor[] read) -> ()", _nothing, _nothing
 )
 torch.library.register_vmap(after_write, lambda info, dims, *lists: (after_write(*lists), None))
+torch.library.register_vmap(to_write, lambda info, dims, tensor: (to_write(tensor), dims[0]))

@@ -60,7 +60,7 @@ def _needed(gradients: Sequence[Any], needs: Sequence[bool]) -> list[Any]:
     return [one if is_needed else None for one, is_needed in zip(gradients, needs, strict=True)]
 
 
-def _refuse_forward_mode(name: str) -> NoReturn:
+def refuse_forward_mode(name: str) -> NoReturn:
     raise NotImplementedError(
         f"{name} has no derivative in forward mode, as torch.func.jvp needs; use reverse mode, or"
         " call it in an autograd.Function that has a jvp"
@@ -124,7 +124,7 @@ class _General(torch.autograd.Function):
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Any) -> NoReturn:
-        _refuse_forward_mode(ctx.rule.name)
+        refuse_forward_mode(ctx.rule.name)
 
 
 class _Untransformed(_General):
@@ -174,7 +174,7 @@ def recorder(rule: Rule, run: Callable[..., Any], has_lists: bool) -> Callable[.
         return tuple(_needed(rule.gradients(ctx, incoming), ctx.needs_input_grad))
 
     def jvp(ctx: Any, *tangents: Any) -> NoReturn:
-        _refuse_forward_mode(rule.name)
+        refuse_forward_mode(rule.name)
 
     node = _node_class(
         rule.name, torch.autograd.Function, forward=forward, backward=backward, jvp=jvp

@@ -16,11 +16,11 @@ from .._signature import decorator
 from .._signature.rules import Rules
 from .._signature.signature import Signature
 from .._warn import user_frame, warn
-from . import autograd_kernel, calls, other_kernels
+from . import autograd_kernel, calls, other_kernels, randomness
 from .definition import Definition, Version, definition_of, definitions, lock
 from .formulas import Formula
 from .records import body_record
-from .schemas import Overload, outputs_of, overloads_of
+from .schemas import Overload, has_host_argument, outputs_of, overloads_of
 
 _LAYOUT_TAGS = "flexible_layout", "needs_contiguous_strides", "needs_fixed_stride_order"
 # Until then, torch.ops keeps a freed operator, and fails wherever it goes through all of them.
@@ -51,8 +51,10 @@ def parse_tags(tags: Any) -> frozenset[Any]:
     return frozenset(found)
 
 
-def _with_our_tags(tags: frozenset[Any]) -> tuple[Any, ...]:
+def _with_our_tags(tags: frozenset[Any], main: Overload) -> tuple[Any, ...]:
     tags |= {torch.Tag.pt2_compliant_tag}
+    if has_host_argument(main.rules):
+        tags |= {torch.Tag.cudagraph_unsafe}
     if not any(tag.name in _LAYOUT_TAGS for tag in tags):
         tags |= {torch.Tag.needs_exact_strides}
     return tuple(sorted(tags, key=lambda tag: tag.name))
@@ -87,8 +89,8 @@ def _check(name: str, main: Overload) -> None:
     for tensor in main.tensors:
         if tensor not in main.arrays:
             form = "[Spec(...)]" if main.types[tensor].is_list else "Spec(...)"
-            warn(
-                f"{name} takes {tensor} unchecked, and compiled code would miss a write to it;"
+            raise ValueError(
+                f"{name} would take {tensor} unchecked, and compiled code would miss a write to it;"
                 f" declare it in the signature, as {tensor}={form}"
             )
 
@@ -130,7 +132,7 @@ def _difference(
         return (
             f"{old.name} is already an operator whose outputs have other names, which cannot change"
         )
-    if tags and _with_our_tags(tags) != old.tags:
+    if tags and _with_our_tags(tags, old.first) != old.tags:
         return f"{old.name} is already an operator with other tags, which cannot change"
     return None
 
@@ -138,13 +140,14 @@ def _difference(
 def _define(
     name: str, version: Version, overloads: dict[str, Overload], tags: frozenset[Any]
 ) -> None:
-    definition = Definition(name, overloads, _with_our_tags(tags))
+    definition = Definition(name, overloads, _with_our_tags(tags, overloads[""]))
     try:
         definition.define()
         definition.add(version, overloads)
         for suffix in overloads:
             if overloads[suffix].mutated:  # Torch alone would miss the write in silence.
                 autograd_kernel.install(definition, suffix)
+        randomness.guard_vmap(definition)
         definitions[name] = definition
     except BaseException as error:
         definitions.pop(name, None)
@@ -170,7 +173,7 @@ def _install(
         if difference and not can_change:
             remedy = "restart Python" if is_whole else "give each device the same"
             raise ValueError(f"{difference}; choose another name, or {remedy}")
-        if difference or (can_change and _with_our_tags(tags) != old.tags):
+        if difference or (can_change and _with_our_tags(tags, overloads[""]) != old.tags):
             old.withdraw()
         else:
             old.add(version, overloads)

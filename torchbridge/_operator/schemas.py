@@ -15,6 +15,7 @@ from .. import _native
 from .._signature.decorator import Declared
 from .._signature.parameters import TYPES, clean_default
 from .._signature.rules import Argument, Rules
+from .._signature.wrappers import globals_of
 
 _EMPTY = Parameter.empty
 _DEFAULT_TYPES = {
@@ -62,6 +63,11 @@ def outputs_of(rules: Rules) -> list[Argument]:
     return [one for one in rules.arguments if one.spec.allocate and not one.spec.scratch]
 
 
+def has_host_argument(rules: Rules) -> bool:
+    """Beside others that may be on a GPU. A CUDA graph would replay with its first value."""
+    return len({one.device_type == "cpu" for one in rules.arguments}) == 2
+
+
 def packed(results: Sequence[Any]) -> Any:
     return tuple(results) if len(results) > 1 else results[0] if results else None
 
@@ -97,7 +103,7 @@ class Overload:
         self.scalars = {
             p.name: rules.dimensions[p.item or 0] for p in rules.parameters if p.kind == "scalar"
         }
-        hidden = {p.name for p in rules.parameters if p.kind in ("dimension", "scratch")}
+        hidden = {p.name for p in rules.parameters if p.is_hidden}
         written = inspect.signature(function).parameters
         self.all = {name: p for name, p in written.items() if name not in hidden}
         if "stream" in self.all and self.all["stream"].default is not None:
@@ -134,6 +140,7 @@ class Overload:
         self.number_places = [
             i for i, one in enumerate(self.order) if self.types[one].is_number() or one in tuples
         ]
+        self.has_floats = any(one.kind == "float" for one in self.types.values())
         # As in `n: int = None`.
         self.odd_defaults = {
             name: value
@@ -193,7 +200,7 @@ class Overload:
             if isinstance(p.default, str | list)
         }
         # Annotations that are strings are looked up in the function's globals.
-        prototype = FunctionType((lambda: None).__code__, getattr(self.function, "__globals__", {}))
+        prototype = FunctionType((lambda: None).__code__, globals_of(self.function))
         vars(prototype)["__signature__"] = inspect.Signature(
             [p.replace(default=None) if p.name in spelled else p for p in self.parameters],
             return_annotation=None,

@@ -97,7 +97,7 @@ class _AfterKernel:
         """Saves an empty alias of each, so that no memory is held after the backward pass."""
         written, names = self._formula.written, self._formula.names
         saved = tensors_in([values[place] for name, place in written.items() if name in names])
-        if empty := [one.detach().set_() for one in saved if _is_ordinary(one)]:
+        if empty := [one.detach().set_() for one in saved if _is_ordinary(one)]:  # type: ignore[call-overload]
             rule, anchor = Refusal(self.name, ""), torch.empty(0, device="cpu", requires_grad=True)
             rule.plan = Plan(saved=(1,))
             self._watcher = nodes.record(rule, lambda anchor, _: anchor.clone(), anchor, empty)

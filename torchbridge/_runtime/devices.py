@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 
 from .._names import find, require
+from .._text import plain_text
 
 
 class Place(NamedTuple):
@@ -24,6 +25,7 @@ def parse_device(device: object) -> Place:
     try:
         if not isinstance(device, str | torch.device):
             raise TypeError
+        device = plain_text(device) if isinstance(device, str) else device
         parsed = torch.device(device)
     except (RuntimeError, TypeError, ValueError):
         raise ValueError(
@@ -86,16 +88,21 @@ def empty(
     pinned: bool,
     align: int,
     stream: int | None,
+    is_traceable: bool,
 ) -> torch.Tensor:
+    """A trace takes an operator's output to start at the start of its storage."""
     require("pinned, widely aligned or side-stream memory")
     if stream is not None:
         from . import streams
 
         with streams.current(device, stream):
-            return empty(shape, strides, dtype, device, pinned, align, None)
+            return empty(shape, strides, dtype, device, pinned, align, None, is_traceable)
     tensor = torch.empty_strided(shape, strides, dtype=dtype, device=device, pin_memory=pinned)
     if tensor.data_ptr() % align == 0:
         return tensor
-    count = (tensor.untyped_storage().nbytes() + align) // dtype.itemsize
-    block = torch.empty(count, dtype=dtype, device=device)
-    return block.as_strided(shape, strides, -block.data_ptr() % align // dtype.itemsize).detach()
+    size = tensor.untyped_storage().nbytes()
+    block = torch.empty((size + align) // dtype.itemsize, dtype=dtype, device=device)
+    skipped = -block.data_ptr() % align
+    if is_traceable:
+        return tensor.set_(block.untyped_storage()[skipped : skipped + size], 0, shape, strides)
+    return block.as_strided(shape, strides, skipped // dtype.itemsize).detach()

@@ -30,16 +30,21 @@ def native_handle(stream: Any, device: torch.device) -> int:
         ) from error
 
 
-def lasting_stream(device: torch.device, default: bool = False) -> Any:
-    """The current stream if it is torch's own, and else the default one, for record_stream."""
-    require("work on another stream")
-    # That allocator raises for memory that it does not own, and warns of a tensor's own stream.
-    if torch.cuda.get_allocator_backend() == "cudaMallocAsync":
-        return None
+def _own_stream(device: torch.device, default: bool = False) -> Any:
+    """The current stream if it is torch's own, and else the default one."""
     stream = torch.cuda.current_stream(device)
     # An external stream's id is its handle, and its owner may destroy it.
     is_external = stream.stream_id == stream.cuda_stream
     return torch.cuda.default_stream(device) if default or is_external else stream
+
+
+def lasting_stream(device: torch.device, default: bool) -> Any:
+    """For record_stream on a caller's tensor."""
+    require("work on another stream")
+    # That allocator raises for memory that it does not own, and warns of a tensor's own stream.
+    if torch.cuda.get_allocator_backend() == "cudaMallocAsync":
+        return None
+    return _own_stream(device, default)
 
 
 def _torch_stream(device: torch.device, handle: int) -> Any:
@@ -58,9 +63,10 @@ def current(device: torch.device, handle: int) -> AbstractContextManager[object]
 def copy_on(device: torch.device, handle: int, copy: Callable[[], torch.Tensor]) -> torch.Tensor:
     with current(device, handle):
         result = copy()
-    if result.device == device and (lasting := lasting_stream(device)):
+    user = _own_stream(device)
+    if result.device == device and user.cuda_stream != _torch_stream(device, handle).cuda_stream:
         # Its block belongs to the other stream, and torch may go on to use it on this one.
-        result.record_stream(lasting)
+        result.record_stream(user)
     return result
 
 

@@ -7,7 +7,6 @@ from types import FunctionType
 from typing import TYPE_CHECKING, Any, Self
 
 from .. import _native
-from .._warn import warn
 from . import wrappers
 from .parameters import clean_default
 from .rules import Dimension, Parameter, Rules
@@ -62,18 +61,13 @@ def declare(
             continue
         role = own.get(name, Parameter(name, "stream" if name == "stream" else "other"))
         if role.kind == "other" and name in dimensions:
-            if p.kind is p.KEYWORD_ONLY and p.default is _EMPTY:
-                role = Parameter(name, "dimension", dimensions[name])
-            else:
-                warn(
-                    f"the parameter {name} is named after a dimension, but is not checked against"
-                    f" it; to get the arrays' value, write '*, {name}' with no default, or else"
-                    " rename it"
-                )
+            is_passed = p.kind is not p.KEYWORD_ONLY or p.default is not _EMPTY
+            role = Parameter(name, "dimension", dimensions[name], is_hidden=not is_passed)
         if role.kind == "scalar" and p.default is not _EMPTY:
             _check_default(name, signature._rules.dimensions[dimensions[name]], p.default)
         parameters[name] = role._replace(
             name=sys.intern(name),
+            is_hidden=role.is_hidden or role.kind == "scratch",
             by_position=p.kind is not p.KEYWORD_ONLY,
             by_keyword=p.kind is not p.POSITIONAL_ONLY,
         )
@@ -107,7 +101,10 @@ def _with_its_parameters(
 def decorate(declared: Declared, function: Callable[..., Any]) -> Callable[..., Any]:
     written = inspect.signature(function)
     kinds = {p.name: p.kind for p in declared.rules.parameters}
-    defaults: dict[str, object] = {n: None for n in kinds if kinds[n] in ("output", "dimension")}
+    hidden = [p.name for p in declared.rules.parameters if p.is_hidden]
+    defaults: dict[str, object] = {
+        n: None for n in kinds if kinds[n] == "output" or (n in hidden and kinds[n] != "scratch")
+    }
     stream = written.parameters.get("stream")
     if "stream" in kinds and (
         not stream or stream.kind in (stream.VAR_POSITIONAL, stream.VAR_KEYWORD)
@@ -125,7 +122,7 @@ def decorate(declared: Declared, function: Callable[..., Any]) -> Callable[..., 
         closure = {"declared": declared, "function": function, "defaults": defaults}
         checked = wrappers.generate(function, "(*args, **kwargs)", body, closure)
     wrappers.describe_as(checked, function)
-    if hidden := [name for name in kinds if kinds[name] in ("dimension", "scratch")]:
+    if hidden:
         passed = [p for name, p in written.parameters.items() if name not in hidden]
         vars(checked)["__signature__"] = written.replace(parameters=passed)
     return checked

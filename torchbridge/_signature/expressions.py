@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator
 from itertools import pairwise
 from typing import Any, NamedTuple, NoReturn
 
+from .._text import plain_text
+
 LONGEST, DEEPEST, MOST_TERMS = 1000, 32, 5000
 
 ARITHMETIC: dict[str, Callable[[Any, Any], Any]] = {
@@ -183,7 +185,7 @@ def parse_axis(text: str) -> Expression:
 
 
 def parse_condition(text: str) -> Expression:
-    parser = _Parser(text.strip())
+    parser = _Parser(plain_text(text).strip())
     tree = parser.tree()
     root = parser.read(tree, is_tested=True)
     is_logic = isinstance(tree, ast.Compare | ast.BoolOp | ast.IfExp | ast.Name)

@@ -64,6 +64,7 @@ class Parameter(NamedTuple):
     item: int | None = None  # An index into the arguments, or into the dimensions.
     by_position: bool = True
     by_keyword: bool = True
+    is_hidden: bool = False  # From callers, as scratch memory is, and most dimensions.
 
 
 class Rules(NamedTuple):

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar, overload
 
 from .. import _native
+from .._text import plain_text
 from . import decorator
 from .compiler import compile_rules
 from .parameters import read_parameters
@@ -30,6 +31,13 @@ class Operator(Protocol):
     def backward(self, formula: Function, /) -> Function: ...
 
 
+def _with_plain_names(parameters: dict[str, object]) -> dict[str, object]:
+    plain = {plain_text(name): one for name, one in parameters.items()}
+    if len(plain) != len(parameters):
+        raise ValueError(f"Python reads two of {', '.join(parameters)} as one name; rename one")
+    return plain
+
+
 class Signature(_native.SignatureBase):
     """Conditions on the dimensions, then a kernel's parameters in order.
 
@@ -51,7 +59,8 @@ class Signature(_native.SignatureBase):
                     f"a condition is a string such as 'D % 8 == 0', got {reprlib.repr(condition)};"
                     " pass each Spec by its argument's name"
                 )
-        declared = read_parameters(parameters)
+        conditions = tuple(map(plain_text, conditions))
+        declared = read_parameters(parameters := _with_plain_names(parameters))
         rules = compile_rules(conditions, declared)
         self = super().__new__(cls, rules)
         self._conditions, self._rules = conditions, rules
@@ -84,6 +93,7 @@ class Signature(_native.SignatureBase):
         from .._operator import registration  # Only now, since it needs much of torch's Python API.
 
         registration.check_name(name)
+        name = plain_text(name)
         tensors, parsed = _native.parse_flag(tensors, "tensors"), registration.parse_tags(tags)
         return functools.partial(registration.register, self, name, tensors, parsed)  # type: ignore[return-value]
 

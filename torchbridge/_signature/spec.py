@@ -13,7 +13,7 @@ import torch
 from .. import _dtypes, _native
 from .._dtypes import DTypeLike as DTypeLike
 from .._runtime import devices
-from .._warn import warn
+from .._text import plain_text
 from . import expressions
 
 AxisLike: TypeAlias = SupportsIndex | str | EllipsisType | None
@@ -50,7 +50,10 @@ def _parse_dtypes(dtype: Any, has_shape: bool) -> tuple[str, ...] | None:
     # NumPy has a dtype for most letters. People mean only those of floats and bool.
     letters = {choice for choice in choices if isinstance(choice, str) and len(choice) == 1}
     if letters - set("efd?") and not has_shape:
-        warn(f"{reprlib.repr(dtype)} is taken as {' or '.join(names)}, as in NumPy; {hint}")
+        raise ValueError(
+            f"{reprlib.repr(dtype)} would be NumPy's name for {' or '.join(names)}; {hint}, or else"
+            " write the dtype's full name"
+        )
     return names
 
 
@@ -67,14 +70,11 @@ def parse_size(axis: object, field: str) -> Axis:
     if axis is None or axis is ...:
         return axis
     if isinstance(axis, str):
-        text = str(axis).strip()
-        if text == "...":
+        text = plain_text(axis).strip()
+        if text in ("...", "*_", "*None"):
             return ...
-        if text.removeprefix("*") in ("_", "None"):
-            warn(
-                f"{text!r} is taken as a name, so the axes that have it must be equal; for any"
-                " number, write None in Python and _ in C, and for any axes write ..."
-            )
+        if text in ("_", "None"):
+            return None
         if text.removeprefix("*").isidentifier():
             return text
         root = expressions.parse_axis(text).root
@@ -98,8 +98,9 @@ def _parse_axes(values: object, field: str) -> tuple[Axis, ...] | None:
 
 def _parse_order(contiguous: object) -> bool | str:
     try:
-        if isinstance(contiguous, str) or type(contiguous).__name__ == "memory_format":
-            return _ORDERS[str(contiguous).removeprefix("torch.")]
+        text = str(contiguous) if type(contiguous).__name__ == "memory_format" else contiguous
+        if isinstance(text, str):
+            return _ORDERS[plain_text(text).removeprefix("torch.")]
         return _native.parse_flag(contiguous, "contiguous")
     except (KeyError, ValueError):
         raise ValueError(
@@ -202,7 +203,7 @@ class Spec:
             writes=_native.parse_flag(writes, "writes") or bool(allocate),
             optional=_native.parse_flag(optional, "optional"),
             strides=_parse_axes(strides, "strides"),
-            like=like,
+            like=like and plain_text(like),
             restrict=_native.parse_flag(restrict, "restrict"),
             index=_parse_index(index),
             allocate=allocate,

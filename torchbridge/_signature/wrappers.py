@@ -12,6 +12,15 @@ from typing import Any, NoReturn
 _EMPTY = inspect.Parameter.empty
 
 
+def globals_of(function: Any) -> dict[str, Any]:
+    """Where its annotations were written, beneath any wrappers."""
+    function = inspect.unwrap(function)
+    if isinstance(function, functools.partial):
+        return globals_of(function.func)
+    is_object = not inspect.isroutine(function)
+    return getattr(type(function).__call__ if is_object else function, "__globals__", {})
+
+
 def generate(
     function: object, heading: str, body: list[str], closure: dict[str, object]
 ) -> FunctionType:

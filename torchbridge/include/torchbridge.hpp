@@ -33,8 +33,8 @@ class Array {
 
   // Typed access. Raises ValueError, starting with `name`, unless the dtype, rank and alignment
   // fit, the memory is on `device_type`, and T is const where the memory is read-only.
-  // TORCHBRIDGE_CPU admits pinned memory, and TORCHBRIDGE_CUDA managed memory. Warns if T is
-  // not const and the array was taken without TORCHBRIDGE_WRITES.
+  // TORCHBRIDGE_CPU admits pinned memory, and TORCHBRIDGE_CUDA managed memory. T must also be
+  // const unless the array was taken with TORCHBRIDGE_WRITES.
   template <class T, int Rank>
   Span<T, Rank> span(const char* name = "array", int32_t device_type = TORCHBRIDGE_CPU) const& {
     using detail::fail;
@@ -47,7 +47,12 @@ class Array {
     if (array_.readonly && !std::is_const_v<T>) {
       fail("%s: expected writable memory, got a read-only array", name);
     }
-    if (!std::is_const_v<T> && !writes_) warn_of_silent_write(name);
+    if (!std::is_const_v<T> && !writes_) {
+      fail(
+          "%s: autograd would not hear of a write through this span; take the array with "
+          "TORCHBRIDGE_WRITES, or make the span's type const",
+          name);
+    }
     return result;
   }
 
@@ -67,15 +72,6 @@ class Array {
     writes_ = other.writes_;
     array_ = other.array_;
     other.array_.owner = nullptr;
-  }
-
-  static void warn_of_silent_write(const char* name) {
-    const detail::HoldGil gil;
-    detail::throw_if_failed(PyErr_WarnFormat(
-        PyExc_UserWarning, 1,
-        "%s: autograd will not hear of a write through this span; take the array with "
-        "TORCHBRIDGE_WRITES, or make the span's type const",
-        name));
   }
 
   const torchbridge_api* api_;

@@ -81,6 +81,21 @@ inline int run_kernel(torchbridge_call* arguments, void* body) {
   }
 }
 
+#ifdef __CUDACC__
+// A <<<...>>> that fails says so only to the extension's own copy of the CUDA runtime.
+struct CheckingLaunch {
+  void operator()(Call& call) const {
+    body(call);
+    if (call.device().type != TORCHBRIDGE_CUDA) return;
+    if (const cudaError_t error = cudaGetLastError()) {
+      throw std::runtime_error(name + ": its CUDA launch failed: " + cudaGetErrorString(error));
+    }
+  }
+  std::string name;
+  KernelBody body;
+};
+#endif
+
 // Parameters and conditions, with copies of all that they point to.
 class Declaration {
  public:
@@ -142,7 +157,11 @@ class Operator {
                   "a kernel takes a Call&, and is not mutable");
     static_assert(std::is_void_v<std::invoke_result_t<const Body&, Call&>>,
                   "a kernel returns nothing: it throws to fail, and reports a count by set_dim()");
-    kernels_.emplace_back(device_type, std::move(body));
+    detail::KernelBody kernel(std::move(body));
+#ifdef __CUDACC__
+    if (kernel) kernel = detail::CheckingLaunch{name_, std::move(kernel)};
+#endif
+    kernels_.emplace_back(device_type, std::move(kernel));
     return *this;
   }
 
@@ -238,8 +257,10 @@ PyObject* start_module(const char* name) {
 }  // namespace detail
 }  // namespace torchbridge
 
-// A whole extension module, with a function for each Operator.
-#define TORCHBRIDGE_MODULE(name, ...)                                              \
+// A whole extension module, with a function for each Operator. The name may be a macro, such as
+// TORCH_EXTENSION_NAME.
+#define TORCHBRIDGE_MODULE(name, ...) TORCHBRIDGE_MODULE_NAMED(name, __VA_ARGS__)
+#define TORCHBRIDGE_MODULE_NAMED(name, ...)                                        \
   static std::vector<torchbridge::Operator> torchbridge_operators_##name() {       \
     return {__VA_ARGS__};                                                          \
   }                                                                                \

@@ -1,0 +1,205 @@
+"""A decorated function that is no operator has no gradient, and says so."""
+
+import collections
+import gc
+import weakref
+
+import numpy as np
+import pytest
+import torch
+import torch.autograd.forward_ad as forward_ad
+from operators import doubling, leaf, names, one_to_one
+
+from torchbridge import Signature, Spec, view
+
+REFUSAL = "has no gradient, since it is not an operator; register it with Signature.op"
+reading, writing = Signature(x=Spec()), Signature(x=Spec(writes=True))
+double = one_to_one(doubling)
+Pair = collections.namedtuple("Pair", "count values")
+
+
+@writing
+def double_(x):
+    x.numpy()[...] *= 2
+
+
+@one_to_one(tensors=True)
+def unseen_double(x, out):
+    """As a Triton launch is."""
+    doubling(view(x), view(out))
+
+
+@Signature(xs=[Spec()], outs=[Spec(like="xs", allocate=True)])
+def double_each(xs, outs):
+    for x, out in zip(xs, outs, strict=True):
+        doubling(x, out)
+
+
+def own_output(x):
+    return torch.from_numpy(2 * x.numpy())
+
+
+def written(function, part=lambda y: y):
+    def model(x):
+        y = x * 1
+        function(part(y))
+        return y
+
+    return model
+
+
+def into_a_buffer(function):
+    def model(x):
+        buffer = torch.zeros(3)
+        assert function(x, out=buffer) is buffer
+        return buffer
+
+    return model
+
+
+def by_a_number(x):
+    signature = Signature(factor=float, out=Spec("float32", 3, allocate=True))
+    return signature(lambda factor, out: out.numpy().fill(2 * factor))(x[0])
+
+
+def by_other_keywords(x):
+    signature = Signature(out=Spec("float32", 3, allocate=True))
+    return signature(lambda out, **more: doubling(view(more["x"]), out))(x=x)
+
+
+LOSSES = {
+    "an output": double,
+    "a passed output": into_a_buffer(double),
+    "in place": written(double_),
+    "in a view": written(double_, lambda y: y[:]),
+    "its own output": reading(own_output),
+    "in a named tuple": lambda x: reading(lambda x: Pair(1, own_output(x)))(x).values,
+    "in a dict": lambda x: reading(lambda x: {"y": [own_output(x)]})(x)["y"][0],
+    "a list": lambda x: double_each([x.detach(), x])[1],
+    "an iterable": lambda x: double_each(iter([x]))[0],
+    "a wrapped function": one_to_one(torch.no_grad()(doubling)),
+    "a number": by_a_number,
+    "other keywords": by_other_keywords,
+    "tensors": unseen_double,
+    "tensors, and a passed output": into_a_buffer(unseen_double),
+    "tensors, in place": written(writing(lambda x: double_(x.detach()), tensors=True)),
+}
+every_loss = pytest.mark.parametrize("function", LOSSES.values(), ids=LOSSES)
+
+
+@every_loss
+@pytest.mark.parametrize("compiled", [False, True], ids=["eager", "compiled"])
+@pytest.mark.filterwarnings("ignore:Converting a tensor with requires_grad", "ignore:The .grad")
+def test_it_runs_forwards_and_raises_backwards(function, compiled):
+    def model(x):
+        return function(x) + x
+
+    torch.compiler.reset()
+    x = torch.ones(3, requires_grad=True)
+    result = (torch.compile(model, backend="aot_eager") if compiled else model)(x)
+    assert result.tolist() == [3, 3, 3]
+    with pytest.raises(RuntimeError, match=REFUSAL):
+        result.sum().backward()
+
+
+@every_loss
+def test_with_no_gradient_to_lose_nothing_is_recorded(function):
+    assert not function(torch.ones(3)).requires_grad
+    with torch.no_grad():
+        assert not function(leaf(3)).requires_grad
+
+
+@every_loss
+def test_forward_mode_raises(function):
+    with forward_ad.dual_level():
+        assert function(torch.ones(3)).tolist() == [2, 2, 2]
+        dual = forward_ad.make_dual(torch.ones(3), torch.ones(3))
+        with pytest.raises(NotImplementedError, match="has no derivative in forward mode"):
+            function(dual)
+
+
+def test_a_second_derivative_through_a_backward_function_raises():
+    operator = one_to_one.op(next(names))(doubling)
+    operator.backward(lambda grad_out: double(grad_out))
+    x = leaf(3)
+    (first,) = torch.autograd.grad(operator(x).square().sum(), x, create_graph=True)
+    assert first.equal(8 * x)
+    with pytest.raises(RuntimeError, match=REFUSAL):
+        (first + x).sum().backward()
+
+
+def test_it_serves_in_an_autograd_function():
+    class Double(torch.autograd.Function):
+        forward = backward = jvp = staticmethod(lambda ctx, x: double(x))
+
+    assert torch.autograd.gradcheck(lambda x: Double.apply(x.float()), leaf(2).double(), eps=0.25)
+    with forward_ad.dual_level():
+        result = Double.apply(forward_ad.make_dual(torch.ones(1), torch.ones(1)))
+        assert forward_ad.unpack_dual(result).tangent == 2
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        reading(lambda x: x * 2, tensors=True),
+        lambda x: reading(lambda x: (x * 2, x.detach()), tensors=True)(x)[0],
+        one_to_one(lambda x, out: out.copy_(x * 2), tensors=True),
+        lambda x: reading(lambda x, other: other * 2)(np.ones(1), x),
+        lambda x: reading(lambda x: x, tensors=True)(x) * 2,
+    ],
+)
+def test_a_function_that_takes_tensors_keeps_its_own_graph(function):
+    x = leaf(3)
+    assert torch.autograd.grad((function(x) + x).sum(), x)[0].tolist() == [3, 3, 3]
+    with forward_ad.dual_level():
+        result = function(forward_ad.make_dual(torch.ones(3), torch.ones(3)))
+        assert forward_ad.unpack_dual(result).tangent.tolist() == [2, 2, 2]
+
+
+def test_so_does_one_that_writes_a_view_in_place():
+    function, x = written(writing(lambda x: x.mul_(2), tensors=True), lambda y: y[1:]), leaf(3)
+    assert torch.autograd.grad(function(x).sum(), x)[0].tolist() == [1, 2, 2]
+
+
+def test_what_has_no_gradient_anyway_is_left_alone():
+    x, table = leaf(3), torch.ones(2)
+    index, same = reading(lambda x: (torch.tensor(1), x.exporting_obj))(x)
+    assert not index.requires_grad and same is x
+    assert reading(lambda x: table)(x).data_ptr() == table.data_ptr() and not table.requires_grad
+    assert not view(x).to_torch().requires_grad
+    assert not one_to_one.bind(x).outputs[0].requires_grad
+
+
+def test_a_parameter_may_be_updated_and_stays_a_leaf():
+    double_(weight := torch.nn.Parameter(torch.ones(2)))
+    assert weight.is_leaf and weight.tolist() == [2, 2]
+
+
+def test_a_write_that_torch_could_not_record_raises_before_it_is_made():
+    chunk = (torch.ones(4, requires_grad=True) * 1).chunk(2)[0]
+    with pytest.raises(RuntimeError, match="double_ cannot write x while autograd records"):
+        double_(chunk)
+    assert (chunk.tolist(), chunk._version) == ([1, 1], 0)
+
+
+def test_a_wrong_call_leaves_autograd_as_it_was():
+    y = (x := leaf(2)) * 3
+    with pytest.raises(ValueError, match="out: expected shape"):
+        double(leaf(3), out=y)
+    assert torch.autograd.grad(y.sum(), x)[0].tolist() == [3, 3]
+
+
+def test_the_refusal_keeps_no_tensor_alive():
+    y = leaf(2) * 3
+    watch, result = weakref.ref(y), double(y)
+    gc.disable()
+    try:
+        del y
+        assert result.requires_grad and watch() is None
+    finally:
+        gc.enable()
+
+
+def test_a_list_that_holds_itself_is_just_an_argument():
+    (loop := []).append(loop)
+    assert reading(lambda x, other: len(other))(leaf(1), loop) == 1
