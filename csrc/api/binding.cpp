@@ -45,15 +45,17 @@ bool is_left_out(const Spec& spec, PyObject* object) {
   return false;
 }
 
-BRIDGE_FLAT void describe_object(const Rules& rules, const Spec& spec, Label label,
-                                 PyObject* object, Route route, StreamRequest& request,
-                                 Array& array) {
+BRIDGE_FLAT void describe_object(const ObjectArguments& arguments, const Rules& rules,
+                                 const Spec& spec, Label label, PyObject* object,
+                                 StreamRequest& request, Array& array) {
+  const Route route = arguments.route;
   blaming_argument(label, [&] {
     // Apart, so that the compiler can leave out of a plain bind all that serves operators.
-    route == Route::kNone
-        ? describe(object, {false, true, true, nullptr, Route::kNone, !rules.written.empty()},
-                   request, array)
-        : describe(object, {false, true, true, nullptr, route}, request, array);
+    route == Route::kNone ? describe(object,
+                                     {false, true, true, nullptr, Route::kNone,
+                                      arguments.has_no_mode, !rules.written.empty()},
+                                     request, array)
+                          : describe(object, {false, true, true, nullptr, route}, request, array);
     if (!spec.writes || array.tensor() == object) return;
     check_markable(array);
     settle_readonly(array);
@@ -128,7 +130,7 @@ bool ObjectArguments::describe(const Dimensions& call, int i, StreamRequest& req
   const Spec& spec = call.rules.specs[i];
   PyObject* object = objects[spec.position];
   if (is_left_out(spec, object)) return false;
-  describe_object(call.rules, spec, spec.name.c_str(), object, route, request, array_at(call, i));
+  describe_object(*this, call.rules, spec, spec.name.c_str(), object, request, array_at(call, i));
   return true;
 }
 
@@ -142,7 +144,7 @@ BRIDGE_NOINLINE void ObjectArguments::describe_list(const Dimensions& call, int 
   for_each_array(call, i, [&](Array& array, Label label) {
     PyObject* object = PyTuple_GetItem(items.get(), label.item);
     if (!is_left_out(spec, object))
-      describe_object(call.rules, spec, label, object, route, request, array);
+      describe_object(*this, call.rules, spec, label, object, request, array);
   });
 }
 

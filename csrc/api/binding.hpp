@@ -121,6 +121,7 @@ struct ObjectArguments {
   static constexpr bool takes_handles = false;  // For its outputs, in place of Python tensors.
   PyObject* const* objects;
   Route route = Route::kNone;
+  bool has_no_mode = route == Route::kNone && !function_mode_is_on();  // Asked once for all.
 };
 
 class Binding {

@@ -42,8 +42,15 @@ BRIDGE_NOINLINE Ref read_lists(const Declaration& declared, PyObject** objects) 
   });
 }
 
-// Autograd cannot see the kernel, so torchbridge/_operator/plain_functions.py refuses for it.
-BRIDGE_NOINLINE Ref guard_for(const Declaration& declared, const Passed& passed) {
+bool always(PyObject*) { return true; }
+
+// Autograd cannot see the kernel, so torchbridge/_operator/plain_functions.py refuses for it. Null
+// if no argument has a derivative to lose.
+Ref guard_for(const Declaration& declared, const Passed& passed) {
+  if (!(aoti_torch_grad_mode_is_enabled() && passed.has_tensor(declared, requires_grad)) &&
+      !(forward_mode_active() && passed.has_tensor(declared, always))) {
+    return Ref();
+  }
   const Ref values = tuple_of(declared.names.size(), [&](Py_ssize_t i) {
     return passed.objects[i] ? Ref::share(passed.objects[i]) : none();
   });
@@ -51,24 +58,41 @@ BRIDGE_NOINLINE Ref guard_for(const Declaration& declared, const Passed& passed)
                              passed.others ? passed.others : Py_None);
 }
 
-// invoke() calls the function with what then stands in `passed.objects`.
+bool is_number(PyObject* object) { return PyLong_CheckExact(object) || PyFloat_CheckExact(object); }
+
+bool may_hold_tensor(PyObject* result) {
+  if (!PyTuple_CheckExact(result)) return result != Py_None && !is_number(result);
+  for (Py_ssize_t i = 0; i < Py_SIZE(result); ++i) {
+    if (!is_number(PyTuple_GetItem(result, i))) return true;
+  }
+  return false;
+}
+
+// invoke(given) calls the function. `given` has what it gets for each parameter, after a spare slot
+// for vectorcall.
 template <class Invoke>
 Ref launch_decorated(const Declaration& declared, const Passed& passed, Invoke invoke) {
   return uncompiled([&] {
-    const auto always = [](PyObject*) { return true; };
     const Ref lists = declared.has_lists() ? read_lists(declared, passed.objects) : Ref();
-    const bool may_lose_derivative =
-        (aoti_torch_grad_mode_is_enabled() && passed.has_tensor(declared, requires_grad)) ||
-        (forward_mode_active() && passed.has_tensor(declared, always));
-    const Ref guard = may_lose_derivative ? guard_for(declared, passed) : Ref();
-    const bool may_be_in_graph = may_be_traced() && passed.has_tensor(declared, always);
+    Scratch<PyObject*, 24> stack(declared.names.size() + 1);
+    PyObject** given = stack.data() + 1;
+    std::copy_n(passed.objects, declared.names.size(), given);
+    // With nothing to write, only the result could lose a derivative.
+    const bool writes = !declared.written.empty();
+    Ref guard = writes ? guard_for(declared, passed) : Ref();
     const auto tell_guard = [&](const Name& step) {
       if (guard) call(attribute(guard.get(), step).get());
     };
     Ref result = launch(
-        declared, passed.objects, Route::kNone, [&] { tell_guard(kChecked); },
-        [&](const Ref&) { return tell_guard(kStart), invoke(); });
-    if (may_be_in_graph && any_tensor(result.get(), always)) notice_tracer(true);
+        declared, given, Route::kNone, [&] { tell_guard(kChecked); },
+        [&](const Ref&) { return tell_guard(kStart), invoke(given); });
+    if (!writes && may_hold_tensor(result.get())) {
+      if (may_be_traced() && any_tensor(result.get(), always) &&
+          passed.has_tensor(declared, always)) {
+        notice_tracer(true);
+      }
+      guard = guard_for(declared, passed);
+    }
     return guard ? call(attribute(guard.get(), kFinish).get(), result) : std::move(result);
   });
 }
@@ -79,10 +103,10 @@ Ref call_in_order(PyObject* self, PyObject* const* args, Py_ssize_t nargs) {
   if (static_cast<size_t>(nargs) != declared.names.size() + 1) {
     fail(PyExc_TypeError, "call() takes the function and each of its arguments");
   }
-  Scratch<PyObject*, 24> stack(nargs);
-  std::copy_n(args, nargs, stack.data());
-  return launch_decorated(declared, {args[0], stack.data() + 1, nullptr}, [&] {
-    return vectorcall(args[0], stack.data() + 1, declared.positional | kArgumentsOffset,
+  Scratch<PyObject*, 24> objects(nargs - 1);
+  std::copy_n(args + 1, nargs - 1, objects.data());
+  return launch_decorated(declared, {args[0], objects.data(), nullptr}, [&](PyObject** given) {
+    return vectorcall(args[0], given, declared.positional | kArgumentsOffset,
                       declared.keywords.get());
   });
 }
@@ -122,16 +146,17 @@ Ref forward(PyObject* self, PyObject* four) {
   const Ref keywords = own(PyList_AsTuple(own(PyDict_Values(kwargs)).get()));
   const Ref others =
       own(PySequence_Concat(own(PyTuple_GetSlice(args, taken, given)).get(), keywords.get()));
-  return launch_decorated(declared, {function, objects.data(), others.get()}, [&] {
-    for (Py_ssize_t i = placed; i < count; ++i) {
-      if (declared.parameters[i].kind > Parameter::kDimension) continue;
-      check(PyDict_SetItem(kwargs, declared.names[i].get(), objects[i]));
-    }
-    const Ref leading = tuple_of(placed + given - taken, [&](Py_ssize_t i) {
-      return Ref::share(i < placed ? objects[i] : PyTuple_GetItem(args, i - placed + taken));
-    });
-    return PyObject_Call(function, leading.get(), kwargs);
-  });
+  return launch_decorated(
+      declared, {function, objects.data(), others.get()}, [&](PyObject** values) {
+        for (Py_ssize_t i = placed; i < count; ++i) {
+          if (declared.parameters[i].kind > Parameter::kDimension) continue;
+          check(PyDict_SetItem(kwargs, declared.names[i].get(), values[i]));
+        }
+        const Ref leading = tuple_of(placed + given - taken, [&](Py_ssize_t i) {
+          return Ref::share(i < placed ? values[i] : PyTuple_GetItem(args, i - placed + taken));
+        });
+        return PyObject_Call(function, leading.get(), kwargs);
+      });
 }
 
 PyMethodDef methods[] = {

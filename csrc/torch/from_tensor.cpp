@@ -169,7 +169,8 @@ void describe_by_handle(Tensor& tensor, Access access, Array& out) {
 }
 
 BRIDGE_INLINE void describe_by_best_route(Tensor& tensor, Access access, Array& out) {
-  if (access.route == Route::kFastPath) tensor.assume_direct();
+  if (access.route == Route::kFastPath || (access.has_no_mode && tensor.is_stock()))
+    tensor.assume_direct();
   if (has_cheap_handles() || !fallbacks.describe(tensor, access, out)) {
     describe_by_handle(tensor, access, out);
   }

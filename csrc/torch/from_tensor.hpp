@@ -22,6 +22,7 @@ struct Access {
   bool checked = true;
   AtenTensorHandle handle = nullptr;  // Borrowed, for a tensor that was just allocated.
   Route route = Route::kNone;
+  bool has_no_mode = false;      // The caller has just asked.
   bool changes_tensors = false;  // The call writes or allocates one, which need not be this one.
 };
 

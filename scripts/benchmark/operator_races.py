@@ -8,6 +8,8 @@ import tvm_ffi
 from races import Weight, norm, norm_by_hand, rmsnorm
 from timing import Bench, Race, always
 
+from torchbridge import Signature, Spec
+
 CALL = "(x, scale, 1e-6)"
 TRAINING = "(leaf, scale, 1e-6)"
 ON_DEVICE, AUTOCAST = 'device("cpu")', 'autocast("cpu")'
@@ -67,6 +69,13 @@ RACES = [
         within=ON_DEVICE,
     ),
     Race("with an autocast rule, unused; ours with none", f"with_rule{CALL}", f"ours{CALL}"),
+    Race("a write in place; `custom_op`", "scale_(y)", "custom_scale_(y)"),
+    Race("a write by `torch.ops`; the same", "scale_by_ops(y)", "custom_scale_(y)"),
+    Race(
+        "a write with its gradient; an `autograd.Function`",
+        "scale_(leaf.clone())",
+        "dirty(leaf.clone())",
+    ),
     Race("on `meta` tensors; `custom_op`", "ours(*meta, 1e-6)", "custom(*meta, 1e-6)"),
 ]
 ON_CUDA = [
@@ -114,7 +123,22 @@ def operators() -> dict[str, Any]:
     custom.register_fake(lambda x, weight, eps: torch.empty_like(x))
     with_rule = rmsnorm.op("races::with_rule")(norm)
     torch.library.register_autocast("races::with_rule", "cpu", torch.bfloat16)
+
+    def nothing(x: torch.Tensor) -> None: ...
+
+    class Dirty(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx: Any, x: torch.Tensor) -> torch.Tensor:
+            ctx.mark_dirty(x)
+            return x
+
+    scale_ = Signature(x=Spec(writes=True)).op("races::scale_")(nothing)
+    scale_.backward(lambda grad_x: grad_x)
     return {
+        "scale_": scale_,
+        "scale_by_ops": torch.ops.races.scale_.default,
+        "custom_scale_": torch.library.custom_op("peers::scale_", nothing, mutates_args=["x"]),
+        "dirty": Dirty.apply,
         "with_rule": with_rule,
         "device": torch.device,
         "autocast": torch.autocast,

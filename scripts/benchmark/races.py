@@ -71,6 +71,12 @@ SIGNATURES = [
         "norm_by_hand(x, scale, 1e-6)",
         (0.75, 1.05, 1.15),
     ),
+    Race(
+        "the same where `x` requires grad; the same",
+        "norm(leaf, scale, 1e-6)",
+        "norm_by_hand(leaf, scale, 1e-6)",
+    ),
+    Race("`bind` of one padded row; that of two", "padded.bind(one_row)", "padded.bind(two_rows)"),
 ]
 CUDA = [
     Race("`view(g, stream=-1)`; cuda.core", "view(g, stream=-1)", "core(g, -1)", (1.3, 1.5, 2)),
@@ -200,6 +206,10 @@ def cpu_names() -> dict[str, Any]:
         "float32": torch.float32,
         "x": torch.ones(4, 64, dtype=torch.bfloat16),
         "scale": torch.ones(64, dtype=torch.bfloat16),
+        "leaf": torch.ones(4, 64, dtype=torch.bfloat16, requires_grad=True),
+        "padded": Signature("ld % 8 == 0", x=Spec(shape=("T", "D"), strides=("ld", 1))),
+        "one_row": torch.ones(4, 16)[:1, :12],
+        "two_rows": torch.ones(4, 16)[:2, :12],
         "view": torchbridge.view,
         "to_torch": torchbridge.to_torch,
         "from_blob": torchbridge.from_blob,

@@ -2,23 +2,27 @@
 
 import copy
 from collections.abc import Callable, Sequence
+from itertools import chain
 from typing import Any
 
 import torch
 
 from .. import _native
 from .._signature.decorator import Declared
+from .._signature.rules import Rules
 from . import nodes, writes
 from .refusals import Refusal, has_gradients
 
 
 def _tensors(values: Sequence[Any]) -> list[torch.Tensor]:
-    return [one for one in nodes.flatten(values)[0] if isinstance(one, torch.Tensor)]
+    """Only one level of lists, as the extension looks no further."""
+    lists = [one for one in values if isinstance(one, (list, tuple))]
+    return [one for one in chain(values, *lists) if isinstance(one, torch.Tensor)]
 
 
 def _map_result(function: Callable[[torch.Tensor], Any], result: Any) -> Any:
     """A container is rebuilt only if one of its tensors is replaced."""
-    if not isinstance(result, tuple | list | dict):
+    if not isinstance(result, (tuple, list, dict)):
         return function(result) if isinstance(result, torch.Tensor) else result
     old = list(result.values() if isinstance(result, dict) else result)
     new = [_map_result(function, one) for one in old]
@@ -35,6 +39,28 @@ def _has_tangent(tensors: Sequence[torch.Tensor]) -> bool:
     return any(unpack(one).tangent is not None for one in tensors)
 
 
+def _aliases(tensors: list[torch.Tensor], *sources: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    return tuple([one.detach() for one in tensors])
+
+
+class _Function:
+    """What is the same in each call. It holds nothing of the function but its name."""
+
+    def __init__(self, rules: Rules, name: str) -> None:
+        self.name, self.gives_views = name, not rules.gives_tensors
+        self.reason = (
+            f"{name} has no gradient, since it is not an operator; register it with Signature.op"
+            " and declare @backward, or detach its inputs"
+        )
+        places = list(enumerate(rules.parameters))
+        arrays = [(i, p) for i, p in places if p.kind in ("array", "output")]
+        self.hidden = [i for i, p in places if p.kind == "scalar"]
+        self.hidden += [i for i, _ in arrays if self.gives_views]
+        self.written = {p.name: i for i, p in arrays if rules.arguments[p.item or 0].spec.writes}
+        self.rule = Refusal(name, self.reason)
+        self.record = nodes.recorder(self.rule, _aliases, has_lists=False)
+
+
 class GuardedCall:
     """csrc/api/decorated.cpp makes one where some argument may have a derivative.
 
@@ -46,42 +72,37 @@ class GuardedCall:
         self,
         declared: Declared,
         function: Callable[..., Any],
-        values: Sequence[Any],
-        others: Sequence[Any] | None,
+        values: tuple[Any, ...],
+        others: tuple[Any, ...] | None,
     ) -> None:
-        rules = declared.rules
-        self._name = getattr(function, "__qualname__", type(function).__name__)
-        self._reason = (
-            f"{self._name} has no gradient, since it is not an operator; register it with"
-            " Signature.op and declare @backward, or detach its inputs"
-        )
-        self._gives_views = not rules.gives_tensors
-        self._all = _tensors([*values, *(others or ())])
-        self._hidden: list[torch.Tensor] = []
-        self._written: dict[str, list[torch.Tensor]] = {}
-        for p, value in zip(rules.parameters, values, strict=True):
-            tensors, is_array = _tensors([value]), p.kind in ("array", "output")
-            if p.kind == "scalar" or (is_array and self._gives_views):
-                self._hidden += tensors
-            if is_array and tensors and rules.arguments[p.item or 0].spec.writes:
-                self._written[p.name] = tensors
-        self._targets = _tensors(list(self._written.values()))
+        if declared.for_autograd is None:
+            name = getattr(function, "__qualname__", type(function).__name__)
+            declared.for_autograd = _Function(declared.rules, name)
+        self._function = own = declared.for_autograd
+        self._all = _tensors(values + (others or ()))
+        self._hidden = _tensors([values[i] for i in own.hidden])
+        self._written = {
+            name: _tensors([values[i]]) for name, i in own.written.items() if values[i] is not None
+        }
+        self._targets = list(chain(*self._written.values()))
+        self._histories: list[object] = []
         self._had_tangents = _native.forward_mode_active() and _has_tangent(self._all)
-        self._records = torch.is_grad_enabled() and nodes.requires_grad(self._all)
-        self._is_lost = self._records and nodes.requires_grad(self._hidden)
+        self._records = torch.is_grad_enabled() and _native.any_requires_grad(self._all)
+        self._is_lost = self._records and _native.any_requires_grad(self._hidden)
 
     def _refuse_writes(self) -> None:
-        written = set(map(id, self._targets))
-        read = [one for one in self._all if id(one) not in written]
-        writes.refuse(self._name, self._reason, self._written, read).is_made = True
-        self._written = {}
+        if self._written:
+            own, targets = self._function, set(map(id, self._targets))
+            read = [one for one in self._all if id(one) not in targets]
+            writes.refuse(own.name, own.reason, self._written, read).is_made = True
+            self._written = {}
 
     def checked(self) -> None:
         """Torch may yet refuse a write. A function that gets tensors must find them unchanged."""
-        if self._is_lost and self._gives_views:
+        if self._is_lost and self._function.gives_views:
             self._refuse_writes()
         if self._had_tangents and _has_tangent(self._targets):
-            nodes.refuse_forward_mode(self._name)
+            nodes.refuse_forward_mode(self._function.name)
 
     def start(self) -> None:
         """After the writes were marked, since that gives a view a new grad_fn."""
@@ -99,16 +120,18 @@ class GuardedCall:
         self._refuse_writes()
         if not new:
             return result
-        rule = Refusal(self._name, self._reason)
-        aliases = nodes.record(rule, lambda _: [one.detach() for one in new], self._all)
+        if _native.may_be_transformed():
+            aliases = nodes.record(self._function.rule, lambda *_: _aliases(new), *self._all)
+        else:
+            aliases = self._function.record(new, *self._all)
         by_id = dict(zip(map(id, new), aliases, strict=True))
         return _map_result(lambda one: by_id.get(id(one), one), result)
 
     def _has_own_graph(self, new: list[torch.Tensor]) -> bool:
         pairs = zip(self._targets, self._histories, strict=True)
-        return nodes.requires_grad(new) or any(one.grad_fn is not old for one, old in pairs)
+        return _native.any_requires_grad(new) or any(one.grad_fn is not old for one, old in pairs)
 
     def _check_tangents(self, new: list[torch.Tensor]) -> None:
         changed = [*new, *filter(has_gradients, self._targets)]
         if changed and (_has_tangent(self._hidden) or not _has_tangent(changed)):
-            nodes.refuse_forward_mode(self._name)
+            nodes.refuse_forward_mode(self._function.name)

@@ -20,7 +20,8 @@ _EMPTY = inspect.Parameter.empty
 class Declared(_native.DecoratedBase):
     """A signature with all the parameters of one function, in that function's order."""
 
-    __slots__ = ("rules", "signature")
+    __slots__ = ("for_autograd", "rules", "signature")
+    for_autograd: Any  # What _operator/plain_functions.py keeps between calls.
     rules: Rules
     signature: "Signature"
 
@@ -29,7 +30,7 @@ class Declared(_native.DecoratedBase):
     ) -> Self:
         rules = signature._rules._replace(parameters=parameters, gives_tensors=tensors)
         self = super().__new__(cls, rules)
-        self.rules, self.signature = rules, signature
+        self.rules, self.signature, self.for_autograd = rules, signature, None
         return self
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -93,8 +94,8 @@ def _with_its_parameters(
     written = inspect.signature(function).parameters
     passed = [written[p.name] for p in declared.rules.parameters if p.kind != "scratch"]
     names = ", ".join("None" if p.kind == "scratch" else p.name for p in declared.rules.parameters)
-    body = [f"return $declared.call($function, {names})"]
-    closure = {"declared": declared, "function": function}
+    body = [f"return $call($function, {names})"]
+    closure = {"call": declared.call, "function": function}
     return wrappers.with_parameters(function, passed, defaults, body, closure)
 
 
