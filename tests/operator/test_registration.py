@@ -306,3 +306,13 @@ def test_postponed_annotations_are_found_under_any_wrapper():
     exec(ANNOTATED, scope := {})
     for function in scope["FORMS"]:
         assert one_to_one.op(next(names))(function)(ones(1), n=3) == 3
+
+
+def test_a_redefinition_drops_a_gradient_from_torch_library_too():
+    new_double(name=(name := next(names)))
+    torch.library.register_autograd(name, lambda ctx, grad: 2 * grad)
+    operator, x = new_double(name=name), ones(1, requires_grad=True)
+    with pytest.raises(RuntimeError, match="has no gradient"):
+        operator(x).backward()
+    torch.library.register_autograd(name, lambda ctx, grad: 5 * grad)
+    assert torch.autograd.grad(operator(x), x)[0] == 5
