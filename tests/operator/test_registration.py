@@ -314,5 +314,5 @@ def test_a_redefinition_drops_a_gradient_from_torch_library_too():
     operator, x = new_double(name=name), ones(1, requires_grad=True)
     with pytest.raises(RuntimeError, match="has no gradient"):
         operator(x).backward()
-    torch.library.register_autograd(name, lambda ctx, grad: 5 * grad)
+    operator.backward(lambda grad_out: 5 * grad_out)
     assert torch.autograd.grad(operator(x), x)[0] == 5

@@ -137,7 +137,7 @@ def install(definition: Definition, suffix: str = "") -> None:
 
 
 def drop_other_gradient(definition: Definition) -> None:
-    """After a redefinition. A kernel can only be replaced, and the next one replaces this."""
+    """After a redefinition. Torch can replace a kernel, but not remove one."""
 
     def refuse(keys: Any, /, *args: Any, **kwargs: Any) -> Any:
         route, main = _Route(definition, "", keys), definition.main
