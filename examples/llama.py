@@ -60,8 +60,11 @@ def turn(x: View, cos: View, sin: View, direction: float, out: View, *, C: int) 
 
 
 @turn.backward
-def _(grad_out: Tensor, cos: Tensor, sin: Tensor, direction: float) -> tuple[Tensor, None, None]:
-    # The model's tables are constants, and so need no gradient.
+def _(
+    grad_out: Tensor, cos: Tensor, sin: Tensor, direction: float, needs_cos: bool, needs_sin: bool
+) -> tuple[Tensor, None, None]:
+    if needs_cos or needs_sin:
+        raise NotImplementedError("the tables cannot be learned; detach them")
     return turn(grad_out, cos, sin, -direction), None, None
 
 

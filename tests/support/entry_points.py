@@ -174,7 +174,9 @@ def rotary(q, k, cos, sin, new_q, new_k):
 
 
 @rotary.backward
-def _(grad_new_q, grad_new_k, cos, sin):
+def _(grad_new_q, grad_new_k, cos, sin, needs_cos, needs_sin):
+    if needs_cos or needs_sin:
+        raise NotImplementedError("the tables cannot be learned")
     swapped = -sin.roll(sin.shape[2] // 2, 2)
     return turned(grad_new_q, cos, swapped), turned(grad_new_k, cos, swapped), None, None
 
@@ -388,7 +390,7 @@ def quantize_in_torch(x, group, dtype, by_column=False):
         group=int,
         by_column=bool,
         dtype=torch.dtype,
-        q=Spec(("float8_e4m3fn", "int8"), ("M", "K"), like="dtype", allocate=True),
+        q=Spec(("float8_e4m3fn", "int8"), ("M", "K"), like="dtype", contiguous=True, allocate=True),
         scales=Spec(
             "float32",
             ("M", "K//group"),

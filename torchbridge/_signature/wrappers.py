@@ -10,6 +10,7 @@ from types import FunctionType
 from typing import Any, NoReturn
 
 _EMPTY = inspect.Parameter.empty
+_FILE = "<torchbridge: "
 
 
 def globals_of(function: Any) -> dict[str, Any]:
@@ -32,10 +33,20 @@ def generate(
     # Dynamo gives up on a frame whose graph breaks in a `try`, and leaves its arguments alone. It
     # would otherwise compile this one for each kind of tensor, and make NumPy arrays writable.
     lines += ["  try:", *(f"   {line}" for line in body), "  finally: pass", " return checked"]
-    filename = f"<torchbridge: {getattr(function, '__qualname__', type(function).__name__)}>"
+    filename = f"{_FILE}{getattr(function, '__qualname__', type(function).__name__)}>"
     made: dict[str, Callable[..., FunctionType]] = {}
     exec(compile("\n".join(lines), filename, "exec"), getattr(function, "__globals__", {}), made)
     return made["make"](**closure)
+
+
+def closure_of(function: object) -> dict[str, Any]:
+    """What a generated function was given. Empty for any other."""
+    if not isinstance(function, FunctionType) or not function.__code__.co_filename.startswith(
+        _FILE
+    ):
+        return {}
+    cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+    return {name.lstrip("_"): cell.cell_contents for name, cell in cells}
 
 
 def _missing(name: str) -> NoReturn:

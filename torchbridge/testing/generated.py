@@ -1,0 +1,113 @@
+"""A function of sizes for a kernel that was given no example. It makes random real inputs."""
+
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import torch
+
+from .._signature.parameters import TYPES
+from .._signature.rules import Argument
+from .._signature.signature import Signature
+from .._signature.spec import Spec, is_name, is_rest
+from .kernels import Kernel, Named, Subject
+from .tolerances import is_inexact
+
+_RANKS: dict[object, int] = {"channels_last": 4, "channels_last_3d": 5}
+
+
+def _needs_example(subject: Subject, reason: str) -> NoReturn:
+    raise ValueError(
+        f"check() needs an example for {subject.name}, since {reason}; pass a tuple of arguments,"
+        " or a function of sizes that makes one"
+    )
+
+
+def _named_shape(argument: Argument) -> tuple[Any, ...] | None:
+    """Gives each free axis a name, so that it gets sizes too."""
+    spec, name = argument.spec, argument.name
+    if spec.shape is None and argument.shape_like:
+        return None
+    shape = spec.shape
+    if shape is None:
+        fixed = [one for one in spec.strides or () if not is_rest(one)]
+        is_open = spec.strides is None or len(fixed) < len(spec.strides)
+        shape = (None,) * _RANKS.get(spec.contiguous, max(len(fixed), 2 * is_open))
+    return tuple(
+        f"{name}_{k}" if one is None else f"*{name}_axes" if one is ... else one
+        for k, one in enumerate(shape)
+    )
+
+
+def _dtypes(argument: Argument) -> list[torch.dtype]:
+    return [one.torch for one in argument.dtypes if one.torch and is_inexact(one.torch)]
+
+
+def generator_for(
+    subject: Subject, kernel: Kernel, device: str
+) -> tuple[Callable[..., Named], dict[str, str]]:
+    """Also gives the kind of each of the function's parameters."""
+    rules, kinds = kernel.rules, {"dtype": "dtype"}
+    inputs = [one for one in rules.arguments if not one.spec.allocate]
+    for one in inputs:
+        if one.dtypes and not _dtypes(one):
+            _needs_example(subject, f"{one.name} holds integers, whose values it cannot guess")
+    scalars = {}
+    for name, p in subject.heading.parameters.items():
+        kind = next((d.type for d in rules.dimensions if d.name == name), None)
+        is_array = any(one.name == name for one in rules.arguments)
+        is_needed = p.default is p.empty and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
+        if kind == "bool" or (kind in ("int", "tuple") and is_needed):
+            kinds[name] = scalars[name] = kind
+        elif (
+            is_needed
+            and not is_array
+            and not (subject.bound_to and name == next(iter(subject.heading.parameters)))
+        ):
+            _needs_example(subject, f"it cannot guess a value for {name}")
+    shapes = {one.name: _named_shape(one) for one in inputs}
+    for axis in (axis for shape in shapes.values() for axis in shape or ()):
+        if isinstance(axis, str) and is_name(axis):
+            kinds[axis.removeprefix("*")] = "tuple" if is_rest(axis) else "int"
+    defaults = {
+        p.name: subject.heading.parameters[p.name].default
+        for p in rules.parameters
+        if p.kind == "scalar" and p.name not in scalars
+    }
+    kinds = {name: kind for name, kind in kinds.items() if name not in defaults or name == "dtype"}
+
+    def make(dtype: torch.dtype, **sizes: Any) -> Named:
+        """Has the real planner lay the inputs out, as if they were outputs."""
+        known = {name: value for name, value in defaults.items() if value is not None} | sizes
+        types = {d.name: d.type for d in rules.dimensions} | {n: kinds[n] for n in sizes}
+        specs = {}
+        for one in inputs:
+            allowed = _dtypes(one)
+            own = (
+                None if one.dtype_like else dtype if dtype in allowed or not allowed else allowed[0]
+            )
+            spec = one.spec
+            specs[one.name] = Spec(
+                own,
+                shapes[one.name],
+                **{
+                    field: getattr(spec, field)
+                    for field in ("strides", "like", "contiguous", "align")
+                },
+                device=spec.device or device,
+                allocate=True,
+            )
+        planner = Signature(**{name: TYPES[types[name]] for name in known}, **specs)
+        made: Named = {name: sizes[name] for name in scalars}
+        for _ in range(2):
+            for one, tensor in zip(inputs, planner.bind(**known).outputs, strict=True):
+                tensor.copy_(
+                    torch.randn(
+                        tensor.shape,
+                        dtype=torch.cfloat if tensor.is_complex() else None,
+                        device="cpu",
+                    ).to(tensor.dtype)
+                )
+                made[one.name] = [*made.get(one.name, ()), tensor] if one.scope else tensor
+        return made
+
+    return make, kinds

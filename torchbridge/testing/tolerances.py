@@ -1,0 +1,156 @@
+"""Whether two results agree."""
+
+import functools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from .. import _native
+from .buffers import bits_of, first_index
+
+_CHUNK = 2**18  # So that a large result is never in float64 all at once.
+# As in torch.testing: rtol and atol.
+_DEFAULTS = {
+    torch.float16: (1e-3, 1e-5),
+    torch.bfloat16: (1.6e-2, 1e-5),
+    torch.float32: (1.3e-6, 1e-5),
+    torch.float64: (1e-7, 1e-7),
+}
+
+
+def is_inexact(dtype: torch.dtype) -> bool:
+    """Whether torch can compute with it, and rounds as it does."""
+    return (dtype.is_floating_point and "float4" not in str(dtype)) or dtype.is_complex
+
+
+def _wide(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.to(torch.complex128 if tensor.is_complex() else torch.float64)
+
+
+def _chunks(tensor: torch.Tensor) -> Iterator[torch.Tensor]:
+    return map(_wide, tensor.reshape(-1).split(_CHUNK))
+
+
+def typical_size(chunks: Iterator[torch.Tensor]) -> float:
+    """The mean of the finite magnitudes. Masks such as -1e30 do not count."""
+    total = count = 0.0
+    for chunk in chunks:
+        finite = (sizes := chunk.abs())[sizes < 1e25]
+        total, count = total + float(finite.sum()), count + len(finite)
+    return total / count if count else 0.0
+
+
+def number_at(tensor: torch.Tensor, index: tuple[int, ...]) -> Any:
+    if is_inexact(tensor.dtype):
+        return f"{_wide(tensor[index]).item():.7g}"
+    return _native.view(tensor).numpy()[index]
+
+
+def element(label: str, index: tuple[int, ...]) -> str:
+    return f"{label}[{', '.join(map(str, index))}]" if index else label
+
+
+class Tolerance:
+    """For the results of one example.
+
+    A sum in another order differs by the rounding of its terms, however small the sum itself is. So
+    the default also allows for the typical size of the result, and for the length of a sum.
+    """
+
+    def __init__(
+        self, rtol: float | None, atol: float | None, inputs: Sequence[torch.Tensor]
+    ) -> None:
+        self._rtol, self._atol = rtol, atol
+        self._inputs = [one for one in inputs if is_inexact(one.dtype) and one.numel()]
+
+    @functools.cached_property
+    def _size_of_inputs(self) -> float:
+        return typical_size(_chunks(max(self._inputs, key=torch.Tensor.numel)))
+
+    def _limits(
+        self, dtype: torch.dtype, expected: torch.Tensor, steps: int
+    ) -> tuple[float, float]:
+        eps = torch.finfo(dtype).eps
+        rtol, atol = _DEFAULTS.get(dtype.to_real(), (eps, 0.0))
+        size, terms = typical_size(_chunks(expected)), 1
+        for one in self._inputs:
+            terms = max(terms, one.numel() // max(expected.numel(), 1), *one.shape)
+        sum_size = size
+        if expected.numel() < 32 and self._inputs:  # Too few to show what cancelled in them.
+            size = max(size, self._size_of_inputs if terms > 1 else 0)
+            sum_size = max(size, self._size_of_inputs * math.sqrt(terms))
+        # Sums of narrower types are taken to be made in float32.
+        drift = 4 * math.sqrt(terms) * min(eps, torch.finfo(torch.float32).eps)
+        rounding = 2 * steps * eps if dtype.itemsize > 1 else 0
+        return (
+            max(rtol, rounding) + drift if self._rtol is None else self._rtol,
+            atol + rounding * size + drift * sum_size if self._atol is None else self._atol,
+        )
+
+    def first_difference(
+        self,
+        found: torch.Tensor,
+        expected: torch.Tensor,
+        steps: int = 0,
+        noise: float = 0.0,
+    ) -> tuple[int, ...] | None:
+        """Of two CPU tensors of one shape.
+
+        With `steps`, they were computed in different ways. Each may then have been rounded so many
+        times to the narrowest type in the call, and `expected` is known to be off by `noise`.
+        """
+        if found.dtype == expected.dtype:
+            index = first_index(np.asarray(bits_of(found) != bits_of(expected)))
+            if index is None or not is_inexact(found.dtype):
+                return index
+        if not is_inexact(found.dtype):
+            return first_index(np.asarray((_wide(found) != _wide(expected)).numpy()))
+        dtypes = [
+            found.dtype,
+            *(one.dtype for one in self._inputs if steps and one.dtype.itemsize > 1),
+        ]
+        rtol, atol = self._limits(
+            max(dtypes, key=lambda one: torch.finfo(one).eps), expected, steps or 1
+        )
+        atol += noise * (self._atol is None)
+        for k, (ours, theirs) in enumerate(zip(_chunks(found), _chunks(expected), strict=True)):
+            common = torch.promote_types(ours.dtype, theirs.dtype)
+            close = torch.isclose(ours.to(common), theirs.to(common), rtol, atol, equal_nan=True)
+            if wrong := first_index(~close.numpy()):
+                return tuple(map(int, np.unravel_index(k * _CHUNK + wrong[0], found.shape)))
+        return None
+
+    def difference(
+        self,
+        label: str,
+        found: torch.Tensor,
+        expected: torch.Tensor,
+        steps: int = 0,
+        noise: float = 0.0,
+    ) -> str | None:
+        """In words."""
+        if found.shape != expected.shape:
+            return f"{label} has shape {tuple(found.shape)}, not {tuple(expected.shape)}"
+        if (index := self.first_difference(found, expected, steps, noise)) is None:
+            return None
+        ours, theirs = number_at(found, index), number_at(expected, index)
+        return f"{element(label, index)} is {ours}, not {theirs}"
+
+    def difference_from_either(
+        self,
+        label: str,
+        found: torch.Tensor,
+        rough: torch.Tensor,
+        exact: torch.Tensor | None,
+        steps: int,
+    ) -> str | None:
+        """A result may be a few times as far from the `exact` one as the `rough` one is."""
+        if exact is None or exact.shape != rough.shape:
+            return self.difference(label, found, rough, steps)
+        errors = (a - b for a, b in zip(_chunks(rough), _chunks(exact), strict=True))
+        if self.difference(label, found, exact, steps, 8 * typical_size(errors)) is None:
+            return None
+        return self.difference(label, found, rough, steps)
