@@ -73,7 +73,8 @@ USES = {
         " compiler.is_dynamo_compiling compiler.is_compiling compiler.is_exporting is_grad_enabled"
         " autograd.Function func.debug_unwrap float32 is_inference_mode_enabled no_grad"
         " Tensor.data Tensor.clone Tensor.set_ Tensor.grad_fn Tensor.__torch_dispatch__"
-        " autograd.forward_ad.unpack_dual"
+        " autograd.forward_ad.unpack_dual autograd.function.BackwardCFunction enable_grad"
+        " Tensor.unsqueeze"
         " Tensor.requires_grad Tensor.device Tensor.dtype Tensor.shape Tensor.is_leaf"
         " Tensor.is_floating_point Tensor.is_complex Tensor.new_empty Tensor.new_zeros Tensor.any"
         " Tensor.to Tensor.expand Tensor.copy_ Tensor.detach Tensor.is_conj Tensor.is_neg"
@@ -87,12 +88,14 @@ USES = {
         " empty ops.aten.view.dtype.redispatch"
     ),
     "a random operator": (
-        "rand DispatchKeySet DispatchKey.FuncTorchVmapMode ops.aten.view.dtype.redispatch"
+        "rand Tensor.dim DispatchKeySet DispatchKey.FuncTorchVmapMode"
+        " ops.aten.view.dtype.redispatch"
     ),
     "compiling an operator": (
         "compiler.allow_in_graph compiler.assume_constant_result library.CustomOpDef empty"
         " ops.aten._assert_tensor_metadata.default ops.aten.view.dtype.overloadpacket"
-        " Tensor.grad_fn Tensor.register_hook Tensor.storage_offset Tensor.as_strided sym_max"
+        " Tensor.grad_fn Tensor.register_hook Tensor.storage_offset Tensor.as_strided"
+        " Tensor.dim sym_max"
         " ops.aten.alias.default ops.aten.alias.default.is_view"
         " fx.experimental.proxy_tensor.get_proxy_mode"
         " fx.experimental.symbolic_shapes.statically_known_true"

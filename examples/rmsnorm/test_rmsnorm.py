@@ -9,6 +9,8 @@ import torch
 from rmsnorm import rmsnorm
 from torch.testing import assert_close
 
+from torchbridge.testing import check
+
 DEVICE = os.environ.get("DEVICE", "cpu")
 
 
@@ -41,16 +43,15 @@ def losses(model: torch.nn.Module) -> list[float]:
     return found
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16], ids=str)
-@pytest.mark.parametrize("shape", [(2, 3, 4104), (8,), (0, 8), (70_000, 8)], ids=str)
-def test_values_and_gradients(shape: tuple[int, ...], dtype: torch.dtype) -> None:
-    x = random(*shape, 2).to(dtype)[..., 0].requires_grad_()  # It is copied, as it has gaps.
-    weight = random(shape[-1]).to(dtype).requires_grad_()
-    found, expected = rmsnorm(x, weight), reference(x, weight)
-    assert_close(found, expected)
-    grad_out = random(*shape).to(dtype)
-    gradients = [torch.autograd.grad(y, (x, weight), grad_out) for y in (found, expected)]
-    assert_close(*gradients, rtol=max(1e-4, 2 * torch.finfo(dtype).eps), atol=1e-3)
+def test_the_kernels_keep_to_their_declarations() -> None:
+    def example(B: tuple[int, ...], D: int, dtype: torch.dtype) -> tuple[torch.Tensor, ...]:
+        return random(*B, D).to(dtype), random(D).to(dtype)
+
+    many_rows = example((70_000,), 8, torch.float32)
+    report = check(rmsnorm, example, many_rows, reference=reference)
+    assert {"bounds", "reference", "gradient", "compile"} <= set(report.ran), report
+    backward = torch.ops.example.rmsnorm_backward
+    check(backward, lambda B, D, dtype: (random(*B, D).to(dtype), *example(B, D, dtype), 1e-6))
 
 
 def test_it_trains() -> None:
@@ -68,11 +69,6 @@ def test_it_exports() -> None:
     torch.export.save(program, file)
     file.seek(0)
     assert_close(torch.export.load(file).module()(random(5, 8)), Block(reference)(random(5, 8)))
-
-
-def test_torch_finds_no_fault() -> None:
-    arguments = random(4, 8).requires_grad_(), random(8).requires_grad_()
-    assert set(torch.library.opcheck(torch.ops.example.rmsnorm, arguments).values()) == {"SUCCESS"}
 
 
 def test_a_passed_output_is_written_and_marked() -> None:

@@ -99,6 +99,7 @@ def main() -> None:
         "cpp_operators",
         "scaling",
         "warm_start",
+        "check_times",
     ]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=100)
@@ -113,7 +114,7 @@ def main() -> None:
             try:
                 if group == "scaling":
                     sweep_and_weigh(bench)
-                elif group == "warm_start":
+                elif group in ("warm_start", "check_times"):
                     importlib.import_module(group).run()
                 elif group in ("parameters", "operators"):
                     importlib.import_module(f"{group[:-1]}_races").run(bench)

@@ -81,6 +81,12 @@ LOSSES = {
     "a number": by_a_number,
     "other keywords": by_other_keywords,
     "tensors": unseen_double,
+    "tensors, beside a graph": lambda x: reading(
+        lambda x: (own_output(x.detach()), x.view(-1)), tensors=True
+    )(x)[0],
+    "tensors, returned as a view": lambda x: writing(
+        lambda x: double_(x.detach()) or x[:], tensors=True
+    )(x * 1),
     "tensors, and a passed output": into_a_buffer(unseen_double),
     "tensors, in place": written(writing(lambda x: double_(x.detach()), tensors=True)),
 }
@@ -142,7 +148,7 @@ def test_it_serves_in_an_autograd_function():
     "function",
     [
         reading(lambda x: x * 2, tensors=True),
-        lambda x: reading(lambda x: (x * 2, x.detach()), tensors=True)(x)[0],
+        lambda x: reading(lambda x: (x * 2, x.argmax()), tensors=True)(x)[0],
         one_to_one(lambda x, out: out.copy_(x * 2), tensors=True),
         lambda x: reading(lambda x, other: other * 2)(np.ones(1), x),
         lambda x: reading(lambda x: x, tensors=True)(x) * 2,
@@ -154,6 +160,30 @@ def test_a_function_that_takes_tensors_keeps_its_own_graph(function):
     with forward_ad.dual_level():
         result = function(forward_ad.make_dual(torch.ones(3), torch.ones(3)))
         assert forward_ad.unpack_dual(result).tangent.tolist() == [2, 2, 2]
+
+
+def test_state_beside_a_graph_stays_a_buffer():
+    @Signature(x=Spec(), mean=Spec(writes=True), variance=Spec(writes=True))(tensors=True)
+    def norm(x, mean, variance):
+        return torch.nn.functional.batch_norm(x, mean, variance, training=True)
+
+    norm(x := leaf(4, 2), mean := torch.zeros(2), torch.ones(2)).sum().backward()
+    assert x.grad is not None and not mean.requires_grad
+
+
+def test_an_autograd_function_inside_answers_for_its_writes():
+    class Loss(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            total = x.square().sum()
+            double_(x)
+            ctx.save_for_backward(x.detach())
+            return total
+
+        backward = staticmethod(lambda ctx, grad: grad * ctx.saved_tensors[0])
+
+    loss = writing(lambda x: Loss.apply(x), tensors=True)((x := leaf(2)) * 1)
+    assert torch.autograd.grad(loss, x)[0].equal(2 * x)
 
 
 def test_so_does_one_that_writes_a_view_in_place():

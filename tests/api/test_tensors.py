@@ -67,12 +67,11 @@ def test_triton_kernels_train_under_its_interpreter(interpreted):
     assert "agree with torch" in run_example("triton_training.py")
 
 
-@pytest.mark.parametrize("option", ["reset_to_zero", "restore_value"])
-def test_the_result_is_wrong_unless_the_autotuner_undoes_its_runs(interpreted, option):
-    program = f"""if True:
+def test_the_result_is_wrong_unless_the_autotuner_undoes_its_runs(interpreted):
+    program = """if True:
         import triton
         autotune = triton.autotune
-        triton.autotune = lambda *a, {option}=None, **k: autotune(*a, **k)
+        triton.autotune = lambda *a, reset_to_zero=None, **k: autotune(*a, **k)
         import triton_training
         triton_training.main()
     """

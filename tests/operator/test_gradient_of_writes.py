@@ -281,3 +281,19 @@ def test_an_operator_in_cpp(way, native):
 
     way(model)(x := leaf(2, 2)).sum().backward()
     assert x.grad.tolist() == [[2, 2], [-2, -2]]
+
+
+def test_under_torch_func_a_later_write_leaves_the_saved_value():
+    def model(x):
+        exp_(y := x * 1)
+        return y.add_(1).sum()
+
+    assert torch.func.grad(model)(torch.zeros(2)).tolist() == [1, 1]
+
+
+def test_compiled_autograd():
+    x = leaf(3)
+    with torch._dynamo.config.patch(compiled_autograd=True):
+        loss = with_an_output(Ours, x).sum()
+        torch.compile(lambda loss: loss.backward(), backend="aot_eager")(loss)
+    torch.testing.assert_close(x.grad, torch.autograd.grad(with_an_output(Torchs, x).sum(), x)[0])

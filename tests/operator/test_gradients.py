@@ -506,3 +506,24 @@ def test_a_write_to_a_saved_wrapper_subclass_is_noticed(mode):
     assert saved.a.tolist() == [3, 3]
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         result.backward()
+
+
+def test_a_second_derivative_through_a_saved_output_alone_raises():
+    @Signature(x=Spec(), out=Spec(like="x", allocate=True), slope=Spec(like="x", allocate=True)).op(
+        next(names), tensors=True
+    )
+    def sine(x, out=None, slope=None):
+        torch.sin(x, out=out), torch.cos(x, out=slope)
+
+    sine.backward(lambda grad_out, slope: grad_out * slope)
+
+    def f(x):
+        return sine(x)[0] + x * x
+
+    x, grad = torch.tensor(1.0), torch.func.grad
+    for second in grad(grad(f)), lambda x: torch.autograd.functional.hessian(f, x):
+        with pytest.raises(RuntimeError, match="no second derivative"):
+            second(x)
+    for first in grad(f), torch.compile(grad(f), fullgraph=True, backend="aot_eager"):
+        assert first(x) == x.cos() + 2
+    assert torch.func.vmap(grad(f))(x.expand(2)).equal((x.cos() + 2).expand(2))

@@ -88,6 +88,7 @@ PARTS = {
     "a row": lambda x: x[1],
     "a chunk": lambda x: x.chunk(2)[1],
     "all": lambda x: x,
+    "after a write of torch's": lambda x: x[1:].mul_(1),
 }
 
 
@@ -122,6 +123,24 @@ def test_the_same_without_inductor(operator, dynamic):
 @pytest.mark.parametrize("operator", [add_, add_twin], ids=["ours", "custom_op"])
 def test_without_inductor_a_graph_serves_another_layer(operator):
     check_writes_to_layers(operator, PARTS["a row"], (0, 1), backend="aot_eager")
+
+
+@pytest.mark.parametrize("copy", [torch.clone, lambda x: x * 1], ids=["clone", "times 1"])
+def test_a_write_to_a_copy_of_a_slice(copy):
+    def model(x):
+        add_(y := copy(x))
+        return y * 2
+
+    assert torch.compile(model, fullgraph=True)(torch.arange(6.0)[2:4]).tolist() == [204, 206]
+
+
+def test_a_write_to_a_slice_that_requires_grad():
+    operator = Signature(x=WRITTEN).op(next(names), tensors=True)(add)
+    operator.backward(lambda grad_x: grad_x)
+    whole = (x := torch.arange(6.0, requires_grad=True)) * 1
+    result = torch.compile(lambda part: operator(part) or part * 2, fullgraph=True)(whole[2:4])
+    assert (result.tolist(), whole.tolist()) == ([204, 206], [0, 1, 102, 103, 4, 5])
+    assert torch.autograd.grad(result.sum(), x)[0].tolist() == [0, 0, 2, 2, 0, 0]
 
 
 def test_a_write_to_part_of_a_whole_input_is_made_in_place():

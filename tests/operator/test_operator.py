@@ -314,7 +314,12 @@ def test_under_vmap_a_random_kernel_needs_a_rule(randomness):
         ):
             under_vmap(function)
     torch.library.register_vmap(name, lambda info, dims, x: (noise(x), dims[0]))
-    assert len(under_vmap(noise).unique()) == 8
+    if randomness != "error":
+        assert len(under_vmap(noise).unique()) == 8
+    if randomness == "different":
+        inner = torch.func.vmap(lambda row, x: row * noise(x), (0, None), randomness=randomness)
+        with pytest.raises(RuntimeError, match="once for the whole batch"):
+            under_vmap(lambda x: inner(torch.ones(3), x))
     if randomness == "same":
         assert len(under_vmap(unbatched).unique()) == 2
     else:

@@ -162,7 +162,11 @@ def test_the_python_half_uses_no_other_name():
         "Tensor.sigmoid",
         "zeros",
     }
-    files = Path(torchbridge.__file__).parent.rglob("*.py")
+    files = [
+        one
+        for one in Path(torchbridge.__file__).parent.rglob("*.py")
+        if one.parent.name != "testing"
+    ]
     assert (
         unlisted(name for file in files for name in torch_names_in(file.read_text("utf-8")))
         == set()

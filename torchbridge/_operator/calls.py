@@ -1,5 +1,6 @@
 """The function that Signature.op returns, and what csrc/operator calls on its behalf."""
 
+import inspect
 from collections.abc import Callable
 from types import FunctionType
 from typing import Any, NoReturn
@@ -46,4 +47,7 @@ def function_for(definition: Definition, main: Overload, body: Callable[..., Any
     defaults = main.defaults | {name: None for name in main.all if name not in main.order}
     function = wrappers.with_parameters(body, list(main.all.values()), defaults, lines, closure)
     wrappers.describe_as(function, body)
+    vars(function)["__signature__"] = inspect.signature(body).replace(
+        parameters=list(main.all.values())
+    )
     return function

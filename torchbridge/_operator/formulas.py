@@ -8,7 +8,7 @@ import torch
 
 from .._signature.values import Reader
 from .definition import Definition
-from .nodes import Plan, needs_of, unflatten
+from .nodes import Plan, flatten, needs_of, requires_grad, unflatten
 from .refusals import Refusal, has_gradients, refusing
 from .schemas import Overload, tensors_in
 
@@ -27,6 +27,12 @@ def _check(
             )
     if not any(p.name in incoming for p in parameters):
         raise ValueError(f"the backward function of {name} must take {' or '.join(incoming)}")
+
+
+def _anchors(inputs: Sequence[Any]) -> list[torch.Tensor]:
+    """An empty tensor with the history of each input, which holds none of its memory."""
+    with torch.enable_grad():
+        return [one.unsqueeze(0)[:0].clone() for one in tensors_in(inputs) if requires_grad([one])]
 
 
 class Formula:
@@ -70,6 +76,9 @@ class Formula:
         self.only_source = (
             sources[0] if self.constant and len(sources) == 1 and not self.has_lists else None
         )
+        # The refusal of a second derivative must lead to each input, or autograd would prune it.
+        guards_second = any(i in self.constant for i in self.saved)
+        self.unsaved = [i for i in self.places if guards_second and i not in self.saved]
         finish = self._finish if self.constant or self.dimensions else None
         self.plan = Plan(tuple(self.saved), tuple(self.kept), finish)
 
@@ -78,6 +87,10 @@ class Formula:
         if self.constant:
             ctx.mark_non_differentiable(*tensors_in([everything[i] for i in self.constant]))
             ctx.set_materialize_grads(self.only_source is None)
+        if self.unsaved:
+            saved, _ = flatten(everything[i] for i in self.saved)
+            ctx.count_saved = len(saved)
+            ctx.save_for_backward(*saved, *_anchors([values[i] for i in self.unsaved]))
         if self.dimensions:
             declared = self._declared_for(*values)  # Each device may have its own.
             if declared not in self._readers:
@@ -91,14 +104,16 @@ class Formula:
         gradients = [None] * len(self.main.order)
         if self.only_source is not None and incoming[self.only_source] is None:
             return gradients
-        saved = ctx.saved_tensors
+        saved, anchors = ctx.saved_tensors, ()
+        if self.unsaved:
+            saved, anchors = saved[: ctx.count_saved], saved[ctx.count_saved :]
         if self.has_lists:
             lengths = ctx.input_lengths + ctx.output_lengths
             saved = unflatten(saved, [lengths[i] for i in self.saved])
         if cast:
             saved = list(map(cast, self.saved, saved))
         if self.constant and torch.is_grad_enabled():
-            saved = self._refusing_second_order(saved)
+            saved = self._refusing_second_order(saved, anchors)
         at_hand = (*incoming, *saved, *ctx.kept) if self.kept else (*incoming, *saved)
         if self.dimensions:
             at_hand += ctx.dimensions
@@ -113,9 +128,9 @@ class Formula:
             gradients[place] = gradient
         return gradients
 
-    def _refusing_second_order(self, saved: Sequence[Any]) -> list[Any]:
+    def _refusing_second_order(self, saved: Sequence[Any], anchors: Sequence[Any]) -> list[Any]:
         """The function would take a saved output for a constant, though it is not."""
-        sources = [one for one in tensors_in(saved) if one.requires_grad]
+        sources = [one for one in tensors_in([saved, anchors]) if one.requires_grad]
         if not sources:
             sources = [torch.empty(0, device="cpu", requires_grad=True)]
 

@@ -57,6 +57,7 @@ class _Function:
         self.hidden = [i for i, p in places if p.kind == "scalar"]
         self.hidden += [i for i, _ in arrays if self.gives_views]
         self.written = {p.name: i for i, p in arrays if rules.arguments[p.item or 0].spec.writes}
+        self.outputs = {p.name for p in rules.parameters if p.kind == "output"}
         self.rule = Refusal(name, self.reason)
         self.record = nodes.recorder(self.rule, _aliases, has_lists=False)
 
@@ -91,8 +92,8 @@ class GuardedCall:
         self._is_lost = self._records and _native.any_requires_grad(self._hidden)
 
     def _refuse_writes(self) -> None:
-        if self._written:
-            own, targets = self._function, set(map(id, self._targets))
+        if targets := set(map(id, chain(*self._written.values()))):
+            own = self._function
             read = [one for one in self._all if id(one) not in targets]
             writes.refuse(own.name, own.reason, self._written, read).is_made = True
             self._written = {}
@@ -115,8 +116,10 @@ class GuardedCall:
         new = [one for one in found if id(one) not in given and has_gradients(one)]
         if self._had_tangents:
             self._check_tangents(new)
-        if not self._records or (not self._is_lost and self._has_own_graph(new)):
+        if not self._records:
             return result
+        if not self._is_lost:
+            new = self._without_own_graph(new)
         self._refuse_writes()
         if not new:
             return result
@@ -127,11 +130,29 @@ class GuardedCall:
         by_id = dict(zip(map(id, new), aliases, strict=True))
         return _map_result(lambda one: by_id.get(id(one), one), result)
 
-    def _has_own_graph(self, new: list[torch.Tensor]) -> bool:
+    def _without_own_graph(self, new: list[torch.Tensor]) -> list[torch.Tensor]:
+        """Gives those of the results, and keeps only those of the written tensors."""
         pairs = zip(self._targets, self._histories, strict=True)
-        return _native.any_requires_grad(new) or any(one.grad_fn is not old for one, old in pairs)
+        untouched = {id(one) for one, old in pairs if one.grad_fn is old}
+        recorded = [one.grad_fn for one in new + self._targets if id(one) not in untouched]
+        if any(isinstance(one, torch.autograd.function.BackwardCFunction) for one in recorded):
+            self._written = {}  # Whoever wrote that autograd.Function answers for the whole call.
+            return []
+        # Beside a graph, a buffer that has no history is state, such as a running mean.
+        keeps_state = any(recorded)
+        self._written = {
+            name: [
+                one
+                for one in tensors
+                if id(one) in untouched
+                and (not keeps_state or one.requires_grad or name in self._function.outputs)
+            ]
+            for name, tensors in self._written.items()
+        }
+        return [one for one in new if not one.requires_grad]
 
     def _check_tangents(self, new: list[torch.Tensor]) -> None:
         changed = [*new, *filter(has_gradients, self._targets)]
-        if changed and (_has_tangent(self._hidden) or not _has_tangent(changed)):
+        is_whole = all(_has_tangent([one]) for one in changed)
+        if changed and (_has_tangent(self._hidden) or not is_whole):
             nodes.refuse_forward_mode(self._function.name)

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from .._names import require
-from . import nodes, other_kernels
+from . import other_kernels
 from .definition import Definition
 from .schemas import tensors_in
 
@@ -15,8 +15,10 @@ from .schemas import tensors_in
 _is_in_rule = ContextVar("is_in_rule", default=False)
 
 
-def _is_wrapped(values: Any) -> bool:
-    return any(True for _ in nodes.wrappers(tensors_in(values)))
+def _batch_levels(values: Any) -> int:
+    return max(
+        (torch.func.debug_unwrap(one).dim() - one.dim() for one in tensors_in(values)), default=0
+    )
 
 
 def _check(definition: Definition, suffix: str, args: Any) -> None:
@@ -27,7 +29,7 @@ def _check(definition: Definition, suffix: str, args: Any) -> None:
             " with torch.library.register_vmap, or call it outside vmap"
         )
     # Torch's own draw, of no numbers, is batched where each item should get its own.
-    if not _is_wrapped(args) and _is_wrapped([torch.rand(0, device="cpu")]):
+    if _batch_levels(args) < _batch_levels([torch.rand(0, device="cpu")]):
         raise RuntimeError(
             f"{name} would draw once for the whole batch, since vmap calls its rule only for a"
             " batched argument; pass one, or use randomness='same'"

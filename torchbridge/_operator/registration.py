@@ -223,6 +223,5 @@ def register(
         return _declare_gradient(definition, formula)
 
     call = calls.function_for(definition, main, function)
-    written = inspect.signature(function).replace(parameters=list(main.all.values()))
-    vars(call).update(__signature__=written, backward=backward)
+    vars(call)["backward"] = backward
     return call

@@ -1,7 +1,8 @@
-"""Keeps compiled code from losing a write to a view of a tensor that has a storage offset.
+"""Keeps compiled code from misplacing a write to what comes from a tensor with a storage offset.
 
-For any custom operator, torch makes the written view again from its base, and counts the base's
-offset twice. So the kernel writes a copy there, and torch's own copy_ takes that to the view.
+For any custom operator, torch makes a written view again from its base, and counts the base's
+offset twice. Inductor may also put the base in the place of a clone of it, and then miss the
+offset. So the kernel writes a copy there, and torch's own copy_ takes that back.
 """
 
 import operator
@@ -17,20 +18,33 @@ def _is_view(node: Any) -> bool:
     return bool(getattr(source.target, "is_view", False))
 
 
+def _is_in_place(node: Any) -> bool:
+    """Or the form that torch has given such a write, to make the graph functional."""
+    return str(getattr(node.target, "overloadpacket", "")).endswith(("_", "_scatter", ".copy"))
+
+
+def _may_be_dropped(node: Any) -> bool:
+    """As clone() and `* 1` are."""
+    tensors = [one for one in node.all_input_nodes if isinstance(one.meta.get("val"), torch.Tensor)]
+    if len(tensors) != 1 or tensors[0] is not node.args[0]:
+        return False
+    new, old = node.meta["val"], tensors[0].meta["val"]
+    return isinstance(new, torch.Tensor) and (new.dtype, new.dim()) == (old.dtype, old.dim())
+
+
 def _is_at_risk(tensor: torch.Tensor) -> bool:
     """A tensor has no public name for its base, but the graph that is being traced shows it."""
     require("compiling an operator")
-    is_known = find("fx.experimental.symbolic_shapes.statically_known_true")
-    mode = find("fx.experimental.proxy_tensor.get_proxy_mode")()
-    if mode is None or is_known(tensor.storage_offset() == 0):
+    if (mode := find("fx.experimental.proxy_tensor.get_proxy_mode")()) is None:
         return False
     (alias := torch.ops.aten.alias.default)(tensor)  # To find its node. The graph drops this one.
-    own = base = next(one for one in reversed(mode.tracer.graph.nodes) if one.target is alias).args[
-        0
-    ]
-    while _is_view(base):
+    base = next(one for one in reversed(mode.tracer.graph.nodes) if one.target is alias).args[0]
+    is_base_itself = not tensor.requires_grad  # Torch clones an input that does.
+    while _is_view(base) or _is_in_place(base) or _may_be_dropped(base):
+        is_base_itself &= _is_in_place(base)
         base = base.args[0]
-    return base is not own and not is_known(base.meta["val"].storage_offset() == 0)
+    is_known = find("fx.experimental.symbolic_shapes.statically_known_true")
+    return not is_base_itself and not is_known(base.meta["val"].storage_offset() == 0)
 
 
 def to_write(tensor: torch.Tensor) -> torch.Tensor:

@@ -77,13 +77,14 @@ class _AfterKernel:
     transform's tensor has no such alias, so its new value is cloned.
     """
 
-    def __init__(self, formula: Formula, run: Callable[..., Any]) -> None:
+    def __init__(self, formula: Formula, run: Callable[..., Any], values: Sequence[Any]) -> None:
         self.name, self.plan, self._formula, self._run = formula.name, formula.plan, formula, run
+        self._can_alias = all(map(_is_ordinary, tensors_in(values)))
         self._watcher: Any = None
 
     def run(self, *values: Any) -> tuple[Any, ...]:
         def to_save(tensor: torch.Tensor) -> torch.Tensor:
-            return tensor.data if _is_ordinary(tensor) else tensor.clone()
+            return tensor.data if self._can_alias else tensor.clone()
 
         results, formula = self._run(*values), self._formula
         count = len(formula.main.results)
@@ -97,7 +98,8 @@ class _AfterKernel:
         """Saves an empty alias of each, so that no memory is held after the backward pass."""
         written, names = self._formula.written, self._formula.names
         saved = tensors_in([values[place] for name, place in written.items() if name in names])
-        if empty := [one.detach().set_() for one in saved if _is_ordinary(one)]:  # type: ignore[call-overload]
+        if saved and self._can_alias:
+            empty = [one.detach().set_() for one in saved]  # type: ignore[call-overload]
             rule, anchor = Refusal(self.name, ""), torch.empty(0, device="cpu", requires_grad=True)
             rule.plan = Plan(saved=(1,))
             self._watcher = nodes.record(rule, lambda anchor, _: anchor.clone(), anchor, empty)
@@ -129,8 +131,16 @@ def record(formula: Formula, run: Callable[..., Any], values: Sequence[Any]) -> 
     inputs = list(values)
     for i in places.values():  # The next step would make each of them require grad.
         inputs[i] = each_tensor(lambda t: t if requires_grad([t]) else t.detach(), values[i])
-    _announce(formula, Plan(), places, values)  # Only to hear torch's refusal before the write.
-    rule, count = _AfterKernel(formula, run), len(main.results)
+    # Only to hear torch's refusal before the write. Compiled autograd fails at an edge that gets no
+    # gradient, so the node has none to the other inputs where it needs none.
+    probed = [one if i in places.values() else None for i, one in enumerate(values)]
+    _announce(
+        formula,
+        Plan(),
+        places,
+        probed if all(requires_grad([one]) for one in tensors_in(probed)) else values,
+    )
+    rule, count = _AfterKernel(formula, run, values), len(main.results)
     results = nodes.record(rule, rule.run, *inputs)
     _take_history(formula.name, formula.written, values, results[count:])
     rule.watch(values)

@@ -95,7 +95,7 @@ def _with_its_parameters(
     passed = [written[p.name] for p in declared.rules.parameters if p.kind != "scratch"]
     names = ", ".join("None" if p.kind == "scratch" else p.name for p in declared.rules.parameters)
     body = [f"return $call($function, {names})"]
-    closure = {"call": declared.call, "function": function}
+    closure: dict[str, object] = {"call": declared.call, "function": function}
     return wrappers.with_parameters(function, passed, defaults, body, closure)
 
 

@@ -107,12 +107,11 @@ class Case:
         for argument, found in zip(self.kernel.rules.arguments, bound.views, strict=True):
             items = enumerate(found or ()) if argument.scope else [(None, found)]  # type: ignore[arg-type]
             for item, view in items:
-                if view is not None and view.torch_dtype is None:
-                    raise ValueError(
-                        f"{argument.name}: torch has no {view.dtype}, which check() needs"
-                    )
-                if view is not None:
-                    yield Array(argument, item, view.torch_dtype, view.shape, view.device), view
+                if view is None:
+                    continue
+                if (dtype := view.torch_dtype) is None:
+                    raise ValueError(f"{argument.name}: check() needs a dtype that torch has")
+                yield Array(argument, item, dtype, view.shape, view.device), view
 
     def _plainest(self) -> Layouts:
         """Of the inputs. A bug is least likely to show there, so the other runs are held to it."""

@@ -2,6 +2,7 @@
 
 import builtins
 import functools
+import math
 from collections.abc import Sequence
 from types import FunctionType
 from typing import Any
@@ -15,6 +16,7 @@ from .cases import Case, Tensors, on_host
 from .gradients import with_leaves
 from .kernels import Named
 from .report import Failure, Progress, error_text
+from .tolerances import is_inexact
 
 _ADVICE = (
     "A trace has no data. In the backward function, use only torch's operations and other"
@@ -61,19 +63,19 @@ def _compiled(operator: Any) -> Any:
     return torch.compile(fresh, fullgraph=True, backend="aot_eager")
 
 
-def _opcheck(case: Case, named: Named, progress: Progress) -> None:
+def _opcheck(case: Case, named: Named, has_nan: bool, progress: Progress) -> None:
     assert case.subject.definition is not None
     main, handle = case.subject.definition.main, case.subject.definition.handles[""]
     values = clean_arguments(case.subject.definition, *map(named.get, main.order))
     tests = ["test_schema", "test_autograd_registration", "test_faketensor"]
-    # Torch's own trace of torch.ops fails for a write with a list of outputs.
-    if not case.subject.is_random and not (
-        main.mutated and "_lists" in case.subject.definition.handles
-    ):
+    # That one takes NaN for a difference, and cannot trace a write with a list of outputs.
+    writes_and_lists = main.mutated and "_lists" in case.subject.definition.handles
+    if not (case.subject.is_random or has_nan or writes_and_lists):
         tests.append("test_aot_dispatch_dynamic")
 
     def run(test: str, /, *args: Any, **kwargs: Any) -> None:
-        torch.library.opcheck(handle, args, kwargs, test_utils=test)
+        # The values are compared below, with room for another order of summation.
+        torch.library.opcheck(handle, args, kwargs, test_utils=test, rtol=0, atol=math.inf)
 
     for test in tests:
         try:
@@ -101,8 +103,12 @@ def check_compiled(case: Case, trained: Sequence[str], progress: Progress) -> No
         return progress.cannot_run("compile", "torch cannot trace a write to a list that has None")
     tensors = _inputs(case)
     with_leaves(case, tensors, [] if definition.main.mutated else trained)
-    _opcheck(case, case.arguments(tensors), progress)
     expected = _step(case, trained, None)
+    has_nan = any(
+        is_inexact(one.dtype) and not one.to(torch.complex128).isfinite().all()
+        for one in expected.values()
+    )
+    _opcheck(case, case.arguments(tensors), has_nan, progress)
     try:
         found = _step(case, trained, _compiled(case.subject.function))
     except Exception as error:

@@ -125,7 +125,8 @@ class MemoryChecks:
             if (index := first_index(is_left)) is not None and not (
                 self._case.subject.is_random and values.dtype == torch.bool
             ):
-                more = f", nor {is_left.sum() - 1} more of its elements" * (is_left.sum() > 1)
+                others = int(is_left.sum()) - 1
+                more = f", nor {others} more of its elements" if others else ""
                 advice = f"{_TAIL} If it skips some on purpose, declare fill= for {label}."
                 fault = f"does not write {element(label, index)}{more}"
                 raise Failure("unwritten", fault, advice, described(buffers, label))

@@ -47,7 +47,7 @@ def _spelled(case: Case, named: Named) -> tuple[list[Any], Named]:
         n: v for n, v in rest.items() if heading.parameters[n].default is inspect.Parameter.empty
     }
     inputs = [named[name] for name in parameters if name in kwargs]
-    forms = (
+    forms: tuple[tuple[list[Any], Named], ...] = (
         (args, kwargs | needed),
         ([], {n: known[n] for n in own if n in known}),
         ([*args, *inputs], {}),
@@ -55,7 +55,8 @@ def _spelled(case: Case, named: Named) -> tuple[list[Any], Named]:
     for form in forms:
         with contextlib.suppress(TypeError):
             heading.bind(*form[0], **form[1])
-            return form
+            if any(form) or not (args or kwargs):
+                return form
     raise ValueError(
         f"the reference takes {heading}, but must take the example's arguments, which are for"
         f" {case.subject.name}{case.subject.heading}"

@@ -27,7 +27,7 @@ class Failure(Exception):
 
 def error_text(error: BaseException) -> str:
     first_line = str(error).strip().partition("\n")[0]
-    return f"{type(error).__name__}: {first_line[:300]}"
+    return f"{type(error).__name__}: {first_line[:300]}".rstrip(".: ")
 
 
 @dataclass(frozen=True, repr=False)

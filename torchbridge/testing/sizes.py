@@ -111,8 +111,8 @@ class Picker:
         if self.fits(sizes := start | {name: value}):
             return sizes
         for other in start if self.fits({name: value}) else ():
-            kept = {n: v for n, v in sizes.items() if n != other or n == name}
-            if found := next(self._completions(kept, iter(range(50))), None):
+            kept = {n: v for n, v in sizes.items() if n != other}
+            if other != name and (found := next(self._completions(kept, iter(range(50))), None)):
                 return found
         return None
 
