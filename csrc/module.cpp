@@ -3,6 +3,7 @@
 #include "api/binding.hpp"
 #include "api/c_api.hpp"
 #include "api/declaration.hpp"
+#include "api/kernels.hpp"
 #include "base/calls.hpp"
 #include "base/gil.hpp"
 #include "base/uncompiled.hpp"
@@ -98,6 +99,7 @@ PyMethodDef private_functions[] = {
      nullptr},
     {"forward", as_method(edge<forward_and_save>), METH_FASTCALL, nullptr},
     {"resume_call", edge<no_arguments<resume_call>>, METH_NOARGS, nullptr},
+    {"cuda_kernels", edge<cuda_kernels>, METH_O, nullptr},
     {"parse_flag", parser<flag>, METH_VARARGS, nullptr},
     {"parse_int64", parser<int64>, METH_VARARGS, nullptr},
     {"parse_axes", parser<axes>, METH_VARARGS, nullptr},

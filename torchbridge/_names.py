@@ -91,6 +91,7 @@ USES = {
         "rand Tensor.dim DispatchKeySet DispatchKey.FuncTorchVmapMode"
         " ops.aten.view.dtype.redispatch"
     ),
+    "CUDA source": "cuda.is_available cuda.current_device Tensor.is_cuda",
     "compiling an operator": (
         "compiler.allow_in_graph compiler.assume_constant_result library.CustomOpDef empty"
         " ops.aten._assert_tensor_metadata.default ops.aten.view.dtype.overloadpacket"

@@ -15,7 +15,8 @@ Ref define_operator(const torchbridge_operator* declaration) {
   require_argument(name, "an operator's name");
   require_items(all, count, "kernels");
   if (!count) fail_for(name, "the extension gives it no kernel; add one, as with on()");
-  auto kernels = std::make_unique<Kernels>(Kernels{name, {all, all + count}});
+  auto kernels = std::make_unique<ExtensionKernels>(name);
+  kernels->all.assign(all, all + count);
   for (torchbridge_kernel& kernel : kernels->all) {
     if (!kernel.run) fail_for(name, "the extension gives it a kernel that is a null pointer");
     const dl::Device device = {kernel.device_type, 0};

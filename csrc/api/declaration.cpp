@@ -7,13 +7,6 @@
 namespace bridge {
 namespace {
 
-template <class Enum, size_t N>
-Enum enum_named(const std::string& name, const char* const (&names)[N]) {
-  const auto found = std::find(names, names + N, name);
-  if (found == names + N) fail(PyExc_ValueError, "unknown kind '%s'", name.c_str());
-  return static_cast<Enum>(found - names);
-}
-
 int index_in(const Record& record, const char* field) {
   return record[field].is_none() ? kAny : static_cast<int>(record.number(field));
 }
@@ -31,10 +24,6 @@ Node read_node(const Record& record) {
   Node node{enum_named<Node::Kind>(record.text("kind"), kKinds), record.number("value"), {}};
   record.for_each("operands", [&](const Record& one) { node.operands.push_back(read_node(one)); });
   return node;
-}
-
-Expression read_expression(const Record& record) {
-  return {record.text("text"), read_node(Record(record["root"])), index_in(record, "scope")};
 }
 
 Pattern read_pattern(Ref object) {
@@ -95,6 +84,10 @@ Spec read_spec(const Record& record) {
 }
 
 }  // namespace
+
+Expression read_expression(const Record& record) {
+  return {record.text("text"), read_node(Record(record["root"])), index_in(record, "scope")};
+}
 
 Declaration::Declaration(const Record& record) : gives_tensors(record.flag("gives_tensors")) {
   constexpr const char* kKinds[] = {"array",     "output", "scratch", "scalar",

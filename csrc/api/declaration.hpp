@@ -1,10 +1,22 @@
 // A compiled signature, and the C base of Signature, which owns one.
 #pragma once
 
+#include <algorithm>
+
 #include "base/owning_class.hpp"
 #include "contract/rules.hpp"
 
 namespace bridge {
+
+// For a record's field that names a member of an enum, given all the names in their order.
+template <class Enum, size_t N>
+Enum enum_named(const std::string& name, const char* const (&names)[N]) {
+  const auto found = std::find(names, names + N, name);
+  if (found == names + N) fail(PyExc_ValueError, "unknown kind '%s'", name.c_str());
+  return static_cast<Enum>(found - names);
+}
+
+Expression read_expression(const Record& record);
 
 // The rules, and what a call from Python needs besides. It holds only strings and numbers, so it
 // takes no part in garbage collection.

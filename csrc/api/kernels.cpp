@@ -132,7 +132,7 @@ class Call : public torchbridge_call, Immovable {
   std::string message_;
 };
 
-[[noreturn]] BRIDGE_COLD void refuse_device(const Rules& rules, const Kernels& kernels,
+[[noreturn]] BRIDGE_COLD void refuse_device(const Rules& rules, const ExtensionKernels& kernels,
                                             dl::Device device) {
   std::string served;
   for (const torchbridge_kernel& kernel : kernels.all) {
@@ -153,7 +153,7 @@ class Call : public torchbridge_call, Immovable {
 
 }  // namespace
 
-const torchbridge_kernel* Kernels::for_device(int32_t type) const {
+const torchbridge_kernel* ExtensionKernels::for_device(int32_t type) const {
   for (const int32_t wanted : {type, 0}) {
     for (const torchbridge_kernel& kernel : all) {
       if (kernel.device_type == wanted) return &kernel;
@@ -176,12 +176,11 @@ const Kernels& kernels_in(PyObject* capsule) {
   return *static_cast<const Kernels*>(kernels);
 }
 
-// Tensors on torch's current stream leave nothing to hand back.
-void launch_kernel(const Kernels& kernels, const Dimensions& bound, Binding& binding) {
-  const torchbridge_kernel* kernel = kernels.for_device(compute_device(binding.device()).type);
-  if (!kernel) refuse_device(bound.rules, kernels, binding.device());
+void ExtensionKernels::launch(const Dimensions& bound, Binding& binding) const {
+  const torchbridge_kernel* kernel = for_device(compute_device(binding.device()).type);
+  if (!kernel) refuse_device(bound.rules, *this, binding.device());
   const Place place = binding.commit();
-  Call call(kernels.name.c_str(), bound, place);
+  Call call(name.c_str(), bound, place);
   const LaunchGuard guard(place.device);
   const int status = (WithoutGil(), kernel->run(&call, kernel->context));
   call.finish(status);

@@ -16,25 +16,28 @@ using Context = struct ContextOpaque*;
 using Event = struct EventOpaque*;
 
 // As CUDA 12.0 declares them, which is the version that is asked for.
-#define DRIVER_FUNCTIONS(X)                                                         \
-  X(cuInit, unsigned)                                                               \
-  X(cuGetErrorName, int, const char**)                                              \
-  X(cuDeviceGet, int*, int)                                                         \
-  X(cuDevicePrimaryCtxRetain, Context*, int)                                        \
-  X(cuCtxGetDevice, int*)                                                           \
-  X(cuCtxGetId, Context, ContextId*)                                                \
-  X(cuCtxSetCurrent, Context)                                                       \
-  X(cuCtxPushCurrent, Context)                                                      \
-  X(cuCtxPopCurrent, Context*)                                                      \
-  X(cuStreamCreate, Stream*, unsigned)                                              \
-  X(cuStreamGetCtx, Stream, Context*)                                               \
-  X(cuStreamIsCapturing, Stream, int*)                                              \
-  X(cuStreamGetCaptureInfo, Stream, int*, uint64_t*, void**, const void**, size_t*) \
-  X(cuThreadExchangeStreamCaptureMode, int*)                                        \
-  X(cuEventCreate, Event*, unsigned)                                                \
-  X(cuEventRecord, Event, Stream)                                                   \
-  X(cuStreamWaitEvent, Stream, Event, unsigned)                                     \
-  X(cuStreamSynchronize, Stream)                                                    \
+#define DRIVER_FUNCTIONS(X)                                                                \
+  X(cuInit, unsigned)                                                                      \
+  X(cuGetErrorName, int, const char**)                                                     \
+  X(cuGetErrorString, int, const char**)                                                   \
+  X(cuLaunchKernel, uintptr_t, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, \
+    unsigned, Stream, void**, void**)                                                      \
+  X(cuDeviceGet, int*, int)                                                                \
+  X(cuDevicePrimaryCtxRetain, Context*, int)                                               \
+  X(cuCtxGetDevice, int*)                                                                  \
+  X(cuCtxGetId, Context, ContextId*)                                                       \
+  X(cuCtxSetCurrent, Context)                                                              \
+  X(cuCtxPushCurrent, Context)                                                             \
+  X(cuCtxPopCurrent, Context*)                                                             \
+  X(cuStreamCreate, Stream*, unsigned)                                                     \
+  X(cuStreamGetCtx, Stream, Context*)                                                      \
+  X(cuStreamIsCapturing, Stream, int*)                                                     \
+  X(cuStreamGetCaptureInfo, Stream, int*, uint64_t*, void**, const void**, size_t*)        \
+  X(cuThreadExchangeStreamCaptureMode, int*)                                               \
+  X(cuEventCreate, Event*, unsigned)                                                       \
+  X(cuEventRecord, Event, Stream)                                                          \
+  X(cuStreamWaitEvent, Stream, Event, unsigned)                                            \
+  X(cuStreamSynchronize, Stream)                                                           \
   X(cuPointerGetAttributes, unsigned, int*, void**, uintptr_t)
 
 struct Functions {
@@ -56,18 +59,7 @@ std::atomic<const Functions*> loaded;  // Never freed.
       name, error ? error : "an unknown error");
 }
 
-void load() {
-  if (loaded) return;
-  auto functions = std::make_unique<Functions>();
-#define FETCH(name, ...)                                         \
-  functions->name = reinterpret_cast<decltype(Functions::name)>( \
-      as_address(upcalls.driver_function(string(#name)).get()));
-  DRIVER_FUNCTIONS(FETCH)
-  if (const int status = functions->cuInit(0)) fail_in(*functions, "cuInit", status);
-  loaded = functions.release();
-}
-
-// From here on, load() has succeeded, and nothing needs the GIL.
+// Only once load() has succeeded. It needs no GIL.
 const Functions& driver() { return *loaded.load(std::memory_order_acquire); }
 
 #define CALL(name, ...) \
@@ -183,6 +175,17 @@ void guard_capture(Stream first, Stream second, Rejoin rejoin) {
 
 }  // namespace
 
+void load() {
+  if (loaded) return;
+  auto functions = std::make_unique<Functions>();
+#define FETCH(name, ...)                                         \
+  functions->name = reinterpret_cast<decltype(Functions::name)>( \
+      as_address(upcalls.driver_function(string(#name)).get()));
+  DRIVER_FUNCTIONS(FETCH)
+  if (const int status = functions->cuInit(0)) fail_in(*functions, "cuInit", status);
+  loaded = functions.release();
+}
+
 OnDevice::~OnDevice() {
   Context popped;
   if (pushed_) driver().cuCtxPopCurrent(&popped);
@@ -262,6 +265,19 @@ void HostWait::synchronize() const {
   const WithoutGil others_may_run;
   const OnDevice context(device_);
   CALL(cuStreamSynchronize, stream_);
+}
+
+int launch(uintptr_t kernel, const Configuration& sizes, Stream stream, void** parameters) {
+  const auto& [grid, block, shared] = sizes;
+  return driver().cuLaunchKernel(kernel, grid[0], grid[1], grid[2], block[0], block[1], block[2],
+                                 shared, stream, parameters, nullptr);
+}
+
+std::string error_text(int status) {
+  const char *name = nullptr, *reason = nullptr;
+  driver().cuGetErrorName(status, &name);
+  driver().cuGetErrorString(status, &reason);
+  return name && reason ? name + std::string(", ") + reason : "error " + std::to_string(status);
 }
 
 Place locate(uintptr_t pointer) {

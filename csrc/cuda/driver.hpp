@@ -12,6 +12,7 @@ inline constexpr Stream kLegacyDefault = 1, kPerThreadDefault = 2;
 
 // False where cuda.bindings or the driver is missing. All else here raises in that case.
 bool is_available();
+void load();
 
 // Changes the thread's context until the end of a scope.
 class OnDevice : Immovable {
@@ -75,6 +76,13 @@ class HostWait : Immovable {
   Stream stream_;
   int capture_mode_;
 };
+
+struct Configuration {
+  unsigned grid[3], block[3], shared_bytes;
+};
+// These two need the driver to be loaded, and no GIL. The first gives the driver's status.
+int launch(uintptr_t kernel, const Configuration& sizes, Stream stream, void** parameters);
+std::string error_text(int status);
 
 struct Place {
   dl::Device device;  // For pinned memory too, the id is that of the GPU that it belongs to.

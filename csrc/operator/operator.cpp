@@ -136,7 +136,7 @@ Ref Operator::run(const Body& body, PyObject* const* values, Route route) const 
     return run_function(*this, body, values, route);
   }
   return with_binding(body, values, route, [&](const Dimensions& call, Binding& binding) {
-    launch_kernel(*body.kernels, call, binding);
+    body.kernels->launch(call, binding);
     return with_counted_rows(call, result_of(call));
   });
 }

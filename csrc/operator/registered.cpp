@@ -69,7 +69,7 @@ void run_on_stack(const Overload& overload, StableIValue* stack) {
   Binding binding(state.call, state.tuples(),
                   StackArguments{body.sources, overload.slots, overload.types, stack});
   arguments.reset();
-  launch_kernel(*body.kernels, state.call, binding);
+  body.kernels->launch(state.call, binding);
 
   std::fill_n(stack, overload.results.size(), 0);
   OwnedSlots results(overload.result_types, stack);

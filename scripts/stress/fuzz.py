@@ -5,6 +5,7 @@ The pointers are made up, so memory is read only where a description stays insid
 """
 
 import contextlib
+import re
 import sys
 import warnings
 from pathlib import Path
@@ -16,7 +17,9 @@ import numpy as np
 import torch
 
 with atheris.instrument_imports(include=["torchbridge"]):
-    from torchbridge import Signature, Spec, StridedView, from_blob, to_torch, view
+    from torchbridge import Signature, Spec, StridedView, _native, from_blob, to_torch, view
+    from torchbridge._cuda.launches import parse_launches
+    from torchbridge._signature.compiler import names_of
     from torchbridge._signature.fake import new_outputs
 
 sys.path.append(str(Path(__file__).resolve().parents[2] / "tests/support"))
@@ -229,9 +232,44 @@ def language(draw: Draw) -> None:
     assert real == traced, (signature, named)
 
 
+LAUNCHED = Signature(
+    x=Spec(shape=("*B", "M", "N"), strides=(..., "ld", None)),
+    y=Spec(like="x", optional=True),
+    k=int | None,
+    flag=bool,
+    a=float,
+)
+NAMES = names_of((), LAUNCHED._parameters)
+OPERANDS = ["x", "y", "a", "dtype(x)", "float", "nullptr", "true", "[M, N]", "dim3(1)", "<", ">>>"]
+
+
+def launch(draw: Draw) -> None:
+    """The parser, and then the extension's reading of its records."""
+
+    def items(count: int) -> str:
+        return ", ".join(
+            draw.pick(OPERANDS) if draw.between(0, 3) == 3 else text(draw) for _ in range(count)
+        )
+
+    kernel = draw.bytes.ConsumeUnicode(6) if draw.rarely() else "space::kernel"
+    templates = f"<{items(draw.between(0, 2))}>" * draw.bytes.ConsumeBool()
+    written = f"{kernel}{templates}<<<{items(draw.between(2, 3))}>>>({items(draw.between(0, 4))})"
+    if draw.rarely():
+        at = draw.between(0, len(written))
+        written = written[:at] + draw.pick([*STRAY, ";", "]"]) + written[at + draw.between(0, 2) :]
+    try:
+        with warnings.catch_warnings(action="error", category=SyntaxWarning):
+            launches = parse_launches((written,), LAUNCHED._rules, NAMES)
+    except ValueError:
+        return
+    # This is the only part of the text that reaches the compiler.
+    assert all(re.fullmatch(r"[A-Za-z0-9_:]+", one.kernel) for one in launches), written
+    _native.cuda_kernels(SimpleNamespace(name="fuzz", launches=launches))
+
+
 def one_input(data: bytes) -> None:
     draw = Draw(data)
-    draw.pick([capsule, interface, blob, specs, language])(draw)
+    draw.pick([capsule, interface, blob, specs, language, launch])(draw)
 
 
 if __name__ == "__main__":

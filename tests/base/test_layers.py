@@ -84,8 +84,9 @@ def test_no_two_parts_include_each_other():
     assert cycle_in(graph | {"api/kernels": {"api/c_api"}})
 
 
-def test_the_operators_modules_read_from_the_top_down():
-    folder = Path(torchbridge.__file__).with_name("_operator")
+@pytest.mark.parametrize("package", ["_operator", "_cuda", "testing"])
+def test_a_packages_modules_read_from_the_top_down(package):
+    folder = Path(torchbridge.__file__).with_name(package)
     order = re.findall(r"^(\w+)  ", (folder / "__init__.py").read_text("utf-8"), re.MULTILINE)
     assert sorted(order) == sorted(path.stem for path in folder.glob("[a-z]*.py"))
     for place, name in enumerate(order):

@@ -6,7 +6,7 @@ import torch
 from capsules import header_of
 from cuda_arrays import Interface, driver
 from stand_in import needs_kernels
-from support import GPU_PAGE, TORCH_DTYPES, run_example, run_page, tensor_of
+from support import GPU_PAGE, TORCH_DTYPES, run_page, tensor_of
 
 from torchbridge import Signature, Spec, from_blob, to_torch, view
 
@@ -127,9 +127,3 @@ def test_the_c_api(probe):
 @needs_kernels
 def test_the_manuals_example():
     run_page(GPU_PAGE)
-
-
-@needs_kernels
-def test_the_example():
-    pytest.importorskip("cuda.core")
-    assert "agrees with torch" in run_example("cuda_kernel.py")

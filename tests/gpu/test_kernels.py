@@ -1,4 +1,4 @@
-"""Declared kernels that really run. test_device_memory.py runs examples/cuda_kernel.py."""
+"""The examples in Triton, on a device."""
 
 import pytest
 import torch
@@ -6,21 +6,6 @@ from stand_in import needs_kernels
 from support import run_example
 
 pytestmark = needs_kernels
-
-
-def test_a_launch_through_cuda_core_is_captured_with_its_output():
-    pytest.importorskip("cuda.core")
-    from cuda_kernel import rmsnorm
-
-    x, weight = torch.randn(9, 128, device="cuda")[:, 64:], torch.randn(64, device="cuda")
-    rmsnorm(x, weight, 1e-6)  # Loads the kernel, which a capture forbids.
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        out = rmsnorm(x, weight, 1e-6)
-    for _ in range(2):
-        x.normal_()
-        graph.replay()
-        torch.testing.assert_close(out, torch.nn.functional.rms_norm(x, (64,), weight, 1e-6))
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)

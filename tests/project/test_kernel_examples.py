@@ -1,11 +1,11 @@
 """The examples whose only argument checks are their signatures."""
 
 import importlib
-import os
 from unittest.mock import patch
 
 import pytest
 import torch
+from host_cuda import needs_nvrtc
 from support import run_python
 
 from torchbridge import view
@@ -129,15 +129,15 @@ def test_the_signatures_refuse_what_the_kernels_cannot_take():
             call()
 
 
-def test_the_cuda_kernel_compiles(monkeypatch):
+@needs_nvrtc
+@pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
+def test_the_cuda_kernels_compile(arch, tmp_path, monkeypatch):
     pytest.importorskip("cuda.core")
-    if not torch.version.cuda:
-        pytest.skip("needs NVRTC, which comes with a CUDA build of torch")
-    # NVRTC asks a loaded driver for more than the stand-in has.
-    preloaded = os.environ.get("LD_PRELOAD", "").split()
-    monkeypatch.setenv("LD_PRELOAD", " ".join(path for path in preloaded if "libcuda" not in path))
-    program = "import cuda_kernel; print(b'rmsnorm' in bytes(cuda_kernel.compile_for('90').code))"
-    assert run_python("-c", program).stdout == "True\n"
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    kernels, x = example("cuda_kernel"), torch.ones(2, 4, dtype=torch.bfloat16)
+    kernels.rmsnorm.compile(x, x[0], arch=arch)
+    kernels.rmsnorm_backward.compile(x, x, x[0], 1e-6, True, arch=arch)
+    assert sum(one.is_file() for one in tmp_path.rglob("*")) == 2
 
 
 @pytest.mark.parametrize(("dtype", "pointer"), [(torch.float32, "*fp32"), (torch.half, "*fp16")])

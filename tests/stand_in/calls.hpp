@@ -15,6 +15,7 @@ enum Error {
   kNotInitialized = 3,
   kInvalidDevice = 101,
   kInvalidContext = 201,
+  kNoBinary = 209,
   kInvalidHandle = 400,
   kIllegalState = 401,
   kNotReady = 600,

@@ -79,11 +79,15 @@ API cuDeviceGetName(char* name, int size, int device) {
 
 API cuDeviceGetAttribute(int* value, int attribute, int device) {
   enum { kWarpSize = 10, kCanMapHost = 19, kUnifiedAddresses = 41, kMajor = 75, kManaged = 83 };
+  enum { kBlockX = 2, kGridX = 5, kShared = 97 };
   return driver([&] {
     checked_device(device);
     *value = attribute == kCanMapHost || attribute == kUnifiedAddresses || attribute == kManaged;
     if (attribute == kWarpSize) *value = 32;
-    if (attribute == kMajor) *value = 9;
+    if (attribute == kMajor) *value = kMajors[device];
+    if (attribute == kShared) *value = kMostShared[device];
+    if (kBlockX <= attribute && attribute < kBlockX + 3) *value = kMostBlock[attribute - kBlockX];
+    if (kGridX <= attribute && attribute < kGridX + 3) *value = kMostGrid[attribute - kGridX];
   });
 }
 

@@ -13,6 +13,10 @@ namespace stand_in {
 constexpr int kDevices = 2;
 constexpr int kDriverVersion = 13020;
 constexpr size_t kDeviceBytes = size_t{1} << 34;
+// The two devices are of different kinds.
+constexpr int kMajors[kDevices] = {9, 8}, kMostShared[kDevices] = {227 * 1024, 163 * 1024};
+constexpr int kMostThreads = 1024, kMostBlock[] = {1024, 1024, 64},
+              kMostGrid[] = {INT32_MAX, 65535, 65535};
 
 // Handles are addresses in a pool, so that a wild or dead one is found without following it.
 template <class Object, size_t kSize>

@@ -148,9 +148,9 @@ API cudaGetDeviceProperties(Properties* out, int device) {
     *out = {};
     out->total_memory = kDeviceBytes;
     out->warp_size = 32;
-    out->major = 9;
     out->processors[0] = out->processors[1] = 1;
     cuDeviceGetName(out->name, sizeof out->name, device);
+    out->major = kMajors[device];
   });
 }
 

@@ -54,6 +54,7 @@ constexpr std::pair<int, const char*> kErrorNames[] = {
     {100, "CUDA_ERROR_NO_DEVICE"},
     {kInvalidDevice, "CUDA_ERROR_INVALID_DEVICE"},
     {kInvalidContext, "CUDA_ERROR_INVALID_CONTEXT"},
+    {kNoBinary, "CUDA_ERROR_NO_BINARY_FOR_GPU"},
     {kInvalidHandle, "CUDA_ERROR_INVALID_HANDLE"},
     {kIllegalState, "CUDA_ERROR_ILLEGAL_STATE"},
     {kNotReady, "CUDA_ERROR_NOT_READY"},

@@ -12,12 +12,18 @@ _library = ctypes.CDLL(None) if os.name == "posix" else None
 ACTIVE = hasattr(_library, "stand_in_stall")
 
 required = pytest.mark.skipif(not ACTIVE, reason="needs the CUDA stand-in: scripts/stand_in.py")
-needs_kernels = pytest.mark.skipif(ACTIVE, reason="the CUDA stand-in runs no kernel")
+needs_kernels = pytest.mark.skipif(ACTIVE, reason="the CUDA stand-in runs none of these kernels")
 
 
 def stall(handle):
     """Holds up all later work on a stream, and all that waits for it, until the host does."""
     assert _library.stand_in_stall(ctypes.c_void_p(handle)) == 0
+
+
+def add_kernel(symbol, run, sizes, most_threads):
+    """A launch of that kernel then calls run(), with so many bytes of each parameter."""
+    array = (ctypes.c_size_t * len(sizes))(*sizes)
+    assert _library.stand_in_add_kernel(symbol.encode(), run, array, len(sizes), most_threads) == 0
 
 
 def _totals():

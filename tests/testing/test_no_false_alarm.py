@@ -184,3 +184,24 @@ def test_with_no_example_it_makes_its_own():
         assert check(function).examples > 20
     report = check(importlib.import_module("rotary").rotary_, reference=rotated)
     assert "reference" in report.ran
+
+
+def test_a_huge_stride_that_an_output_shares_takes_no_memory():
+    rows = {"shape": ("T", "D"), "strides": ("ld", 1)}
+    signature = Signature(x=Spec("float32", **rows), out=Spec(like="x", allocate=True, **rows))
+    assert (
+        "overflow" in check(signature(lambda x, out: out.copy_(x), tensors=True), randn(3, 5)).ran
+    )
+
+
+@pytest.mark.parametrize("dtype", [torch.half, torch.bfloat16], ids=str)
+def test_the_gradient_of_a_peaked_softmax(dtype):
+    softmax = Signature(x=Spec(), out=Spec(like="x", allocate=True)).op(next(names), tensors=True)(
+        lambda x, out: out.copy_(x.softmax(-1))
+    )
+    softmax.backward(lambda grad_out, out: out * (grad_out - (grad_out * out).sum(-1, True)))
+    examples = [(randn(shape, dtype=dtype) * 10,) for shape in [(1, 3), (3, 5), (64, 257)] * 3]
+    assert (
+        "gradient"
+        in check(softmax, *examples, reference=lambda x: x.float().softmax(-1), skip="compile").ran
+    )

@@ -243,3 +243,66 @@ def test_it_needs_neither_pytest_nor_hypothesis_and_is_loaded_only_on_request():
         print(*check(function, torch.ones(2)).ran)
     """
     assert run_quietly(program) == "False\nlayout bounds inputs overflow\n"
+
+
+def test_one_tensor_for_an_input_and_an_output():
+    def reverse(x, out, *, N):
+        for i in range(N):
+            out.numpy()[i] = x.numpy()[N - 1 - i]
+
+    signature, x = Signature(x=VECTOR, out=Spec(like="x", allocate=True)), randn(4)
+    assert "layout" in check(signature(doubling), (x, x)).ran
+    with pytest.raises(AssertionError, match="(?s)^layout: .* out is x itself.*restrict=True"):
+        check(signature(reverse), (x, x))
+
+
+def test_a_mask_hides_no_wrong_value():
+    mask = torch.tensor([0, -1e9]).repeat(16)
+    with pytest.raises(AssertionError, match="^reference: "):
+        check(double, (mask,), reference=lambda x: 2 * x + 0.5)
+
+
+def test_a_result_that_is_too_small_to_compare_is_noted():
+    report = check(double, (randn(64) * 1e-7,), reference=lambda x: 2 * x)
+    assert report.notes == ("out is so small that zeros would pass; give a lower atol",)
+    assert "reference" in check(double, (ones(0),), reference=lambda x: x).not_run
+
+
+def test_a_tolerance_holds_for_integers_too():
+    rounded = Signature(x=VECTOR, q=Spec("int8", "N", allocate=True))(
+        lambda x, q: q.copy_(x), tensors=True
+    )
+    assert check(rounded, (randn(9) * 9,), reference=torch.round, atol=1)
+    with pytest.raises(AssertionError, match="^reference: "):
+        check(rounded, (ones(1) * 0.9,), reference=torch.round)
+
+
+def test_arguments_that_are_not_declared_are_untouched_too():
+    @one_to_one(tensors=True)
+    def noisy(x, generator, count, out=None):
+        count += 1
+        torch.add(x, randn(x.shape, generator=generator), out=out)
+
+    generator, count = torch.Generator(), np.zeros(())
+    before = generator.get_state()
+    check(noisy, (ones(2), generator, count))
+    assert generator.get_state().equal(before) and count == 0
+
+
+def test_generated_examples_leave_out_inputs_and_vary_a_lists_items():
+    seen = set()
+    signature = Signature(xs=[Spec("float32", "n")], bias=Spec("float32", (), optional=True))
+    check(signature(lambda xs, bias, *, n: seen.add((n[0] == n[1], bias is None))), skip="layout")
+    assert {(False, False), (False, True)} <= seen
+
+
+def test_a_declared_dtype_gets_its_own_choices():
+    seen = set()
+    signature = Signature(
+        x=VECTOR,
+        dtype=torch.dtype,
+        out=Spec(("half", "bfloat16"), "N", like="dtype", allocate=True),
+    )
+    convert = signature(lambda x, dtype, out: seen.add(dtype) or out.copy_(x), tensors=True)
+    check(convert, lambda dtype: (ones(2), dtype))
+    assert seen == {torch.half, torch.bfloat16}

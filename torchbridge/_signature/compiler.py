@@ -9,7 +9,7 @@ from .._runtime import devices
 from .dimensions import Axes, Dimensions
 from .expressions import Expression, Node, parse_condition
 from .likes import Likes
-from .parameters import Parameters
+from .parameters import Parameters, read_parameters
 from .rules import Argument, Parameter, Rules
 from .spec import is_rest
 
@@ -184,3 +184,9 @@ def compile_rules(texts: Iterable[str], declared: Parameters) -> Rules:
         tuple(compiler.names.all),
         tuple(map(compiler.names.resolve, conditions)),
     )
+
+
+def names_of(conditions: Iterable[str], parameters: dict[str, object]) -> Dimensions:
+    """Of a signature, to resolve further expressions against."""
+    declared = read_parameters(parameters)
+    return Dimensions(declared, Likes(declared), list(map(parse_condition, conditions)))

@@ -68,7 +68,7 @@ class Expression(NamedTuple):
 ZERO, ONE = Node("number", 0), Node("number", 1)
 
 
-class _Parser:
+class Parser:
     def __init__(self, text: str) -> None:
         self.text, self.terms = text, 0
 
@@ -172,7 +172,7 @@ class _Parser:
                     "is not one value; give one item for each axis, as in ('M', 'K'), or in C and"
                     ' C++ as in "M, K"'
                 )
-        part = ast.get_source_segment(self.text, node)
+        part = ast.unparse(node)
         self.refuse(
             "may use only names, integers, +, -, *, //, %, comparisons, logic and four functions,"
             f" but it has {part!r}"
@@ -180,12 +180,12 @@ class _Parser:
 
 
 def parse_axis(text: str) -> Expression:
-    parser = _Parser(text)
+    parser = Parser(text)
     return Expression(text, parser.read(parser.tree()))
 
 
 def parse_condition(text: str) -> Expression:
-    parser = _Parser(plain_text(text).strip())
+    parser = Parser(plain_text(text).strip())
     tree = parser.tree()
     root = parser.read(tree, is_tested=True)
     is_logic = isinstance(tree, ast.Compare | ast.BoolOp | ast.IfExp | ast.Name)

@@ -110,6 +110,23 @@ def planned_value(rules: Rules, named: dict[str, Any], name: int) -> Any:
     return call.values.get(name)
 
 
+def plan_on_meta(rules: Rules, named: dict[str, Any]) -> Planner:
+    """Checks a call as if its tensors were on whichever device the rules ask for."""
+    require("tracing an operator")
+    moved = {
+        name: torch.empty_strided(one.shape, one.stride(), dtype=one.dtype, device="meta")
+        for name, one in named.items()
+        if isinstance(one, torch.Tensor)
+    }
+    for one in rules.arguments:
+        is_absent = named.get(one.name) is None and (one.spec.optional or one.spec.allocate)
+        if one.name not in moved and not is_absent:
+            raise TypeError(
+                f"{one.name}: expected a tensor, got {type(named.get(one.name)).__name__}"
+            )
+    return _plan(rules, named | moved, is_exact=True)[0]
+
+
 def _refuse_writes_from_meta(rules: Rules, arrays: dict[int, Array], lists: Items) -> None:
     everything = [*arrays.items(), *((i, one) for i in lists for one in lists[i] if one)]
     meta = [rules.arguments[i].name for i, one in everything if one.device.type == "meta"]

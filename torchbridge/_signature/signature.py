@@ -1,6 +1,7 @@
 """Signature: a kernel's parameters, declared once. The checks run in csrc/contract."""
 
 import functools
+import os
 import reprlib
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar, overload
@@ -11,6 +12,7 @@ from . import decorator
 from .compiler import compile_rules
 from .parameters import read_parameters
 from .rules import Rules
+from .spec import Spec
 
 if TYPE_CHECKING:
     import torch
@@ -31,6 +33,12 @@ class Operator(Protocol):
     def backward(self, formula: Function, /) -> Function: ...
 
 
+class CudaOperator(Operator, Protocol):
+    """What cuda() makes."""
+
+    def compile(self, *args: Any, arch: str | None = None, **kwargs: Any) -> None: ...
+
+
 def _with_plain_names(parameters: dict[str, object]) -> dict[str, object]:
     plain = {plain_text(name): one for name, one in parameters.items()}
     if len(plain) != len(parameters):
@@ -43,7 +51,7 @@ class Signature(_native.SignatureBase):
 
     Each is a Spec for an array, [Spec] for a list of arrays, or a scalar's type: int, bool, float,
     tuple[int, ...] or torch.dtype, with | None if it may be absent. Call bind(), decorate a
-    function, or make it a torch operator with op().
+    function, make that a torch operator with op(), or make one from CUDA source with cuda().
     """
 
     __module__ = "torchbridge"
@@ -97,6 +105,29 @@ class Signature(_native.SignatureBase):
         tensors, parsed = _native.parse_flag(tensors, "tensors"), registration.parse_tags(tags)
         return functools.partial(registration.register, self, name, tensors, parsed)  # type: ignore[return-value]
 
+    def cuda(
+        self,
+        name: str,
+        source: str | os.PathLike[str],
+        *launches: str,
+        options: Iterable[str] = (),
+        tags: "Tags" = (),
+    ) -> Callable[[Callable[..., object]], CudaOperator]:
+        """A decorator that makes the torch operator "namespace::name" from CUDA source.
+
+        Each launch is written as in CUDA: "kernel<dtype(x)><<<cdiv(N, 256), 256>>>(x, out, N)".
+        The decorated function gives only the parameters' order, their defaults and the docstring.
+        `options` go to NVRTC, which compiles the source at the first call.
+        """
+        from .._cuda import registration, sources
+        from .._operator.registration import check_name, parse_tags
+
+        check_name(name)
+        read = sources.read_source(source, name := plain_text(name), options)
+        return functools.partial(
+            registration.register, self, name, read, launches, parse_tags(tags)
+        )  # type: ignore[return-value]
+
     def __reduce__(self) -> tuple[object, ...]:
         return functools.partial(type(self), **self._parameters), self._conditions
 
@@ -106,3 +137,17 @@ class Signature(_native.SignatureBase):
 
         parameters = (f"{name}={text(declared)}" for name, declared in self._parameters.items())
         return f"Signature({', '.join([*map(repr, self._conditions), *parameters])})"
+
+
+def with_changed_specs(
+    signature: Signature, changes: Callable[[str, Spec], dict[str, Any]]
+) -> Signature:
+    """changes(name, spec) gives the new value of each field that should have one."""
+
+    def changed(name: str, one: Any) -> Any:
+        if isinstance(one, list):
+            return [changed(name, one[0])]
+        return Spec(**vars(one) | changes(name, one)) if isinstance(one, Spec) else one
+
+    parameters = {name: changed(name, one) for name, one in signature._parameters.items()}
+    return Signature(*signature._conditions, **parameters)

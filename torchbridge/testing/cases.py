@@ -1,5 +1,6 @@
 """One example: its values, and a run of the kernel on them in any layout."""
 
+import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -55,6 +56,15 @@ def _alias(value: Any) -> Any:
     if isinstance(value, list):
         return list(map(_alias, value))
     return value.data.resolve_conj().resolve_neg() if isinstance(value, torch.Tensor) else value
+
+
+def _own_copy(value: Any) -> Any:
+    """Of an argument that is not declared, which the function may change."""
+    if isinstance(value, torch.Generator):
+        return value.clone_state()
+    if isinstance(value, torch.Tensor):
+        return value.detach().clone()
+    return copy.deepcopy(value) if isinstance(value, np.ndarray | np.random.Generator) else value
 
 
 def _listed(value: Any) -> Any:
@@ -142,8 +152,7 @@ class Case:
         for name, spec, scope, *_ in self.kernel.rules.arguments:
             is_list = scope and named.get(name) is not None and not spec.allocate
             named[name] = [None] * len(named[name]) if is_list else None
-        for name, value in named.items():  # The function may write a tensor that is not declared.
-            named[name] = value.detach().clone() if isinstance(value, torch.Tensor) else value
+        named = {name: _own_copy(value) for name, value in named.items()}
         for label, value in arrays.items():
             (name, spec, *_), item, *_ = self.arrays[label]
             if item is None:

@@ -33,9 +33,7 @@ def _check_case(
     if case.options.reference is None or case.subject.is_random:
         progress.cannot_run("reference", RANDOM if case.options.reference else "none was given")
     elif progress.wants("reference"):
-        for name in check_reference(case, memory.results):
-            progress.note(f"the reference gives nothing for {name}, so that was not compared")
-        progress.passed("reference")
+        check_reference(case, memory.results, progress)
     memory.check_layouts((0, 1) if is_thorough else (progress.examples, _SHARES))
     if is_thorough and progress.wants("overflow"):
         memory.check_overflow()

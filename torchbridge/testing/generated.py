@@ -68,6 +68,8 @@ def generator_for(
     for axis in (axis for shape in shapes.values() for axis in shape or ()):
         if isinstance(axis, str) and is_name(axis):
             kinds[axis.removeprefix("*")] = "tuple" if is_rest(axis) else "int"
+    absent = {f"without_{one.name}": one.name for one in inputs if one.spec.optional}
+    kinds |= dict.fromkeys(absent, "bool")
     defaults = {
         p.name: subject.heading.parameters[p.name].default
         for p in rules.parameters
@@ -77,6 +79,7 @@ def generator_for(
 
     def make(dtype: torch.dtype, **sizes: Any) -> Named:
         """Has the real planner lay the inputs out, as if they were outputs."""
+        left_out = [name for flag, name in absent.items() if sizes.pop(flag)]
         known = {name: value for name, value in defaults.items() if value is not None} | sizes
         types = {d.name: d.type for d in rules.dimensions} | {n: kinds[n] for n in sizes}
         specs = {}
@@ -98,16 +101,17 @@ def generator_for(
             )
         planner = Signature(**{name: TYPES[types[name]] for name in known}, **specs)
         made: Named = {name: sizes[name] for name in scalars}
-        for _ in range(2):
-            for one, tensor in zip(inputs, planner.bind(**known).outputs, strict=True):
-                tensor.copy_(
-                    torch.randn(
-                        tensor.shape,
-                        dtype=torch.cfloat if tensor.is_complex() else None,
-                        device="cpu",
-                    ).to(tensor.dtype)
-                )
+        # The second item of a list has twice the sizes of the first.
+        doubled = {
+            d.name: 2 * known[d.name]
+            for d in rules.dimensions
+            if d.scope and type(known.get(d.name)) is int
+        }
+        for values in known, known | doubled:
+            for one, tensor in zip(inputs, planner.bind(**values).outputs, strict=True):
+                wide = torch.cfloat if tensor.is_complex() else torch.float32
+                tensor.copy_(torch.randn(tensor.shape, dtype=wide, device="cpu").to(tensor.dtype))
                 made[one.name] = [*made.get(one.name, ()), tensor] if one.scope else tensor
-        return made
+        return made | dict.fromkeys(left_out)
 
     return make, kinds

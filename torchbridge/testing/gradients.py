@@ -13,7 +13,7 @@ from .buffers import LARGE, NAN, bits_of, first_index
 from .cases import Case, Layouts, Tensors, on_host
 from .layouts import Array, Layout, c_order
 from .memory_checks import RANDOM
-from .references import in_float64
+from .references import in_float64, note_if_too_small
 from .report import Failure, Progress, error_text
 from .tolerances import element, is_inexact, number_at
 
@@ -37,6 +37,7 @@ _ARRANGEMENTS: dict[str, _Arrange] = {
 class _Pass(NamedTuple):
     gradients: dict[str, torch.Tensor | None]
     incoming: Tensors  # For each result that is differentiable.
+    results: Tensors
 
 
 def trained_inputs(case: Case) -> list[str]:
@@ -54,7 +55,7 @@ def trained_inputs(case: Case) -> list[str]:
         if is_inexact(values.dtype) and values.dtype.itemsize > 1 and not is_constant:
             given = case.named[name] if item is None else case.named[name][item]
             possible.append(label)
-            marked += [label] * given.requires_grad
+            marked += [label] * getattr(given, "requires_grad", False)
     return marked or possible
 
 
@@ -122,7 +123,7 @@ class GradientCheck:
                     label,
                     first_index(np.asarray(bits_of(on_host(results[label])) != bits_of(values))),
                 )
-        return _Pass(gradients, incoming)
+        return _Pass(gradients, incoming, before)
 
     def _attempt(self, blame: Failure, *args: Any, **kwargs: Any) -> _Pass:
         try:
@@ -187,13 +188,29 @@ class GradientCheck:
                 fault = f"has no gradient for {label}, though its result depends on that"
                 raise Failure("gradient", fault, advice, self._arrays)
 
+    def _noise_of_saved_results(self, first: _Pass) -> float:
+        """Those were rounded, which shows where the gradient cancels, as that of softmax does."""
+        assert self._case.subject.definition is not None
+        names = getattr(self._case.subject.definition.formula, "names", ())
+        return max(
+            (
+                2
+                * torch.finfo(one.dtype).eps
+                * float((one * first.results[k]).abs().nan_to_num(0).max().clamp(0, 4))
+                for k, one in first.incoming.items()
+                if one.numel() and self._case.arrays[k].argument.name in names
+            ),
+            default=0.0,
+        )
+
     def _compare_with_reference(self, first: _Pass, labels: list[str]) -> bool:
         case = self._case
         expected = derivatives.of_reference(case, case.values, self.trained, first.incoming, labels)
-        exact = None
+        exact, noise = None, self._noise_of_saved_results(first)
         for label, rough in (expected or {}).items():
             found, name = self._zero_if_none(first, label), f"the gradient of {label}"
-            if case.tolerance.difference(name, found, rough, _STEPS) is None:
+            note_if_too_small(case, name, found, rough, _STEPS, self._progress)
+            if case.tolerance.difference(name, found, rough, _STEPS, noise) is None:
                 continue
             wide = in_float64(case.values)
             exact = (
@@ -202,13 +219,16 @@ class GradientCheck:
                 or {}
             )
             if text := case.tolerance.difference_from_either(
-                name, found, rough, exact.get(label), _STEPS
+                name, found, rough, exact.get(label), _STEPS, noise
             ):
                 raise self._wrong_formula(f"by autograd through your own formula, {text}")
         return expected is not None
 
     def _wrong_formula(self, text: str) -> Failure:
-        advice = "Look at the backward function's arithmetic, and at the order of what it returns."
+        advice = (
+            "Look at the backward function's arithmetic, and at the order of what it returns. If"
+            " this is only rounding, pass rtol= and atol=."
+        )
         return Failure("gradient", f"has a wrong gradient: {text}", advice, self._arrays)
 
     def _compare_with_differences(self) -> bool:
@@ -217,7 +237,7 @@ class GradientCheck:
         precise = (torch.float64, torch.complex128)
         trained = [label for label in self.trained if wide.values[label].dtype in precise]
         blame = Failure("gradient", "fails in float64:", "Look at the backward function's dtypes.")
-        found = self._attempt(blame, trained, case=wide) if trained else _Pass({}, {})
+        found = self._attempt(blame, trained, case=wide) if trained else _Pass({}, {}, {})
         if not found.incoming or any(one.dtype not in precise for one in found.incoming.values()):
             return False
         differences = derivatives.FiniteDifferences(wide, found.incoming)
@@ -281,6 +301,12 @@ class GradientCheck:
         if first is None or case.subject.is_random or not progress.wants("gradient"):
             return progress.cannot_run("gradient", RANDOM)
         self._check_none_is_missing(first)
+        for label, values in first.results.items():
+            if label not in first.incoming and is_inexact(values.dtype):
+                name = case.arrays[label].argument.name
+                progress.note(
+                    f"{name} has no gradient, since the backward function takes no grad_{name}"
+                )
         has_reference = case.options.reference is not None
         if (
             not (has_reference and self._compare_with_reference(first, labels))

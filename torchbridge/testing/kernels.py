@@ -15,27 +15,17 @@ from .._operator.records import Body
 from .._operator.schemas import ArgumentType
 from .._signature import wrappers
 from .._signature.decorator import Declared, decorate
-from .._signature.signature import Signature
+from .._signature.signature import Signature, with_changed_specs
 from .._signature.spec import Spec
 
 Named = dict[str, Any]  # A call's arguments, by the names of the function's parameters.
 
 
-def with_changed_specs(signature: Signature, changes: Callable[[Spec], Named]) -> Signature:
-    def changed(one: Any) -> Any:
-        if isinstance(one, list):
-            return [changed(one[0])]
-        return Spec(**vars(one) | changes(one)) if isinstance(one, Spec) else one
-
-    parameters = {name: changed(one) for name, one in signature._parameters.items()}
-    return Signature(*signature._conditions, **parameters)
-
-
-def _without_fill(spec: Spec) -> Named:
+def _without_fill(_: str, spec: Spec) -> Named:
     return {"fill": None, "restrict": spec.restrict or spec.fill is not None}
 
 
-def _all_passed(spec: Spec) -> Named:
+def _all_passed(*_: object) -> Named:
     """The kernel then gets just the memory that is passed: no copy, and no new scratch memory."""
     return {"copy": False, "scratch": False}
 

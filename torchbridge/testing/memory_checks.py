@@ -99,8 +99,9 @@ class MemoryChecks:
     def _check_repeatable(self, check: str) -> None:
         if text := self._difference(self._case.run(self.buffers).results, self.results):
             advice = (
-                "Look for a race, or for state that outlives a call. If the kernel draws random"
-                " numbers, make it an operator with tags='nondeterministic_seeded'."
+                "Look for a race, for memory of its own that it reads before writing, or for state"
+                " that outlives a call. If it draws random numbers, make it an operator with"
+                " tags='nondeterministic_seeded'."
             )
             raise Failure(check, f"gives two results for the same call: {text}", advice)
 
@@ -201,6 +202,8 @@ class MemoryChecks:
             layouts = rest | {label: some[min(k, len(some) - 1)] for label, some in forms.items()}
             if layouts == rest or (key := tuple(layouts.items())) in seen:
                 return True, None
+            if any(one.reach for one in layouts.values()):  # Or a new output could inherit that.
+                layouts = {label: one.layout for label, one in self.buffers.items()} | layouts
             if self._has_room(layouts) and (buffers := self._case.place(layouts)):
                 seen.add(key)
                 return True, buffers
@@ -249,7 +252,40 @@ class MemoryChecks:
             ):
                 self._check_stray_reads(buffers, outcome.results, (NAN,))
         if compares:
+            self._check_shared_memory()
             self._progress.passed("layout")
+
+    def _check_shared_memory(self) -> None:
+        """Where the example passes one tensor as an input and as an output."""
+        case, buffers = self._case, self.buffers
+        for source, output in itertools.product(
+            case.values.keys() - self.results.keys(), self.results.keys() - case.values.keys()
+        ):
+            tensor = case.named.get(source)
+            if (
+                tensor is None
+                or tensor is not case.named.get(output)
+                or not case.arrays[source].nbytes
+            ):
+                continue
+            shared = case.place({source: case.as_given[output], output: case.as_given[output]})
+            if shared is None or case.arrays[output].argument.counted_by is not None:
+                continue
+            case.fill(shared)
+            shared[output].given = shared[source].tensor
+            case.options.randomness.reset()
+            case.launch(shared)
+            case.wait()
+            shared[source].fetch()
+            found = shared[source].values()
+            if text := case.tolerance.difference(output, found, self.results[output]):
+                advice = f"Declare {output} with restrict=True, so that such a call is refused."
+                raise Failure(
+                    "layout",
+                    f"is wrong where {output} is {source} itself: {text}",
+                    advice,
+                    described(buffers, source),
+                )
 
     def check_overflow(self) -> None:
         if self._case.subject.is_random:

@@ -10,7 +10,7 @@ import torch
 from .. import _native
 from .cases import Case, Tensors, on_host, own_results
 from .kernels import Named
-from .report import Failure, error_text
+from .report import Failure, Progress, error_text
 from .tolerances import is_inexact
 
 
@@ -132,13 +132,26 @@ def _expected(case: Case, values: Tensors, labels: list[str]) -> Tensors:
         raise ValueError(f"the reference must return arrays: {error}") from None
 
 
-def check_reference(case: Case, results: Tensors) -> list[str]:
-    """Gives the labels of the results for which the reference has nothing."""
+def note_if_too_small(
+    case: Case,
+    name: str,
+    found: torch.Tensor,
+    expected: torch.Tensor,
+    steps: int,
+    progress: Progress,
+) -> None:
+    # A few elements can be small by chance.
+    if expected.numel() > 32 and case.tolerance.would_pass_zeros(found.dtype, expected, steps):
+        progress.note(f"{name} is so small that zeros would pass; give a lower atol", name)
+
+
+def check_reference(case: Case, results: Tensors, progress: Progress) -> None:
     expected = _expected(case, case.values, list(results))
     if results and not expected:
         raise ValueError("the reference returned nothing to compare; return the kernel's outputs")
     exact: Tensors | None = None
     for label, rough in expected.items():
+        note_if_too_small(case, label, results[label], rough, 1, progress)
         if case.tolerance.difference(label, results[label], rough, steps=1) is None:
             continue
         if exact is None:
@@ -153,4 +166,9 @@ def check_reference(case: Case, results: Tensors) -> list[str]:
             )
             arrays = [case.arrays[k].describe(one) for k, one in list(case.plainest.items())[:4]]
             raise Failure("reference", f"disagrees with the reference: {text}", advice, arrays)
-    return sorted({case.arrays[label].argument.name for label in results.keys() - expected.keys()})
+    for label in results.keys() - expected.keys():
+        name = case.arrays[label].argument.name
+        progress.note(f"the reference gives nothing for {name}, so that was not compared")
+    if any(one.numel() for one in expected.values()):
+        progress.passed("reference")
+    progress.cannot_run("reference", "there was no element to compare")

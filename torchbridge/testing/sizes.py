@@ -21,12 +21,18 @@ _ANY_DTYPE = torch.float32, torch.float16, torch.bfloat16, torch.float64
 
 
 def dtypes_of_first_array(rules: Rules) -> list[torch.dtype]:
+    """And those that a declared parameter named `dtype` may have."""
+    own = [
+        ~i for i, one in enumerate(rules.dimensions) if (one.name, one.type) == ("dtype", "dtype")
+    ]
+    users = [one for one in rules.arguments if set(own) & set(one.dtype_like)]
+    choices = [d.torch for one in users for d in one.dtypes if d.torch is not None]
     argument = next((one for one in rules.arguments if not one.spec.allocate), rules.arguments[0])
     for _ in rules.arguments:
         models = [rules.arguments[i] for i in argument.dtype_like if i >= 0]
         argument = models[-1] if models and not argument.dtypes else argument
     allowed = [one.torch for one in argument.dtypes if one.torch is not None]
-    return allowed or list(_ANY_DTYPE)
+    return choices + (allowed or list(_ANY_DTYPE))
 
 
 def _conditions_alone(rules: Rules, names: Sequence[str]) -> _native.SignatureBase:

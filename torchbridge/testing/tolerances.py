@@ -34,12 +34,19 @@ def _chunks(tensor: torch.Tensor) -> Iterator[torch.Tensor]:
     return map(_wide, tensor.reshape(-1).split(_CHUNK))
 
 
+def _largest(chunk: torch.Tensor) -> float:
+    return float(chunk.abs().nan_to_num(0).max()) if len(chunk) else 0.0
+
+
 def typical_size(chunks: Iterator[torch.Tensor]) -> float:
-    """The mean of the finite magnitudes. Masks such as -1e30 do not count."""
+    """The mean of the finite magnitudes. A mask such as -1e9 does not count."""
     total = count = 0.0
     for chunk in chunks:
-        finite = (sizes := chunk.abs())[sizes < 1e25]
-        total, count = total + float(finite.sum()), count + len(finite)
+        sizes = chunk.abs().numpy()
+        sizes = sizes[sizes < 1e25]
+        sample = sizes[:: len(sizes) // 1009 + 1]
+        sizes = sizes[sizes < 1000 * max(np.quantile(sample, 0.1), 1)] if len(sample) else sizes
+        total, count = total + float(sizes.sum()), count + len(sizes)
     return total / count if count else 0.0
 
 
@@ -90,6 +97,10 @@ class Tolerance:
             atol + rounding * size + drift * sum_size if self._atol is None else self._atol,
         )
 
+    def _narrowest(self, dtype: torch.dtype, steps: int) -> torch.dtype:
+        others = [one.dtype for one in self._inputs if steps and one.dtype.itemsize > 1]
+        return max([dtype, *others], key=lambda one: torch.finfo(one).eps)
+
     def first_difference(
         self,
         found: torch.Tensor,
@@ -104,17 +115,13 @@ class Tolerance:
         """
         if found.dtype == expected.dtype:
             index = first_index(np.asarray(bits_of(found) != bits_of(expected)))
-            if index is None or not is_inexact(found.dtype):
+            is_exact = not is_inexact(found.dtype) and not (steps and (self._rtol or self._atol))
+            if index is None or is_exact:
                 return index
         if not is_inexact(found.dtype):
-            return first_index(np.asarray((_wide(found) != _wide(expected)).numpy()))
-        dtypes = [
-            found.dtype,
-            *(one.dtype for one in self._inputs if steps and one.dtype.itemsize > 1),
-        ]
-        rtol, atol = self._limits(
-            max(dtypes, key=lambda one: torch.finfo(one).eps), expected, steps or 1
-        )
+            close = torch.isclose(_wide(found), _wide(expected), self._rtol or 0, self._atol or 0)
+            return first_index(np.asarray(~close.numpy()))
+        rtol, atol = self._limits(self._narrowest(found.dtype, steps), expected, steps or 1)
         atol += noise * (self._atol is None)
         for k, (ours, theirs) in enumerate(zip(_chunks(found), _chunks(expected), strict=True)):
             common = torch.promote_types(ours.dtype, theirs.dtype)
@@ -146,11 +153,20 @@ class Tolerance:
         rough: torch.Tensor,
         exact: torch.Tensor | None,
         steps: int,
+        noise: float = 0.0,
     ) -> str | None:
         """A result may be a few times as far from the `exact` one as the `rough` one is."""
         if exact is None or exact.shape != rough.shape:
-            return self.difference(label, found, rough, steps)
+            return self.difference(label, found, rough, steps, noise)
         errors = (a - b for a, b in zip(_chunks(rough), _chunks(exact), strict=True))
-        if self.difference(label, found, exact, steps, 8 * typical_size(errors)) is None:
+        if self.difference(label, found, exact, steps, noise + 8 * typical_size(errors)) is None:
             return None
-        return self.difference(label, found, rough, steps)
+        return self.difference(label, found, rough, steps, noise)
+
+    def would_pass_zeros(self, dtype: torch.dtype, expected: torch.Tensor, steps: int) -> bool:
+        """Though that is not what is expected."""
+        if not is_inexact(dtype) or not (
+            largest := max(map(_largest, _chunks(expected)), default=0)
+        ):
+            return False
+        return largest <= self._limits(self._narrowest(dtype, steps), expected, steps)[1]

@@ -1,0 +1,356 @@
+"""All that CUDA source does before a launch, with the real NVRTC. None of it needs a GPU."""
+
+import inspect
+import pickle
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+from host_cuda import needs_nvrtc, sizes_in_ptx
+from operators import names
+from support import run_python, run_quietly
+from torch import ones
+
+from torchbridge import Signature, Spec
+from torchbridge._cuda import c_types, cache, compiler
+
+pytest.importorskip("cuda.core")
+pytestmark = needs_nvrtc
+
+SIGNATURE = Signature(
+    x=Spec(shape="N"),
+    a=float,
+    out=Spec(like="x", allocate=True),
+    bias=Spec(like="x", optional=True),
+)
+SOURCE = "template <class T> __global__ void k(const T* x, T* out, int n, float a) {}\n"
+LAUNCH = "k<dtype(x)><<<cdiv(N, 256), 256>>>(x, out, N, a)"
+
+
+def define(source=SOURCE, *launches, signature=SIGNATURE, **keywords):
+    decorator = signature.cuda(next(names), source, *launches or [LAUNCH], **keywords)
+    return decorator(lambda x, a=2.0, bias=None: None)
+
+
+@SIGNATURE.cuda("source::scale", SOURCE, LAUNCH)
+def scale(x, a=2.0, bias=None):
+    """Scales x."""
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    """Of an empty cache."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+def entries(folder):
+    return [one for one in folder.rglob("*") if one.is_file()]
+
+
+@pytest.fixture
+def compiled(monkeypatch):
+    """Gains each request that reaches NVRTC, with its result."""
+    found, real = [], compiler.compile_kernel
+
+    def noting(request):
+        found.append((request, real(request)))
+        return found[-1][1]
+
+    monkeypatch.setattr(compiler, "compile_kernel", noting)
+    return found
+
+
+def test_it_is_an_operator_that_traces_before_anything_is_compiled(compiled):
+    assert (str(inspect.signature(scale)), scale.__doc__) == (
+        "(x, a=2.0, bias=None, *, out=None)",
+        "Scales x.",
+    )
+    assert pickle.dumps(scale)
+
+    class Model(torch.nn.Module):
+        def forward(self, x):
+            return scale(x)
+
+    assert (
+        "source.scale" in torch.export.export(Model(), (ones(3, device="meta"),)).graph_module.code
+    )
+    assert compiled == []
+
+
+SCALARS = [one.name for one in c_types.ELEMENTS if one.kind] + [
+    "long",
+    "size_t",
+    "uint16_t",
+    "Mode",
+]
+POINTERS = ["void*", "const float* __restrict__", "volatile float*", "float2*", "const float4*"]
+
+
+@pytest.mark.parametrize("arch", ["sm_80", "sm_90", "sm_120"])
+def test_what_is_passed_agrees_with_the_ptx_in_size_and_order(arch, compiled):
+    parameters = [one for pair in zip(SCALARS, POINTERS * 4, strict=False) for one in pair]
+    source = "#include <cuda_fp16.h>\n#include <cuda_bf16.h>\nenum class Mode : char {};\n"
+    source += f"__global__ void k({', '.join(parameters)}) {{}}"
+    signature = Signature(x=Spec(align=16, writes=True), a=float, bias=Spec(optional=True))
+    launch = f"k<<<1, 1>>>({', '.join(['1, x'] * len(SCALARS))})"
+    define(source, launch, signature=signature).compile(ones(4), arch=arch)
+    ((_, result),) = compiled
+    types = list(map(c_types.ParameterType.from_code, result.codes))
+    assert [one.size for one in types] == sizes_in_ptx(result.entry)
+    assert len(types) == len(parameters) and [one.is_pointer for one in types[:2]] == [False, True]
+    assert result.image.startswith(b"\x7fELF") and int(arch[3:]) in result.image[48:50]
+
+
+@pytest.mark.parametrize("dtype", sorted(c_types.BY_DTYPE))
+def test_dtype_gives_a_type_that_fits_with_no_include(dtype, compiled):
+    define().compile(torch.empty(3, dtype=getattr(torch, dtype), device="meta"))
+    assert len(compiled) == 1
+
+
+@pytest.mark.parametrize(
+    ("launch", "instantiation"),
+    [
+        ("k <dtype(x), N % 4, true> <<< 1, 1 >>> (out);", "k<float, 3, 1>"),
+        ("k<half, -1, N > 2><<<(1, 2), [3]>>>(\n  out,\n)", "k<__half, -1, 1>"),
+        ("k<dtype(bias), 2, bias is not None><<<1, 1, 0>>>(out)", "k<float, 2, 0>"),
+        ("::k<int64_t, 0, false><<<N, N>>>(out)", "::k<long long, 0, 0>"),
+    ],
+)
+def test_a_launch_as_people_write_it(launch, instantiation, compiled):
+    define("template <class T, int, bool> __global__ void k(void*) {}", launch).compile(ones(3))
+    assert compiled[0][0].instantiation == instantiation
+
+
+def test_a_dtype_parameter_and_an_annotated_number(compiled):
+    source = "template <class T> __global__ void k(T*, const float*, const int*, int, double) {}"
+
+    @Signature(x=Spec(), dtype=torch.dtype, out=Spec(like="dtype", shape=3, allocate=True)).cuda(
+        next(names), source, "k<dtype(dtype)><<<1, 1>>>(out, x, nullptr, count, eps)"
+    )
+    def convert(x, dtype, count: int, eps: "float" = 0.1) -> torch.Tensor: ...
+
+    convert.compile(ones(1), "int16", 4, arch=8.6)
+    assert (compiled[0][0].instantiation, compiled[0][0].arch) == ("k<short>", "sm_86")
+
+
+def test_source_that_was_written_for_nvcc():
+    source = """
+        #include <cmath>
+        #include <cstdint>
+        #include <cuda.h>
+        #include <cuda_runtime.h>
+        #include <float.h>
+        #include <stdio.h>
+        #define T float
+        constexpr float lowest() { return -INFINITY; }
+        inline int twice(int n) { return 2 * n; }
+        static __global__ void k(const T* x, T* out, std::int64_t n, float a) {
+          *out = std::sqrt(fmaxf(lowest(), FLT_MAX * a)) + twice(n);
+          printf("%d", threadIdx.x);
+        }
+    """
+    assert define(source, LAUNCH.replace("<dtype(x)>", "")).compile(ones(1)) is None
+
+
+WRONG_LAUNCHES = {
+    "k<<1, 1>>(x, out)": "must have the form",
+    "k<<<1>>>(out)": "must give a grid, a block",
+    "k<<<1, 1, 0, stream>>>(out)": "the stream is torch's",
+    "k<<<[1, 1, 1, 1], 1>>>(out)": "one, two or three sizes",
+    "k<<<1, 1>>>(x, out, n)": "uses n, but the signature has no such name; it has N, a, bias, out, x",
+    "k<<<N / 2, 1>>>(out)": "but it has 'N / 2'",
+    "k<<<N && 1, 1>>>(out)": "no list of names and expressions",
+    "k<<<1, 1>>>(out, 0.5)": "but it has '0.5'",
+    "k<<<a, 1>>>(out)": "a float can only be",
+    "k<<<1, 1>>>(out + 1)": "uses out",
+    "k<dtype(N)><<<1, 1>>>(out)": r"dtype\(\) only of an array",
+    "k<<<1, 1>>>(x)": "no launch is passed out",
+    "k<<<1, 1>>>(out], [x)": "no list of names",
+    "k>(); #include <x><<<1, 1>>>(out)": "must have the form",
+    f"k<<<1, 1>>>(out{', N' * 400})": "past the limit of 1000 characters",
+    f"k<<<{'-' * 40}N, 1>>>(out)": "nested more than 32",
+    " ": "needs a launch",
+}
+
+
+@pytest.mark.parametrize(("launch", "message"), WRONG_LAUNCHES.items(), ids=WRONG_LAUNCHES.values())
+def test_a_wrong_launch_is_refused_at_the_definition(launch, message):
+    with pytest.raises(ValueError, match=f"^small::op.*{message}"):
+        define(SOURCE, launch)
+
+
+@pytest.mark.parametrize(
+    ("spec", "message"),
+    [
+        ([Spec()], "cannot take the list out yet"),
+        (Spec("int8", "kept<=3", allocate=True), "cannot report a size that depends on data"),
+        (Spec(device="cpu", writes=True), "passes out, which is on the CPU"),
+    ],
+)
+def test_what_is_left_for_later_is_refused(spec, message):
+    with pytest.raises(ValueError, match=message):
+        Signature(out=spec).cuda(next(names), SOURCE, "k<<<1, 1>>>(out)")(lambda out: None)
+
+
+WRONG_TYPES = {
+    "float*, float*, int": r"k takes 3 arguments \(float\*, float\*, int\), but its launch passes 4",
+    "float*, int, float*, float": "parameter 2 of k is int, but out is an array",
+    "float*, float*, int*, float": r"parameter 3 of k is int\*, but N is a number",
+    "double*, float*, int, float": r"parameter 1 of k is double\*, but x is float32",
+    "float**, float*, int, float": "parameter 1 of k is a pointer to a struct, or another type",
+    "float*, float4*, int, float": "so declare out with align=16",
+    "float*, int4*, int, float": "a pointer to a vector of 4 int, but out is float32",
+    "float*, float*, int, int": "parameter 4 of k is int, but a is a float",
+    "float*, float*, int, bool": "parameter 4 of k is bool, but a is a float",
+    "float*, float*, dim3, float": "cannot be passed yet; pass a struct's members",
+    "float*, float*, int, const __grid_constant__ CUtensorMap": "no TMA descriptor",
+}
+
+
+@pytest.mark.parametrize(("parameters", "message"), WRONG_TYPES.items(), ids=WRONG_TYPES)
+def test_the_compilers_types_decide(parameters, message):
+    operator = define(
+        f"#include <cuda.h>\n__global__ void k({parameters}) {{}}", "k<<<1, 1>>>(x, out, N, a)"
+    )
+    with pytest.raises(ValueError, match=f"^small::op.*{message}"):
+        operator.compile(ones(3))
+
+
+def test_a_cluster_is_refused():
+    source = SOURCE.replace("void k", "void __cluster_dims__(2, 1, 1) k")
+    with pytest.raises(ValueError, match="k<float> needs a cluster launch"):
+        define(source).compile(ones(3), arch="sm_90")
+
+
+def test_a_compile_error_has_the_users_own_lines_and_leaves_nothing(tmp_path, folder):
+    (path := tmp_path / "mine.cu").write_text("\n\n" + SOURCE.replace("{}", "{\n  missing();\n}"))
+    with pytest.raises(
+        RuntimeError, match=r"k<float> does not compile.*\n.*mine.cu\(4\): error.*missing"
+    ) as caught:
+        define(path).compile(ones(3))
+    assert "torchbridge_" not in str(caught.value) and entries(folder) == []
+    for launch in LAUNCH.replace("k<", "kk<"), LAUNCH.replace("<dtype(x)>", ""):
+        with pytest.raises(RuntimeError, match="has no __global__ function k.* template arguments"):
+            define(SOURCE, launch).compile(ones(3))
+
+
+def test_wrong_uses():
+    for use, error, message in [
+        (lambda: define(options=["-arch=sm_90"]), ValueError, "leave out the option -arch"),
+        (lambda: define(options={"fast": True}), ValueError, "a list of NVRTC's options"),
+        (lambda: define(options="--fast").compile(ones(1)), RuntimeError, "--fast"),
+        (lambda: define(None), ValueError, "must be CUDA C\\+\\+ or the Path"),
+        (lambda: define("missing.cu"), FileNotFoundError, "missing.cu"),
+        (lambda: define(SOURCE.encode("utf-16-le").decode()), ValueError, "save it as UTF-8"),
+        (lambda: scale.compile(ones(1), arch="hopper"), ValueError, "as 'sm_90' does"),
+        (lambda: scale.compile(ones(2, 2)), ValueError, "x: expected rank 1"),
+        (lambda: scale.compile([1.0]), TypeError, "x: expected a tensor"),
+        (lambda: scale.compile(), TypeError, "missing the argument 'x'"),
+        (lambda: scale.compile(ones(1).to(torch.float8_e4m3fnuz)), ValueError, "CUDA has no type"),
+    ]:
+        with pytest.raises(error, match=message):
+            use()
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        lambda text: text.encode("utf-8-sig"),
+        lambda text: text.replace("\n", "\r\n").encode(),
+        lambda text: text.replace("\n", "\r").encode(),
+        lambda text: text.encode("latin-1"),
+        lambda text: text.rstrip().encode(),
+    ],
+    ids=["a byte order mark", "CRLF", "CR", "Latin-1", "no last newline"],
+)
+def test_a_file_as_any_editor_saves_it(saved, tmp_path, compiled):
+    (folder := tmp_path / "my kernels é").mkdir()
+    text = f'#include "types.cuh"\n// café\n#define ONE \\\n  1\n{SOURCE}// the end\n'
+    for save in str.encode, saved:
+        (folder / "k.cu").write_bytes(save(text))
+        (folder / "types.cuh").write_bytes(save("#pragma once\n// é\nusing Count = int;\n"))
+        define(folder / "k.cu").compile(ones(1))
+    assert compiled[0][1] == compiled[-1][1]
+
+
+def test_all_that_affects_the_code_is_in_the_key(tmp_path, compiled, monkeypatch):
+    (tmp_path / "more").mkdir()
+    files = {"k.cu": '#include "a.h"\n' + SOURCE, "a.h": "#include <b.h>\n", "more/b.h": "\n"}
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+
+    def compiles(x=None, arch="sm_90", options=()):
+        before = len(compiled)
+        operator = define(tmp_path / "k.cu", options=["-I", tmp_path / "more", *options])
+        operator.compile(ones(3) if x is None else x, arch=arch)
+        return len(compiled) > before
+
+    assert compiles() and not compiles() and not compiles(ones(500))
+    assert compiles(ones(3).half()) and compiles(arch="sm_80") and compiles(options=["-DX"])
+    for name, text in files.items():
+        (tmp_path / name).write_text(text + "// edited\n")
+        assert compiles() and not compiles()
+    older = compiler.toolkit()._replace(size=1)
+    monkeypatch.setattr(compiler, "toolkit", lambda: older)
+    assert compiles() and not compiles()
+    (tmp_path / "a.h").write_text("#define NAME <b.h>\n#include NAME\n")
+    assert compiles() and compiles()
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda b: b[:-1], lambda b: b"", lambda b: b[:-9] + b"\1" + b[-8:]]
+)
+def test_a_damaged_entry_is_compiled_again(damage, tmp_path, folder, compiled):
+    (path := tmp_path / "k.cu").write_text(SOURCE)
+    define(path).compile(ones(1))
+    (entry,) = entries(folder)
+    entry.write_bytes(damage(entry.read_bytes()))
+    for _ in range(2):
+        define(path).compile(ones(1))
+    assert len(compiled) == 2 and cache.compiled_for(compiled[0][0]) == compiled[0][1]
+
+
+def test_a_cache_that_cannot_be_written_only_costs_time(folder, compiled):
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.write_text("not a folder")
+    define().compile(ones(1))
+    assert len(compiled) == 1
+
+
+def test_a_device_that_is_newer_than_the_compiler_gets_ptx(compiled):
+    define().compile(ones(1), arch="sm_990")
+    assert b".entry" in compiled[0][1].image and compiled[0][1].image.endswith(b"\0")
+
+
+PROGRAM = f"""
+import torch
+from torchbridge import Signature, Spec
+signature = Signature(x=Spec(shape="N"), a=float, out=Spec(like="x", allocate=True))
+scale = signature.cuda("source::scale", {SOURCE!r}, {LAUNCH!r})(lambda x, a=2.0: None)
+"""
+
+
+def test_processes_that_start_together_share_the_cache(folder):
+    compile_it = PROGRAM + "scale.compile(torch.ones(1), arch='sm_90')"
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(lambda _: run_python("-c", compile_it), range(3)))
+    assert len(entries(folder)) == 1
+    run_quietly("from torchbridge._cuda import compiler; del compiler.compile_kernel" + compile_it)
+
+
+def test_without_cuda_python_it_traces_and_says_what_to_install():
+    program = (
+        "import sys, torch\nfor name in 'core.utils', 'bindings.nvrtc': sys.modules['cuda.' + name] = None"
+        + PROGRAM
+    )
+    program += """
+print(scale(torch.ones(3, device="meta")).shape)
+try:
+    scale(torch.ones(3).cuda()) if torch.cuda.is_available() else scale.compile(torch.ones(3))
+except ImportError as error:
+    print(error)
+"""
+    shape, message = run_quietly(program).splitlines()
+    assert shape == "torch.Size([3])" and "install torchbridge's `cuda` extra" in message

@@ -1,0 +1,134 @@
+"""Registers CUDA source as an operator. Nothing is compiled until a call needs it."""
+
+import functools
+import inspect
+import re
+from collections.abc import Callable
+from inspect import Parameter
+from typing import Any
+
+import torch
+
+from .. import _native
+from .._names import require
+from .._operator import registration
+from .._operator.arguments import clean_arguments
+from .._operator.definition import definitions
+from .._signature.compiler import names_of
+from .._signature.parameters import TYPES
+from .._signature.signature import Signature, with_changed_specs
+from .._signature.spec import Spec
+from . import loader
+from .launches import parse_launches
+from .program import Program
+from .sources import Source
+
+
+def _refuse_what_is_left_for_later(name: str, signature: Signature) -> None:
+    for one in signature._rules.arguments:
+        if one.scope:
+            raise ValueError(
+                f"{name}: CUDA source cannot take the list {one.name} yet; pass single arrays"
+            )
+        if one.counted_by is not None:
+            raise ValueError(
+                f"{name}: CUDA source cannot report a size that depends on data, as {one.name} has;"
+                " write the count to another output, and slice by that"
+            )
+        if one.device_type not in ("", "cpu", "cuda"):
+            raise ValueError(f"{name}: CUDA source cannot take {one.name} on {one.device_type}")
+
+
+def _completed(signature: Signature, prototype: Callable[..., Any]) -> Signature:
+    """With the numbers that only the prototype declares, and a layout for each array."""
+    known = {*signature._parameters, *(one.name for one in signature._rules.dimensions)}
+    annotated = {}
+    for name, p in inspect.signature(prototype).parameters.items():
+        kind = getattr(p.annotation, "__name__", p.annotation)
+        if name not in known and kind in ("int", "bool", "float"):
+            annotated[name] = TYPES[kind]
+    models = {i for one in signature._rules.arguments for i in one.order_like}
+    free = {one.name for i, one in enumerate(signature._rules.arguments) if i not in models}
+
+    def packed(name: str, spec: Spec) -> dict[str, Any]:
+        """A launch could not pass the strides, so the kernel must take the array to be packed."""
+        says_nothing = name in free and not spec.contiguous and spec.strides is None
+        return {"contiguous": True} if says_nothing else {}
+
+    whole = Signature(*signature._conditions, **signature._parameters, **annotated)
+    return with_changed_specs(whole, packed)
+
+
+def _with_all_parameters(signature: Signature, prototype: Callable[..., Any]) -> Callable[..., Any]:
+    """The prototype need not list the outputs or the scratch memory."""
+    parameters = list(inspect.signature(prototype).parameters.values())
+    listed = {one.name for one in parameters}
+    parameters += [
+        Parameter(one.name, Parameter.KEYWORD_ONLY, default=None)
+        for one in signature._rules.parameters
+        if one.kind in ("output", "scratch") and one.name not in listed
+    ]
+    whole = functools.wraps(prototype)(lambda: None)
+    vars(whole)["__signature__"] = inspect.Signature(sorted(parameters, key=lambda one: one.kind))
+    return whole
+
+
+def _parse_arch(arch: object, values: list[Any]) -> str:
+    if arch is None:
+        require("CUDA source")
+        devices = [one.device for one in values if isinstance(one, torch.Tensor) and one.is_cuda]
+        if not devices and not torch.cuda.is_available():
+            return "sm_90"
+        return loader.architecture(devices[0].index if devices else torch.cuda.current_device())
+    if not (found := re.fullmatch(r"(?:sm_?)?(\d{1,2})\.?(\d[af]?)", str(arch).strip())):
+        raise ValueError(f"arch must name a GPU's architecture, as 'sm_90' does, got {arch!r:.50}")
+    return f"sm_{found[1]}{found[2]}"
+
+
+def register(
+    signature: Signature,
+    name: str,
+    source: Source,
+    texts: tuple[object, ...],
+    tags: frozenset[Any],
+    prototype: Callable[..., Any],
+) -> Callable[..., Any]:
+    _refuse_what_is_left_for_later(name, signature)
+    signature = _completed(signature, prototype)
+    rules = signature._rules
+    try:
+        launches = parse_launches(
+            texts, rules, names_of(signature._conditions, signature._parameters)
+        )
+    except ValueError as error:
+        raise ValueError(f"{name}: {error}") from None
+    passed = {one.text for launch in launches for one in launch.arguments}
+    for one in rules.arguments:
+        if one.spec.allocate and one.spec.fill is None and one.name not in passed:
+            raise ValueError(
+                f"{name}: no launch is passed {one.name}, so it would never be written"
+            )
+    program = Program(name, source, rules, launches)
+    function = registration.register(
+        signature,
+        name,
+        False,
+        tags,
+        _with_all_parameters(signature, prototype),
+        kernels=_native.cuda_kernels(program),
+        devices=("cuda",),
+    )
+    definition, heading = definitions[name], inspect.signature(function)
+
+    def compile(*args: Any, arch: object = None, **kwargs: Any) -> None:
+        """Compiles what this call would need, and checks the types. It needs no GPU."""
+        bound = heading.bind_partial(*args, **kwargs)
+        bound.apply_defaults()
+        names = definition.main.order + definition.main.results
+        if missing := [one for one in definition.main.order if one not in bound.arguments]:
+            raise TypeError(f"the call is missing the argument {missing[0]!r}")
+        values = clean_arguments(definition, *map(bound.arguments.get, names))
+        program.compile(dict(zip(names, values, strict=True)), _parse_arch(arch, list(values)))
+
+    vars(function)["compile"] = compile
+    return function
