@@ -39,7 +39,9 @@ __global__ void backward(const T* grad, const T* x, const T* weight, T* grad_x, 
   grad += start, x += start, grad_x += start;
   const float scale = scale_of(x, D, eps);
   float along = 0;
-  for (int i = threadIdx.x; i < D; i += 32) along += float(grad[i]) * float(weight[i]) * float(x[i]);
+  for (int i = threadIdx.x; i < D; i += 32) {
+    along += float(grad[i]) * float(weight[i]) * float(x[i]);
+  }
   along = sum_of_warp(along) * scale * scale / D;
   for (int i = threadIdx.x; i < D; i += 32) {
     grad_x[i] = scale * (float(grad[i]) * float(weight[i]) - float(x[i]) * along);

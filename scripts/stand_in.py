@@ -50,8 +50,6 @@ def main(command: list[str]) -> None:
     os.environ["LD_PRELOAD"] = f"{os.environ.get('LD_PRELOAD', '')} {built_library()}".strip()
     # Inductor would load Triton's driver even for the CPU, and that needs more than is modelled.
     os.environ["TORCHINDUCTOR_TRITON_DISABLE_DEVICE_DETECTION"] = "1"
-    # For its cache, NVRTC would ask the driver for a table that is not documented.
-    os.environ["CUDA_CACHE_DISABLE"] = "1"
     os.execvp(command[0], command)
 
 

@@ -177,8 +177,7 @@ class CudaKernels final : public Kernels {
   [[noreturn]] BRIDGE_COLD void refuse_device(dl::Device device) const {
     fail(PyExc_NotImplementedError,
          "%s has no kernel for tensors on %s. Its CUDA source needs them on an NVIDIA GPU, with "
-         "that "
-         "GPU's driver and torchbridge's `cuda` extra installed; for another device, register the "
+         "its driver and torchbridge's `cuda` extra installed; for another device, register the "
          "name again with that device",
          name.c_str(), device.type == dl::kRocm ? "a ROCm device" : device_name(device).c_str());
   }

@@ -95,6 +95,7 @@ def main() -> None:
         "operators",
         "launch",
         "cuda",
+        "cuda_source",
         "native",
         "cpp_operators",
         "scaling",
@@ -110,6 +111,8 @@ def main() -> None:
     print(f"Python {platform.python_version()}, {torchbridge.build_info()}")
     bench = Bench(options.rounds)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as directory:
+        build_dir = options.build_dir or Path(directory)
+        build_dir.mkdir(parents=True, exist_ok=True)
         for group in options.only:
             try:
                 if group == "scaling":
@@ -118,10 +121,12 @@ def main() -> None:
                     importlib.import_module(group).run()
                 elif group in ("parameters", "operators"):
                     importlib.import_module(f"{group[:-1]}_races").run(bench)
+                elif group == "cuda_source":
+                    importlib.import_module("source_races").run(bench, build_dir)
                 elif group in ("launch", "cuda"):
                     race_on_cuda(bench, group)
                 else:
-                    race_on_the_cpu(bench, group, options.build_dir or Path(directory))
+                    race_on_the_cpu(bench, group, build_dir)
             except ModuleNotFoundError as error:
                 print(f"\nSkipped {group}: {error.name} is not installed.")
     if options.json:

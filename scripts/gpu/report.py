@@ -127,7 +127,7 @@ def report(steps: Steps, pytest_arguments: list[str], say: Callable[..., None]) 
 
     say("", "## Timings", "")
     timed = True
-    for group in ("launch", "cuda"):
+    for group in ("launch", "cuda", "cuda_source"):
         succeeded, table = steps.run("scripts/benchmark/run.py", "--only", group, seconds=45)
         timed &= succeeded
         shown = table if group == "launch" else table.partition("\n")[2]  # One heading is enough.

@@ -159,7 +159,7 @@ WRONG_LAUNCHES = {
     "k<<<1>>>(out)": "must give a grid, a block",
     "k<<<1, 1, 0, stream>>>(out)": "the stream is torch's",
     "k<<<[1, 1, 1, 1], 1>>>(out)": "one, two or three sizes",
-    "k<<<1, 1>>>(x, out, n)": "uses n, but the signature has no such name; it has N, a, bias, out, x",
+    "k<<<1, 1>>>(x, out, n)": "uses n, but the signature has no such name; it has N, a, bias, out",
     "k<<<N / 2, 1>>>(out)": "but it has 'N / 2'",
     "k<<<N && 1, 1>>>(out)": "no list of names and expressions",
     "k<<<1, 1>>>(out, 0.5)": "but it has '0.5'",
@@ -195,7 +195,7 @@ def test_what_is_left_for_later_is_refused(spec, message):
 
 
 WRONG_TYPES = {
-    "float*, float*, int": r"k takes 3 arguments \(float\*, float\*, int\), but its launch passes 4",
+    "float*, float*, int": r"k takes 3 arguments \(float\*, float\*, int\), but .* passes 4",
     "float*, int, float*, float": "parameter 2 of k is int, but out is an array",
     "float*, float*, int*, float": r"parameter 3 of k is int\*, but N is a number",
     "double*, float*, int, float": r"parameter 1 of k is double\*, but x is float32",
@@ -275,6 +275,26 @@ def test_a_file_as_any_editor_saves_it(saved, tmp_path, compiled):
     assert compiled[0][1] == compiled[-1][1]
 
 
+@pytest.mark.parametrize("name", ["plain", 'with a " in it'])
+def test_each_include_finds_the_header_that_a_compiler_would(name, tmp_path):
+    files = {
+        "k.cu": '#include "a/a.h"\n#include <same.h>\n#include "a/../a/a.h"\n' + SOURCE,
+        "same.h": "#error brackets do not look beside the source",
+        "a/a.h": '#pragma once\n#include "same.h"\nstatic_assert(A == 1 && FIRST);\nstruct One {};',
+        "a/same.h": '#define A 1\n#if __has_include("none.h")\n#error\n#endif',
+        "b/same.h": "static_assert(A == 1);\n#warning the right one\n\nwrong",
+        "first.h": "#define FIRST 1",
+    }
+    for path, text in files.items():
+        (tmp_path / name / path).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name / path).write_text(text)
+    options = ["-I", tmp_path / name / "b", "--pre-include=first.h"]
+    with pytest.raises(RuntimeError, match=r"b/same.h\(4\): error"):
+        define(tmp_path / name / "k.cu", options=options).compile(ones(1))
+    (tmp_path / name / "b/same.h").write_text("static_assert(A == 1 && __LINE__ == 1);")
+    define(tmp_path / name / "k.cu", options=options).compile(ones(1))
+
+
 def test_all_that_affects_the_code_is_in_the_key(tmp_path, compiled, monkeypatch):
     (tmp_path / "more").mkdir()
     files = {"k.cu": '#include "a.h"\n' + SOURCE, "a.h": "#include <b.h>\n", "more/b.h": "\n"}
@@ -342,8 +362,8 @@ def test_processes_that_start_together_share_the_cache(folder):
 
 def test_without_cuda_python_it_traces_and_says_what_to_install():
     program = (
-        "import sys, torch\nfor name in 'core.utils', 'bindings.nvrtc': sys.modules['cuda.' + name] = None"
-        + PROGRAM
+        "import sys, torch\n"
+        "for name in 'core.utils', 'bindings.nvrtc': sys.modules['cuda.' + name] = None" + PROGRAM
     )
     program += """
 print(scale(torch.ones(3, device="meta")).shape)

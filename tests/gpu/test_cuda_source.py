@@ -239,14 +239,16 @@ __global__ void places(int* out) {
 
 
 def test_three_axes():
-    @Signature(
-        x=Spec(), A=int, B=int, C=int | None, out=Spec("int32", 6, allocate=True, fill=0)
-    ).cuda(next(names), PLACES, "places<<<[A, B, C], dim3(4, 3, 2)>>>(out)")
+    @Signature(x=Spec("int32", 6, writes=True), A=int, B=int, C=int | None).cuda(
+        next(names), PLACES, "places<<<[A, B, C], dim3(4, 3, 2)>>>(x)"
+    )
     def places(x, A, B, C): ...
 
-    x = counting(1)
-    assert on_host(places(x, 1, 2, 3)) == [432] * 6
-    assert on_host(places(x, 2**40, 0, 1)) == [0] * 6
+    x = counting(6, torch.int32)
+    places(x, 2**40, 0, 1)
+    assert on_host(x) == list(range(6))
+    places(x, 1, 2, 3)
+    assert on_host(x) == [432] * 6
     for grid, message in [
         ((1, 65536, 1), "B = 65536 for the grid's y, but .* to 65535"),
         ((2**31, 1, 1), "A = 2147483648 for the grid's x"),
@@ -277,7 +279,9 @@ def test_a_mistake_leaves_the_arguments_alone_and_can_be_corrected():
 @stand_in.required
 def test_a_launch_that_fails_raises():
     scale = new_scale()
-    message = r"launch of scale<float> with grid \(2, 1, 1\) and block \(256, 1, 1\) failed: CUDA_ERROR_ILLEGAL"
+    message = (
+        r"launch of scale<float> with grid \(2, 1, 1\) and block \(256, 1, 1\) failed: .*ILLEGAL"
+    )
     with stand_in.failing("cuLaunchKernel", 700), pytest.raises(RuntimeError, match=message):
         scale(counting(300))
     with (
@@ -370,7 +374,7 @@ def test_the_example_passes_its_checks_and_trains():
         import host_cuda, stand_in, torch
         host_cuda.install(), host_cuda.copy_on_the_host()
         from cuda_kernel import main, reference, rmsnorm, run_checks, train
-        if stand_in.ACTIVE:  # It runs none of torch's kernels, so the rest of the model is on the CPU.
+        if stand_in.ACTIVE:  # It runs none of torch's kernels, so those are on the CPU.
             print(run_checks(skip=["compile"]))
             ours = train(lambda x, weight: rmsnorm(x.cuda(), weight.cuda()).cpu(), "cpu")
             torch.testing.assert_close(ours, train(reference, "cpu"), rtol=1e-4, atol=0)

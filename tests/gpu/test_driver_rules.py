@@ -7,6 +7,8 @@ import torch
 from cuda_arrays import checked, current_context, driver, on_new_thread, second_context
 from racing import makes_wait, side_stream, stall, stream_of, zeros
 
+from torchbridge._cuda import compiler, loader, sources
+
 Mode = driver.CUstreamCaptureMode
 GLOBAL = Mode.CU_STREAM_CAPTURE_MODE_GLOBAL
 LOCAL = Mode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
@@ -118,3 +120,24 @@ def test_work_needs_a_current_context():
         lambda: driver.cuMemcpyAsync(address, address + 16, 16, 0),
     ):
         assert (status(on_new_thread(call)), status(call())) == ("INVALID_CONTEXT", "SUCCESS")
+
+
+def test_what_a_launch_refuses():
+    pytest.importorskip("cuda.core")
+    source = sources.read_source('extern "C" __global__ void k() {}', "rules::k", ())
+    image = compiler.compile_kernel(compiler.Request(source, "k", (), loader.architecture(0))).image
+    library = checked(driver.cuLibraryLoadData(image, [], [], 0, [], [], 0))
+    kernel, stream = checked(driver.cuLibraryGetKernel(library, b"k")), side_stream().cuda_stream
+
+    def launch(function=kernel, grid=(1, 1, 1), block=(1, 1, 1), shared=0):
+        return status(driver.cuLaunchKernel(function, *grid, *block, shared, stream, 0, 0))
+
+    assert launch(block=(1024, 1, 1), shared=48 * 1024) == "SUCCESS"
+    for wrong in {"block": (32, 33, 1)}, {"grid": (1, 65536, 1)}, {"shared": 48 * 1024 + 1}:
+        assert launch(**wrong) == "INVALID_VALUE"
+    limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+    checked(driver.cuKernelSetAttribute(limit, 60_000, kernel, 0))
+    assert (launch(shared=60_000), launch(shared=60_001)) == ("SUCCESS", "INVALID_VALUE")
+    with second_context():
+        module = checked(driver.cuModuleLoadData(image))
+        assert launch(checked(driver.cuModuleGetFunction(module, b"k"))) == "INVALID_HANDLE"

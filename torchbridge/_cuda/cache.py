@@ -11,18 +11,10 @@ from .compiler import Compiled, Request
 _DIGEST_SIZE = hashlib.sha256().digest_size
 
 
-def _key(request: Request, headers: str) -> bytes:
+def _key(request: Request) -> bytes:
     """Of all that affects the code. The source's name does too, by __FILE__."""
     tools = compiler.toolkit()
-    described = (
-        VERSION,
-        compiler.HEADERS,
-        tools.version,
-        tools.size,
-        tools.folders,
-        request,
-        headers,
-    )
+    described = VERSION, compiler.HEADERS, tools.version, tools.size, tools.folders, request
     return hashlib.sha256(repr(described).encode()).digest()
 
 
@@ -42,14 +34,14 @@ def _unpacked(key: bytes, entry: bytes) -> Compiled | None:
 def compiled_for(request: Request) -> Compiled:
     """A cache that cannot be read or written only costs time."""
     open_cache = packages.load("core.utils").FileStreamProgramCache
-    if (headers := request.source.digest_of_headers()) is None:
+    request = request._replace(source=request.source.with_headers())
+    if not request.source.has_all_headers:
         return compiler.compile_kernel(request)
-    key = _key(request, headers)
+    key = _key(request)
     with contextlib.suppress(OSError), open_cache() as cache:
         if found := _unpacked(key, cache.get(key) or b""):
             return found
     compiled = compiler.compile_kernel(request)
-    if request.source.digest_of_headers() == headers:  # One may have been saved meanwhile.
-        with contextlib.suppress(OSError), open_cache() as cache:
-            cache[key] = _packed(key, compiled)
+    with contextlib.suppress(OSError), open_cache() as cache:
+        cache[key] = _packed(key, compiled)
     return compiled

@@ -91,9 +91,10 @@ def _text(program: Any, what: str) -> str:
 def compile_kernel(request: Request) -> Compiled:
     """Raises RuntimeError with the compiler's message."""
     nvrtc, source, name = toolkit().nvrtc, request.source, request.instantiation
-    texts, names = ([one.encode() for one in part] for part in (HEADERS.values(), HEADERS))
-    text = source.text.encode(errors="replace")
-    created = nvrtc.nvrtcCreateProgram(text, os.fsencode(source.name), len(HEADERS), texts, names)
+    headers = HEADERS | dict(source.headers)
+    text, *texts = (one.encode(errors="replace") for one in (source.text, *headers.values()))
+    path, *paths = map(os.fsencode, (source.name, *headers))
+    created = nvrtc.nvrtcCreateProgram(text, path, len(headers), texts, paths)
     program = packages.result(created, "nvrtcCreateProgram")
     try:
         wanted = (

@@ -1,47 +1,64 @@
 """A kernel's source, its options for the compiler, and the user's headers that it includes."""
 
-import hashlib
 import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-_DIRECTIVE = re.compile(
-    rb"(?:#[ \t]*include(?:_next)?\b|__has_include[ \t]*\()[ \t]*(.?)([^\">\r\n]*)"
-)
+_DIRECTIVE = r"(^[ \t]*#[ \t]*include|__has_include[ \t]*\()[ \t]*"
+_INCLUDE = re.compile(_DIRECTIVE + r'(?:"([^"\n]+)"|<([^>\n]+)>)', re.MULTILINE)
+_OTHER_INCLUDE = re.compile(_DIRECTIVE + r'[^ \t"<]', re.MULTILINE)  # By a macro, or include_next.
 _FOLDER = re.compile(r"(?:-I|--include-path[= ])\s*(.+)")
 _PRE_INCLUDE = re.compile(r"(?:-include|--pre-include)[= ]\s*(.+)")
 _ARCHITECTURE = re.compile(r"-arch\b|--gpu-architecture\b|-gencode\b")
+
+
+def _read(path: Path) -> str:
+    return path.read_text("utf-8-sig", errors="replace") + "\n"
 
 
 class Source(NamedTuple):
     text: str
     name: str  # For the compiler's messages. Its folder is searched for includes.
     options: tuple[str, ...]
+    headers: tuple[tuple[str, str], ...] = ()  # Each one's path and text, from with_headers().
 
-    def digest_of_headers(self) -> str | None:
-        """Of each file that an #include could mean. None if a macro names one."""
-        folders = [Path(found[1]) for one in self.options if (found := _FOLDER.fullmatch(one))]
-        forced = "".join(
-            f'#include "{m[1]}"\n' for m in map(_PRE_INCLUDE.fullmatch, self.options) if m
-        )
-        pending = [(Path(self.name).parent, (forced + self.text).encode(errors="replace"))]
-        seen: set[Path] = set()
-        digest = hashlib.sha256()
+    def with_headers(self) -> "Source":
+        """Reads the user's headers, so that the compiler gets just what the cache's key has.
+
+        NVRTC finds a header in memory by its name alone, so each #include gets the whole path.
+        """
+        folders = [Path(m[1]) for m in map(_FOLDER.fullmatch, self.options) if m]
+        headers: dict[str, str] = {}
+        pending: list[Path] = []
+
+        def with_whole_paths(text: str, own_folder: Path) -> str:
+            def replaced(include: re.Match[str]) -> str:
+                directive, quoted, bracketed = include.groups()
+                for folder in [own_folder] * bool(quoted) + folders:
+                    if os.path.isfile(path := folder / (quoted or bracketed)):
+                        pending.append(path := path.parent.resolve() / path.name)
+                        if not re.search(r'["\r\n]', name := path.as_posix()):
+                            return f'{directive} "{name}"'
+                        break
+                return include[0]
+
+            return _INCLUDE.sub(replaced, text)
+
+        forced = [f'#include "{m[1]}"\n' for m in map(_PRE_INCLUDE.fullmatch, self.options) if m]
+        start = "".join([*forced, "#line 1\n"]) if forced else ""
+        text = with_whole_paths(start + self.text, Path(self.name).parent)
         while pending:
-            own_folder, text = pending.pop()
-            for opening, name in _DIRECTIVE.findall(text):
-                if opening not in (b'"', b"<"):
-                    return None
-                for place, folder in enumerate([own_folder, *folders]):
-                    path = (folder / os.fsdecode(name)).resolve()
-                    if os.path.isfile(path):
-                        contents = b"" if path in seen else path.read_bytes()
-                        digest.update(repr((place, name, contents)).encode())
-                        pending.append((path.parent, contents))
-                        seen.add(path)
-        return digest.hexdigest()
+            if (path := pending.pop()).as_posix() not in headers:
+                headers[path.as_posix()] = with_whole_paths(_read(path), path.parent)
+        options = tuple(one for one in self.options if not _PRE_INCLUDE.fullmatch(one))
+        return Source(text, self.name, options, tuple(headers.items()))
+
+    @property
+    def has_all_headers(self) -> bool:
+        texts = self.text, *(text for _, text in self.headers)
+        return not any(map(_OTHER_INCLUDE.search, texts))
 
 
 def _parse_options(options: object) -> tuple[str, ...]:
@@ -70,13 +87,12 @@ def read_source(source: object, operator: str, options: object) -> Source:
         source = Path(source)
     if isinstance(source, os.PathLike):
         path = Path(source).absolute()
-        text, name = path.read_text("utf-8", errors="replace"), str(path)
+        text, name = _read(path), str(path)
     elif isinstance(source, str):
-        text, name = source.replace("\r\n", "\n"), f"{operator.partition('::')[2]}.cu"
+        text = re.sub("\r\n?", "\n", source.removeprefix("\N{BYTE ORDER MARK}")) + "\n"
+        name = f"{operator.partition('::')[2]}.cu"
     else:
         raise ValueError(f"the source must be CUDA C++ or the Path of a file, got {source!r:.50}")
     if "\0" in text:
         raise ValueError(f"{name} has a NUL character; save it as UTF-8")
-    return Source(
-        text.removeprefix("\N{ZERO WIDTH NO-BREAK SPACE}") + "\n", name, _parse_options(options)
-    )
+    return Source(text, name, _parse_options(options))
