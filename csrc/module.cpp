@@ -27,7 +27,7 @@ PyMethodDef public_functions[] = {
      "view(obj, /, *, stream=None, readonly=False)\n--\n\n"
      "The exact memory of a tensor or any other array, as a StridedView.\n\n"
      "`stream` is the stream that you will use the data on: None for torch's current one,\n"
-     "-1 for no ordering. Raises TypeError for an object that is no array, and BufferError\n"
+     "-1 for no ordering. Raises TypeError for an object that is not an array, and BufferError\n"
      "for one whose memory does not hold its values."},
     {"to_torch", as_method(edge<to_torch_function>), METH_FASTCALL | METH_KEYWORDS,
      "to_torch(obj, /, *, stream=None, copy=None)\n--\n\n"

@@ -14,7 +14,7 @@ const Name kDlpack("__dlpack__"), kHostInterface("__array_interface__"),
 
 // A caller may repeat what the arrays say, but not overrule it. Any value fits a stride that is
 // never taken.
-BRIDGE_COLD void check_passed_dimension(const Dimensions& call, const Parameter& parameter,
+BRIDGE_COLD void check_passed_dimension(const CallState& call, const Parameter& parameter,
                                         PyObject* object) {
   const int name = parameter.index;
   if (call.rules.dimensions[name].scope) {
@@ -23,7 +23,7 @@ BRIDGE_COLD void check_passed_dimension(const Dimensions& call, const Parameter&
          parameter.name.c_str());
   }
   const Value::Source source = call.values[name].source;
-  if (source <= Value::kIdleAxis) return;
+  if (source <= Value::kUnusedStride) return;
   int64_t passed[kMaxRank], bound[kMaxRank];
   const int count = parse_axes(object, parameter.name.c_str(), passed);
   const auto is_idle_item = [&](int k) {
@@ -58,7 +58,7 @@ BRIDGE_FLAT void describe_object(const ObjectArguments& arguments, const Rules& 
                           : describe(object, {false, true, true, nullptr, route}, request, array);
     if (!spec.writes || array.tensor() == object) return;
     check_markable(array);
-    settle_readonly(array);
+    resolve_readonly(array);
   });
 }
 
@@ -122,11 +122,11 @@ void fail_for_argument(Label label) {
   throw PythonError{};
 }
 
-void ObjectArguments::read_scalars(const Dimensions& call, int64_t* tuples) const {
+void ObjectArguments::read_scalars(const CallState& call, int64_t* tuples) const {
   bridge::read_scalars(call, tuples, objects);
 }
 
-bool ObjectArguments::describe(const Dimensions& call, int i, StreamRequest& request) const {
+bool ObjectArguments::describe(const CallState& call, int i, StreamRequest& request) const {
   const Spec& spec = call.rules.specs[i];
   PyObject* object = objects[spec.position];
   if (is_left_out(spec, object)) return false;
@@ -134,7 +134,7 @@ bool ObjectArguments::describe(const Dimensions& call, int i, StreamRequest& req
   return true;
 }
 
-BRIDGE_NOINLINE void ObjectArguments::describe_list(const Dimensions& call, int i,
+BRIDGE_NOINLINE void ObjectArguments::describe_list(const CallState& call, int i,
                                                     StreamRequest& request) const {
   const Spec& spec = call.rules.specs[i];
   if (is_left_out(spec, objects[spec.position])) return;
@@ -148,7 +148,7 @@ BRIDGE_NOINLINE void ObjectArguments::describe_list(const Dimensions& call, int 
   });
 }
 
-void ObjectArguments::check_dimensions(const Dimensions& call) const {
+void ObjectArguments::check_dimensions(const CallState& call) const {
   for (const int at : call.rules.received) {
     if (objects[at] != Py_None)
       check_passed_dimension(call, call.rules.parameters[at], objects[at]);
@@ -195,13 +195,13 @@ Place Binding::commit() {
   return place;
 }
 
-void settle_readonly(Array& array) {
+void resolve_readonly(Array& array) {
   if (!array.readonly && array.origin && !array.is_tensor) {
     array.readonly = truth(upcalls.says_read_only(array.origin));
   }
 }
 
-void hand_back(const Dimensions& call) {
+void hand_back(const CallState& call) {
   StreamRequest request;
   for_each_array(call, [&](const Array& array) { request.hand_back(array); });
 }

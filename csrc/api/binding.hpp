@@ -16,17 +16,17 @@ struct Place {
 };
 
 // Here every description is part of an Array.
-inline Array& array_at(const Dimensions& call, int i) {
+inline Array& array_at(const CallState& call, int i) {
   return static_cast<Array&>(*call.arrays[i]);
 }
 
 // Calls visit(array, label) for an argument, or for each item of a list.
 template <class Visit>
-void for_each_array(const Dimensions& call, int i, Visit visit) {
+void for_each_array(const CallState& call, int i, Visit visit) {
   call.for_each(i, [&](Description& one, Label label) { visit(static_cast<Array&>(one), label); });
 }
 template <class Visit>
-void for_each_array(const Dimensions& call, Visit visit) {
+void for_each_array(const CallState& call, Visit visit) {
   for (int i = 0, count = call.rules.count(); i < count; ++i) {
     visit(array_at(call, i));
     if (!call.lists) continue;
@@ -37,7 +37,7 @@ void for_each_array(const Dimensions& call, Visit visit) {
 // make(array, label) of an argument, or a Python list of that for each item; None if that is
 // absent.
 template <class Make>
-Ref map_arrays(const Dimensions& call, int i, Make make) {
+Ref map_arrays(const CallState& call, int i, Make make) {
   if (!call.rules.specs[i].scope) return make(array_at(call, i), call.label(i));
   if (!call.has_array(i)) return none();
   Ref all = own(PyList_New(0));
@@ -86,8 +86,8 @@ void blaming_argument(Label label, Body body) {
   fail_for_argument(label);
 }
 
-// The room for a call that ends before its function returns.
-class CallState : Immovable {
+// The memory for a call that ends before its function returns.
+class CallStorage : Immovable {
   Scratch<Description*> arrays_;
   Scratch<Value> values_;
   Scratch<int64_t, kMaxRank> tuples_;
@@ -96,7 +96,7 @@ class CallState : Immovable {
  public:
   // array_for(i) gives a new Array for each spec, which must outlive this.
   template <class ArrayFor>
-  CallState(const Rules& rules, ArrayFor array_for)
+  CallStorage(const Rules& rules, ArrayFor array_for)
       : arrays_(rules.count()),
         values_(rules.dimensions.size()),
         tuples_(rules.tuples * kMaxRank),
@@ -107,16 +107,16 @@ class CallState : Immovable {
 
   int64_t* tuples() { return tuples_.data(); }
 
-  const Dimensions call;
+  const CallState call;
 };
 
 // A call's arguments as Python objects: one for each parameter, or null where it was not passed.
 struct ObjectArguments {
-  void read_scalars(const Dimensions& call, int64_t* tuples) const;
+  void read_scalars(const CallState& call, int64_t* tuples) const;
   // False if it was left out.
-  bool describe(const Dimensions& call, int i, StreamRequest& request) const;
-  void describe_list(const Dimensions& call, int i, StreamRequest& request) const;
-  void check_dimensions(const Dimensions& call) const;
+  bool describe(const CallState& call, int i, StreamRequest& request) const;
+  void describe_list(const CallState& call, int i, StreamRequest& request) const;
+  void check_dimensions(const CallState& call) const;
 
   static constexpr bool takes_handles = false;  // For its outputs, in place of Python tensors.
   PyObject* const* objects;
@@ -130,7 +130,7 @@ class Binding {
   // members of ObjectArguments. The arrays and values must be new, the lists must be OwnedLists,
   // and `tuples` has room for kMaxRank numbers for each tuple parameter.
   template <class Arguments>
-  Binding(const Dimensions& call, int64_t* tuples, const Arguments& arguments,
+  Binding(const CallState& call, int64_t* tuples, const Arguments& arguments,
           PyObject* stream = Py_None)
       : call_(call),
         checker_(call, current_device),
@@ -169,7 +169,7 @@ class Binding {
   void allocate_copies();
   void copy_fill_and_mark();
 
-  const Dimensions& call_;
+  const CallState& call_;
   Checker checker_;
   StreamRequest request_;
   bool is_operator_, takes_handles_;
@@ -177,27 +177,27 @@ class Binding {
 };
 
 // Asks a producer whether the array is read-only, where its capsule could not say.
-void settle_readonly(Array& array);
+void resolve_readonly(Array& array);
 
 // Makes each producer's stream wait for the one that the call worked on.
-void hand_back(const Dimensions& call);
+void hand_back(const CallState& call);
 
 // None, one alone, or a tuple.
-Ref result_of(const Dimensions& call);
-Ref outputs_of(const Dimensions& call);
+Ref result_of(const CallState& call);
+Ref outputs_of(const CallState& call);
 
 // Takes the kernel's word for how many rows it wrote, of the outputs that `name` counts.
-void report_count(const Dimensions& call, int name, int64_t count);
+void report_count(const CallState& call, int name, int64_t count);
 // An output, cut to those rows.
-Ref first_rows(const Dimensions& call, int i, Ref output);
+Ref first_rows(const CallState& call, int i, Ref output);
 // A result_of(), cut to those rows.
-Ref with_counted_rows(const Dimensions& call, Ref result);
+Ref with_counted_rows(const CallState& call, Ref result);
 
 // A BoundArguments. Its arrays and values lie in the same allocation as the object.
 struct Bound {
   PyVarObject ob_base;
-  Ref signature;    // Owns the rules.
-  Dimensions call;  // Owns its lists.
+  Ref signature;   // Owns the rules.
+  CallState call;  // Owns its lists.
   Place place;
   bool live;  // From a successful bind until release().
 };

@@ -123,7 +123,7 @@ Ref key(const Bound& bound) {
     int64_t device_id;
   };
   static_assert(std::has_unique_object_representations_v<Class> && kMaxRank <= 64);
-  const Dimensions& call = bound.call;
+  const CallState& call = bound.call;
   const Rules& rules = call.rules;
   size_t count = rules.count();
   for (int i = 0; call.lists && i < rules.count(); ++i)
@@ -236,7 +236,7 @@ Ref new_bound(PyObject* signature, PyObject* const* objects, PyObject* stream) {
   for (size_t i = 0; i < count; ++i) pointers[i] = new (arrays + i) Array;
   std::uninitialized_default_construct_n(values, names);
   new (&bound.signature) Ref(Ref::share(signature));
-  new (&bound.call) Dimensions{rules, pointers, values};
+  new (&bound.call) CallState{rules, pointers, values};
   bound.live = false;
   Ref result = Ref::steal(self);
   if (rules.has_lists()) bound.call.lists = new OwnedLists(rules);

@@ -38,7 +38,7 @@ BRIDGE_INLINE void read(PyObject* object, uint32_t flags, bool hold, torchbridge
 
 BRIDGE_NOINLINE void check_write(const char* name, Array& array) {
   array.layout.measure();  // An unchecked borrow has not done that.
-  settle_readonly(array);
+  resolve_readonly(array);
   require_writable(name, array);
   if (array.tensor() != array.source.get()) check_markable(array);
 }

@@ -145,7 +145,7 @@ Ref bind_in_c(PyObject* signature, PyObject* const* objects, int32_t count, PyOb
 }
 
 int bound_dimension(PyObject* bound, const char* name, int64_t* out, int32_t capacity) {
-  return without_needing_gil(bound, [&](const Dimensions& call) {
+  return without_needing_gil(bound, [&](const CallState& call) {
     require_argument(out, "out");
     const int index = dimension_named(call.rules, name);
     if (call.rules.dimensions[index].type == Dimension::kFloat) {
@@ -169,7 +169,7 @@ int bound_items(PyObject* bound, int32_t position, int32_t first, torchbridge_ar
     require_items(out, capacity, "out");
     if (first < 0) fail(PyExc_ValueError, "the first item, %d, is negative", first);
     const Locked lock(bound);
-    const Dimensions& call = live_bound(bound).call;
+    const CallState& call = live_bound(bound).call;
     const auto& specs = call.rules.specs;
     const auto spec = std::find_if(specs.begin(), specs.end(), [&](const Spec& one) {
       return one.position == position && one.scope;
@@ -186,7 +186,7 @@ int bound_items(PyObject* bound, int32_t position, int32_t first, torchbridge_ar
 }
 
 int set_dimension(PyObject* bound, const char* name, int64_t count) {
-  return without_needing_gil(bound, [&](const Dimensions& call) {
+  return without_needing_gil(bound, [&](const CallState& call) {
     const int index = dimension_named(call.rules, name);
     if (!call.rules.dimensions[index].is_count) {
       throw Violation("the arguments give " + std::string(name) +
@@ -200,7 +200,7 @@ int set_dimension(PyObject* bound, const char* name, int64_t count) {
 Ref bound_outputs(PyObject* bound) {
   require_argument(bound, "bound");
   const Locked lock(bound);
-  const Dimensions& call = live_bound(bound).call;
+  const CallState& call = live_bound(bound).call;
   return with_counted_rows(call, result_of(call));
 }
 

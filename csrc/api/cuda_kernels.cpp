@@ -148,7 +148,7 @@ class CudaKernels final : public Kernels {
     });
   }
 
-  void launch(const Dimensions& call, Binding& binding) const override {
+  void launch(const CallState& call, Binding& binding) const override {
     const dl::Device device = compute_device(binding.device());
     if (device.type != dl::kCuda) refuse_device(device);
     const LaunchGuard guard(device);
@@ -192,7 +192,7 @@ class CudaKernels final : public Kernels {
     fail_for(name.c_str(), kernel + " " + fault);
   }
 
-  int64_t value_of(const Launch& launch, const Dimensions& call,
+  int64_t value_of(const Launch& launch, const CallState& call,
                    const Expression& expression) const {
     if (expression.root.kind == Node::kNumber) return expression.root.value;
     std::optional<int64_t> value;
@@ -222,7 +222,7 @@ class CudaKernels final : public Kernels {
     return static_cast<unsigned>(value);
   }
 
-  const Variant& variant_for(size_t index, const Dimensions& call, int device) const {
+  const Variant& variant_for(size_t index, const CallState& call, int device) const {
     const Launch& launch = *launches_[index];
     const Rules& rules = call.rules;
     const size_t size = 1 + rules.count() + rules.dimensions.size() + launch.template_values.size();
@@ -257,7 +257,7 @@ class CudaKernels final : public Kernels {
 
   // An absent array is a null pointer, and an absent name is zero.
   Slot slot_for(const Launch& launch, const Variant& variant, size_t place,
-                const Dimensions& call) const {
+                const CallState& call) const {
     const Operand& operand = launch.arguments[place];
     const Type& type = variant.types[place];
     if (operand.kind == Operand::kNull) return 0;
@@ -284,7 +284,7 @@ class CudaKernels final : public Kernels {
                              "; give that parameter a wider type");
   }
 
-  Planned plan(size_t index, const Dimensions& call, int device, Slot* slots,
+  Planned plan(size_t index, const CallState& call, int device, Slot* slots,
                void** parameters) const {
     constexpr const char* kGrid[] = {"the grid's x", "the grid's y", "the grid's z"};
     constexpr const char* kBlock[] = {"the block's x", "the block's y", "the block's z"};

@@ -15,7 +15,7 @@ constexpr const char* kCapsuleName = "torchbridge._native.kernels";
 // What a kernel gets. It borrows from the bound call, and holds nothing of Python.
 class Call : public torchbridge_call, Immovable {
  public:
-  Call(const char* own_name, const Dimensions& bound, Place where)
+  Call(const char* own_name, const CallState& bound, Place where)
       : torchbridge_call{own_name,
                          {{where.device.type, where.device.id}, stream_pointer(where.stream)},
                          0,
@@ -65,7 +65,7 @@ class Call : public torchbridge_call, Immovable {
   }
 
  private:
-  static size_t count_arrays(const Dimensions& bound) {
+  static size_t count_arrays(const CallState& bound) {
     size_t all = bound.rules.count();
     for (int i = 0; bound.lists && i < bound.rules.count(); ++i) {
       all += bound.lists->of_spec[i].items.size();
@@ -74,7 +74,7 @@ class Call : public torchbridge_call, Immovable {
   }
 
   // No fewer than the names will need.
-  static size_t count_numbers(const Dimensions& bound) {
+  static size_t count_numbers(const CallState& bound) {
     size_t all = 0;
     for (size_t name = 0; name < bound.rules.dimensions.size(); ++name) {
       const Dimension& dimension = bound.rules.dimensions[name];
@@ -121,7 +121,7 @@ class Call : public torchbridge_call, Immovable {
     bridge::fail(PyExc_RuntimeError, "%s has a mistake in its kernel: %s", name, fault.c_str());
   }
 
-  const Dimensions& bound_;
+  const CallState& bound_;
   Scratch<torchbridge_value, 24> values_;
   Scratch<torchbridge_array, 12> arrays_;
   Scratch<int64_t, 4 * kMaxRank> numbers_;
@@ -176,7 +176,7 @@ const Kernels& kernels_in(PyObject* capsule) {
   return *static_cast<const Kernels*>(kernels);
 }
 
-void ExtensionKernels::launch(const Dimensions& bound, Binding& binding) const {
+void ExtensionKernels::launch(const CallState& bound, Binding& binding) const {
   const torchbridge_kernel* kernel = for_device(compute_device(binding.device()).type);
   if (!kernel) refuse_device(bound.rules, *this, binding.device());
   const Place place = binding.commit();

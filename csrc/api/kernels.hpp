@@ -12,7 +12,7 @@ struct Kernels : Immovable {
 
   // Commits the binding, runs the kernel for its device without the GIL, and takes its counts of
   // rows. Tensors on torch's current stream leave nothing to hand back.
-  virtual void launch(const Dimensions& bound, Binding& binding) const = 0;
+  virtual void launch(const CallState& bound, Binding& binding) const = 0;
 
   const std::string name;  // The operator's.
 };
@@ -20,7 +20,7 @@ struct Kernels : Immovable {
 // Functions in C or C++, which get their arguments as plain structs.
 struct ExtensionKernels final : Kernels {
   using Kernels::Kernels;
-  void launch(const Dimensions& bound, Binding& binding) const override;
+  void launch(const CallState& bound, Binding& binding) const override;
   // The first for that type, or else the first for any, or null.
   const torchbridge_kernel* for_device(int32_t type) const;
 

@@ -5,7 +5,7 @@
 namespace bridge {
 
 // The function may have given its views to other threads.
-void hand_back_views(const Dimensions& call, const Ref* views) {
+void hand_back_views(const CallState& call, const Ref* views) {
   if (kHasGil) return hand_back(call);
   std::vector<Array> copies(call.rules.count());
   std::vector<Description*> pointers;
@@ -16,7 +16,7 @@ void hand_back_views(const Dimensions& call, const Ref* views) {
   hand_back({call.rules, pointers.data(), call.values, call.lists});
 }
 
-BRIDGE_NOINLINE Ref object_for_function(const Dimensions& call, int i, bool as_tensors) {
+BRIDGE_NOINLINE Ref object_for_function(const CallState& call, int i, bool as_tensors) {
   return map_arrays(call, i, [&](const Array& array, Label label) {
     if (!array.dtype) return none();
     if (!as_tensors) return view_of(array);
@@ -27,7 +27,7 @@ BRIDGE_NOINLINE Ref object_for_function(const Dimensions& call, int i, bool as_t
   });
 }
 
-BRIDGE_NOINLINE void report_counts(const Dimensions& call, Place place, PyObject* counts) {
+BRIDGE_NOINLINE void report_counts(const CallState& call, Place place, PyObject* counts) {
   // A count in a device tensor is read on torch's current stream.
   if (place.stream != kNoStream && !is_host(place.device) && !PyLong_Check(counts)) {
     order(place.device, place.stream, current_stream(place.device), Rejoin::kNo);

@@ -8,13 +8,13 @@
 
 namespace bridge {
 
-void hand_back_views(const Dimensions& call, const Ref* views);
+void hand_back_views(const CallState& call, const Ref* views);
 
 // What the function gets for a list, or for any argument where it takes tensors.
-Ref object_for_function(const Dimensions& call, int i, bool as_tensors);
+Ref object_for_function(const CallState& call, int i, bool as_tensors);
 
 // `counts` is what the function returned: one number, or a tuple with one for each count.
-void report_counts(const Dimensions& call, Place place, PyObject* counts);
+void report_counts(const CallState& call, Place place, PyObject* counts);
 
 // `objects` has one for each parameter. Puts what the function gets in their places, and calls
 // invoke(outputs). Before that, checked() runs while nothing has been done that could be seen.
@@ -26,8 +26,9 @@ Ref launch(const Declaration& rules, PyObject** objects, Route route, Checked ch
   const bool needs_more = rules.gives_tensors || rules.has_lists();
   Scratch<Ref> owned(count + rules.received.size() + rules.scalars.size() +
                      (needs_more ? count : 0));
-  CallState state(rules, [&](int i) -> Array& { return array_of((owned[i] = new_view()).get()); });
-  const Dimensions& call = state.call;
+  CallStorage state(rules,
+                    [&](int i) -> Array& { return array_of((owned[i] = new_view()).get()); });
+  const CallState& call = state.call;
   Binding binding(call, state.tuples(), ObjectArguments{objects, route},
                   rules.stream < 0 ? Py_None : objects[rules.stream]);
 

@@ -5,7 +5,7 @@
 namespace bridge {
 namespace {
 
-Ref output_at(const Dimensions& call, size_t i) {
+Ref output_at(const CallState& call, size_t i) {
   return map_arrays(call, call.rules.returned[i], [](const Array& array, Label) {
     if (!array.dtype) return none();
     if (!array.source) reject("these arguments were released; bind them again");
@@ -15,7 +15,7 @@ Ref output_at(const Dimensions& call, size_t i) {
 
 }  // namespace
 
-Ref first_rows(const Dimensions& call, int i, Ref output) {
+Ref first_rows(const CallState& call, int i, Ref output) {
   const int name = call.rules.specs[i].count;
   if (name < 0 || output.is_none()) return output;
   const int64_t rows = call.values[name].number;
@@ -26,28 +26,28 @@ Ref first_rows(const Dimensions& call, int i, Ref output) {
   return call.arrays[i]->is_new ? own(pytorch.detach(part.get())) : part;
 }
 
-Ref outputs_of(const Dimensions& call) {
+Ref outputs_of(const CallState& call) {
   return tuple_of(call.rules.returned.size(), [&](Py_ssize_t i) { return output_at(call, i); });
 }
 
-Ref result_of(const Dimensions& call) {
+Ref result_of(const CallState& call) {
   const size_t count = call.rules.returned.size();
   return count > 1 ? outputs_of(call) : count ? output_at(call, 0) : none();
 }
 
-void report_count(const Dimensions& call, int name, int64_t count) {
+void report_count(const CallState& call, int name, int64_t count) {
   if (!call.is_known(name)) return;  // No output with that count was asked for.
   Value& value = call.values[name];
   const int64_t room = value.array->layout.axes.shape()[0];
   if (count < 0 || count > room) {
     fail_for(call.label(value.from), "the kernel reports " + call.rules.dimensions[name].text +
                                          " = " + std::to_string(count) + ", but had room for " +
-                                         std::to_string(room) + " rows; mend the kernel");
+                                         std::to_string(room) + " rows; fix the kernel");
   }
   value.number = count;
 }
 
-Ref with_counted_rows(const Dimensions& call, Ref result) {
+Ref with_counted_rows(const CallState& call, Ref result) {
   const std::vector<int>& returned = call.rules.returned;
   if (call.rules.counts.empty()) return result;
   if (returned.size() == 1) return first_rows(call, returned[0], std::move(result));

@@ -33,7 +33,7 @@ Ref scalar_object(Dimension::Type type, const Value& value) {
   return int_tuple(value.items, static_cast<int>(value.number));
 }
 
-BRIDGE_NOINLINE Ref object_of_each_item(const Dimensions& call, int name) {
+BRIDGE_NOINLINE Ref object_of_each_item(const CallState& call, int name) {
   const Dimension& dimension = call.rules.dimensions[name];
   const std::vector<int64_t>& all = call.lists->of_name[name];
   const Ref items = own(PyList_New(0));
@@ -68,7 +68,7 @@ BRIDGE_NOINLINE void parse_scalar(const Dimension& dimension, PyObject* object, 
 
 }  // namespace
 
-void read_scalars(const Dimensions& call, int64_t* tuples, PyObject* const* objects) {
+void read_scalars(const CallState& call, int64_t* tuples, PyObject* const* objects) {
   for (const int at : call.rules.scalars) {
     const int name = call.rules.parameters[at].index;
     const Dimension& dimension = call.rules.dimensions[name];
@@ -92,7 +92,7 @@ void read_scalars(const Dimensions& call, int64_t* tuples, PyObject* const* obje
   }
 }
 
-int64_t read_numbers(const Dimensions& call, int name, int64_t* out, int64_t capacity) {
+int64_t read_numbers(const CallState& call, int name, int64_t* out, int64_t capacity) {
   const Dimension& dimension = call.rules.dimensions[name];
   int64_t found = 0;
   const auto append = [&](const int64_t* numbers, int64_t length) {
@@ -115,7 +115,7 @@ int64_t read_numbers(const Dimensions& call, int name, int64_t* out, int64_t cap
   return found;
 }
 
-Ref dimension_object(const Dimensions& call, int name) {
+Ref dimension_object(const CallState& call, int name) {
   const Dimension& dimension = call.rules.dimensions[name];
   if (!call.is_known(name)) return dimension.scope ? object_of_each_item(call, name) : Ref();
   if (!dimension.is_tuple()) return scalar_object(dimension.type, call.values[name]);

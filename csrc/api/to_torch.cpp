@@ -29,12 +29,12 @@ void end_blob_loan(void* context) {
   if (!gil) return;
   const SavedError pending;
   const bool never_delivered = was_lost_on_return(context, pending.traceback());
-  Ref loan = Ref::steal(static_cast<PyObject*>(context));
-  PyObject* deleter = PyTuple_GetItem(loan.get(), 1);
-  if (!never_delivered && !Ref::steal(try_call(deleter, PyTuple_GetItem(loan.get(), 2)))) {
+  Ref borrowed = Ref::steal(static_cast<PyObject*>(context));
+  PyObject* deleter = PyTuple_GetItem(borrowed.get(), 1);
+  if (!never_delivered && !Ref::steal(try_call(deleter, PyTuple_GetItem(borrowed.get(), 2)))) {
     PyErr_WriteUnraisable(deleter);
   }
-  drop(std::move(loan));
+  drop(std::move(borrowed));
 }
 
 void require_writable_for_torch(const Array& array, const char* remedy) {
@@ -100,9 +100,10 @@ Ref from_blob_function(PyObject*, PyObject* const* args, Py_ssize_t nargs, PyObj
   layout.itemsize = dtype.itemsize;
 
   const bool deletes = deleter != Py_None;
-  Ref loan = deletes ? pack(owner, deleter, address(layout.data).get()) : Ref::share(owner);
-  Ref tensor = wrap_memory(layout, dtype, {deletes ? end_blob_loan : drop_anywhere, loan.get()});
-  if (void* taken = loan.release(); deletes) note_returning(taken);
+  Ref borrowed = deletes ? pack(owner, deleter, address(layout.data).get()) : Ref::share(owner);
+  Ref tensor =
+      wrap_memory(layout, dtype, {deletes ? end_blob_loan : drop_anywhere, borrowed.get()});
+  if (void* taken = borrowed.release(); deletes) note_returning(taken);
   return tensor;
 }
 

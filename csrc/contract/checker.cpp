@@ -28,7 +28,7 @@ std::string from(Label label) { return " (from " + label.text() + ")"; }
             array);
 }
 
-[[noreturn]] BRIDGE_COLD void fail_axis(const Dimensions& call, int i, int axis, bool of_strides,
+[[noreturn]] BRIDGE_COLD void fail_axis(const CallState& call, int i, int axis, bool of_strides,
                                         const std::string& expected) {
   const Axes& axes = call.arrays[i]->layout.axes;
   const std::string rule = "axis " + to_string(axis) + " is " + expected + ", got ";
@@ -127,7 +127,7 @@ BRIDGE_NOINLINE void Checker::match_rest(int i, const Pattern& pattern, bool of_
   const int64_t* found = (of_strides ? layout.axes.strides() : layout.axes.shape()) + first;
   bool same = read(pattern.rest_name, known) == count;
   for (int k = 0; same && k < count; ++k) {
-    same = found[k] == known[k] || (of_strides && is_idle(layout, first + k));
+    same = found[k] == known[k] || (of_strides && is_stride_unused(layout, first + k));
   }
   if (same) return;
   fail_for(label(i), (of_strides ? "the strides of the axes from " : "the axes from ") +
@@ -145,21 +145,26 @@ void Checker::match(int i, const Pattern& pattern) {
   for (int k = 0, count = pattern.fixed_rank(); k < count; ++k) {
     const Item item = pattern.items[k];
     const int axis = pattern.axis_of(k, ndim);
-    const auto idle = [&] { return OfStrides && is_idle(array.layout, axis); };
+    const auto unused = [&] { return OfStrides && is_stride_unused(array.layout, axis); };
     if (item.kind == Item::kName) {
       Value& value = values[item.value];
-      if (idle()) {
-        const bool own = !array.is_new &&
-                         (choices_.own_strides >> std::min(choices_.idle++, kMostChoices - 1) & 1);
-        if (value.source > (own ? Value::kIdleAxis : Value::kNone)) continue;
-        value = {
-            own ? found[axis] : axes.packed_stride(axis), {&array}, i, 0, true, Value::kIdleAxis};
-      } else if (value.source <= Value::kIdleAxis) {
+      if (unused()) {
+        const bool own =
+            !array.is_new &&
+            (choices_.own_strides >> std::min(choices_.unused++, kMostChoices - 1) & 1);
+        if (value.source > (own ? Value::kUnusedStride : Value::kNone)) continue;
+        value = {own ? found[axis] : axes.packed_stride(axis),
+                 {&array},
+                 i,
+                 0,
+                 true,
+                 Value::kUnusedStride};
+      } else if (value.source <= Value::kUnusedStride) {
         value = {found[axis], {&array}, i, 0, OfStrides, Value::kAxis};
       } else if (value.number != found[axis]) {
         fail_axis(*this, i, axis, OfStrides, explain(item.value));
       }
-    } else if (item.kind == Item::kNumber && item.value != found[axis] && !idle()) {
+    } else if (item.kind == Item::kNumber && item.value != found[axis] && !unused()) {
       fail_axis(*this, i, axis, OfStrides, to_string(item.value));
     }
   }
@@ -212,7 +217,8 @@ void Checker::check_expressions(int i, const Pattern& pattern, bool of_strides) 
   const Layout& layout = arrays[i]->layout;
   for (int k = 0; k < pattern.fixed_rank(); ++k) {
     const int axis = pattern.axis_of(k, layout.axes.ndim());
-    if (pattern.items[k].kind != Item::kExpression || (of_strides && is_idle(layout, axis)))
+    if (pattern.items[k].kind != Item::kExpression ||
+        (of_strides && is_stride_unused(layout, axis)))
       continue;
     const Expression& expression = pattern.expressions[pattern.items[k].value];
     const std::optional<int64_t> expected = evaluate(expression);

@@ -1,7 +1,7 @@
 // Every constraint on a kernel's argument, for Python and C alike. Each throws a Violation.
 #pragma once
 
-#include "contract/dimensions.hpp"
+#include "contract/call_state.hpp"
 
 namespace bridge {
 
@@ -19,7 +19,7 @@ void require_writable(Label label, const Description& array);  // Which includes
 void require_distinct_elements(Label label, const Description& array);
 
 // The length that some tied lists share, of those that are present; kAny if none is.
-int64_t length_of(const Dimensions& call, const Scope& scope);
+int64_t length_of(const CallState& call, const Scope& scope);
 
 using CurrentDevice = dl::Device (*)(int32_t type);
 
@@ -33,19 +33,19 @@ struct Replacement {
 
 // The arguments of one call, against a signature's rules. The scalars must have their values.
 // torchbridge/_signature/symbolic.py does the same for symbolic sizes.
-class Checker : public Dimensions {
+class Checker : public CallState {
  public:
-  Checker(const Dimensions& call, CurrentDevice current) : Dimensions(call), current_(current) {}
+  Checker(const CallState& call, CurrentDevice current) : CallState(call), current_(current) {}
 
-  // All that needs no later argument, for each that is present and is no list. Gives values to the
-  // names that this one is first to have.
+  // All that needs no later argument, for each that is present and is not a list. Gives values to
+  // the names that this one is first to have.
   void check_argument(int i);
 
   // All the rest. Then each output that is wanted and was left out, and each copy, is described as
   // new and with no memory, and has passed every rule too.
   void check_and_plan() {
     if (rules.copies_to_separate) find_overlaps(false);
-    rules.has_lists() ? settle_with_lists() : settle();
+    rules.has_lists() ? solve_layouts_with_lists() : solve_layouts();
   }
 
   // The device that the arguments share; failing that, the first one that is not the host.
@@ -63,7 +63,7 @@ class Checker : public Dimensions {
   template <bool OfStrides>
   void match(int i, const Pattern& pattern);
   void match_rest(int i, const Pattern& pattern, bool of_strides);
-  // What holds between arguments. A rule that involves an absent one is passed over.
+  // What holds between arguments. A rule that involves an absent one is skipped.
   void check_relations() const;
   void check_related(int i) const;
   void check_expressions(int i, const Pattern& pattern, bool of_strides) const;
@@ -76,7 +76,7 @@ class Checker : public Dimensions {
   BRIDGE_COLD std::string dtype_text(const DType& dtype, int model) const;
 
   // In plans.cpp.
-  void settle();
+  void solve_layouts();
   bool conditions_hold() const;
   BRIDGE_NOINLINE bool choose_again(size_t kept_replacements);
   void forget_plans(size_t kept_replacements);
@@ -91,7 +91,7 @@ class Checker : public Dimensions {
   bool is_packed_like_model(int i) const;
 
   // In lists.cpp.
-  void settle_with_lists();
+  void solve_layouts_with_lists();
   template <class Check>
   void for_each_item(const Scope& scope, Check check);
   void find_overlaps(bool is_final);
@@ -103,9 +103,9 @@ class Checker : public Dimensions {
   const Description* leader_ = nullptr;
   Label leader_label_{nullptr};
   dl::Device device_of_lists_ = kHost;
-  // A call passes if any mix of these choices does.
+  // A call passes if any combination of these choices does.
   struct Choices {
-    int idle = 0, most_idle = 0;  // The idle axes seen so far whose strides have a name.
+    int unused = 0, most_unused = 0;  // The unused strides seen so far that have a name.
     unsigned own_strides = 0;  // A bit for each, to give its name its own stride, not the packed.
     unsigned copies = 0;       // A bit for each Spec::choice, to copy though its own rules hold.
   } choices_;

@@ -35,7 +35,7 @@ struct Description {
   bool readonly = false;
   bool is_tensor = false;
   bool is_new = false;    // This call allocates it, so autograd has not seen it yet.
-  bool overlaps = false;  // It breaks `restrict`, which a copy would mend.
+  bool overlaps = false;  // It breaks `restrict`, which a copy would fix.
   Layout layout;
 
   void set_dtype(const DType& type) {

@@ -6,7 +6,7 @@
 
 namespace bridge {
 
-int64_t length_of(const Dimensions& call, const Scope& scope) {
+int64_t length_of(const CallState& call, const Scope& scope) {
   const auto length = [&](int i) { return call.lists->of_spec[i].items.size(); };
   int first = kAny;
   for (const int i : scope.members) {
@@ -36,7 +36,7 @@ void Checker::for_each_item(const Scope& scope, Check check) {
   arrays = outer;
 }
 
-void Checker::settle_with_lists() {
+void Checker::solve_layouts_with_lists() {
   const auto note_device = [&](int i) {
     if (device_of_lists_ == kHost) device_of_lists_ = compute_device(arrays[i]->layout.device);
   };
@@ -58,9 +58,9 @@ void Checker::settle_with_lists() {
       }
     });
   }
-  settle();
+  solve_layouts();
   for (const int name : rules.single.names) {
-    if (values[name].source == Value::kIdleAxis) values[name].source = Value::kAxis;
+    if (values[name].source == Value::kUnusedStride) values[name].source = Value::kAxis;
   }
   lists->of_name.resize(rules.dimensions.size());
   for (const Scope& scope : rules.tied) {
@@ -76,7 +76,7 @@ void Checker::settle_with_lists() {
       for (const int i : scope.members) {
         if (arrays[i]->dtype) check_argument(i), note_device(i);
       }
-      settle();
+      solve_layouts();
       for (const int name : scope.names) {
         int64_t numbers[1 + kMaxRank];
         const int count = read(name, numbers + 1);

@@ -11,7 +11,7 @@ namespace {
 
 using Item = Pattern::Item;
 
-std::optional<int64_t> value_of(const Dimensions& known, const Pattern& pattern, Item item) {
+std::optional<int64_t> value_of(const CallState& known, const Pattern& pattern, Item item) {
   if (item.kind == Item::kNumber) return item.value;
   if (item.kind == Item::kExpression) return known.evaluate(pattern.expressions[item.value]);
   if (item.kind == Item::kName && known.is_known(item.value))
@@ -25,7 +25,7 @@ std::optional<int64_t> value_of(const Dimensions& known, const Pattern& pattern,
 }
 
 // Raises where a size or a stride is unknown, or comes out negative.
-int64_t non_negative(const Dimensions& known, int i, const Pattern& pattern, Item item,
+int64_t non_negative(const CallState& known, int i, const Pattern& pattern, Item item,
                      std::optional<int64_t> value) {
   if (value && *value >= 0) return *value;
   std::string source = value ? std::to_string(*value) : "";
@@ -57,7 +57,8 @@ void sort_fastest_first(const Axes& model, int* axes) {
 
 bool has_strides(const Layout& layout, const int64_t* strides) {
   for (int axis = 0; axis < layout.axes.ndim(); ++axis) {
-    if (layout.axes.strides()[axis] != strides[axis] && !is_idle(layout, axis)) return false;
+    if (layout.axes.strides()[axis] != strides[axis] && !is_stride_unused(layout, axis))
+      return false;
   }
   return true;
 }
@@ -94,7 +95,7 @@ void Checker::pack_like_model(int i, Axes& axes) const {
     axes.strides()[order[step]] = next;
     if (multiply_overflows(next, std::max<int64_t>(axes.shape()[order[step]], 1), next)) next = 0;
   }
-  // Torch keeps even the idle strides of a model that is packed.
+  // Torch keeps even the unused strides of a model that is packed.
   if (std::equal(axes.shape(), axes.shape() + ndim, theirs.axes.shape()) &&
       has_strides(theirs, axes.strides()) && runs_forwards(theirs)) {
     std::copy_n(theirs.axes.strides(), ndim, axes.strides());
@@ -209,7 +210,7 @@ BRIDGE_NOINLINE void Checker::plan_outputs() {
   if (scope_->outputs_are_related) check_relations();
 }
 
-// As far as the names are settled. This throws nothing in the usual case, since that is slow.
+// As far as the names are known. This throws nothing in the usual case, since that is slow.
 bool Checker::has_its_layout(int i) const {
   const Spec& spec = rules.specs[i];
   const Layout& layout = arrays[i]->layout;
@@ -220,7 +221,7 @@ bool Checker::has_its_layout(int i) const {
   for (int k = 0; pattern.admits(ndim) && k < pattern.fixed_rank(); ++k) {
     const Item item = pattern.items[k];
     const int axis = pattern.axis_of(k, ndim);
-    if (is_idle(layout, axis) || (item.kind != Item::kNumber && choices_.idle)) continue;
+    if (is_stride_unused(layout, axis) || (item.kind != Item::kNumber && choices_.unused)) continue;
     const std::optional<int64_t> stride = value_of(*this, pattern, item);
     if (stride && *stride != layout.axes.strides()[axis]) return false;
   }
@@ -252,8 +253,8 @@ BRIDGE_NOINLINE void Checker::plan_copies() {
 
 // Takes the next mix of choices, with the fewest copies first. False once every mix has been tried.
 bool Checker::choose_again(size_t kept_replacements) {
-  choices_.most_idle = std::max(choices_.most_idle, std::exchange(choices_.idle, 0));
-  if (++choices_.own_strides >> std::min(choices_.most_idle, kMostChoices)) {
+  choices_.most_unused = std::max(choices_.most_unused, std::exchange(choices_.unused, 0));
+  if (++choices_.own_strides >> std::min(choices_.most_unused, kMostChoices)) {
     choices_.own_strides = 0;
     if (++choices_.copies >> std::min(scope_->choices, kMostChoices)) return false;
   }
@@ -284,18 +285,18 @@ bool Checker::conditions_hold() const {
                      [&](int k) { return evaluate(rules.conditions[k]).value_or(1); });
 }
 
-// Throwing is slow, so the first round passes over each mix that breaks a condition. If no mix
-// fits, a second round finds the words for the fault.
-void Checker::settle() {
+// Throwing is slow, so the first round skips each combination that breaks a condition. If none
+// fits, a second round finds the error to report.
+void Checker::solve_layouts() {
   const size_t kept_replacements = replacements.size();
   std::optional<Violation> fault;
   for (bool is_first_round = true;; is_first_round = false) {
-    bool passed_over = false;
+    bool skipped = false;
     do {
       try {
         if (!scope_->copies.empty()) plan_copies();
-        if (is_first_round && (choices_.idle || scope_->choices) && !conditions_hold()) {
-          passed_over = true;
+        if (is_first_round && (choices_.unused || scope_->choices) && !conditions_hold()) {
+          skipped = true;
           continue;
         }
         check_relations();
@@ -305,11 +306,11 @@ void Checker::settle() {
         if (!scope_->outputs.empty()) plan_outputs();
         return;
       } catch (const Violation& violation) {
-        // A later mix has more copies, so its fault is not one that a copy would have mended.
+        // A later combination has more copies, so no copy would have fixed its fault.
         if (!choices_.own_strides) fault = violation;
       }
     } while (choose_again(kept_replacements));
-    if (!passed_over) throw *fault;
+    if (!skipped) throw *fault;
     choices_ = {};
     forget_plans(kept_replacements);
   }

@@ -101,7 +101,7 @@ struct Dimension {
   bool is_tuple() const { return type == kTuple; }
 };
 
-// What is checked together: first all that is no list, and then each set of tied lists, by item.
+// What is checked together: first all that is not a list, and then each set of tied lists, by item.
 struct Scope {
   std::vector<int> members, related, exclusive, outputs, copies;  // Indices into the specs.
   std::vector<int> names, conditions;

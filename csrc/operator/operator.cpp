@@ -30,7 +30,7 @@ template <class Use>
 auto with_binding(const Body& body, PyObject* const* values, Route route, Use use) {
   BodyObjects objects(body, values);
   Scratch<Array> arrays(body.rules().count());
-  CallState state(body.rules(), [&](int i) -> Array& { return arrays[i]; });
+  CallStorage state(body.rules(), [&](int i) -> Array& { return arrays[i]; });
   Binding binding(state.call, state.tuples(), ObjectArguments{objects.data(), route});
   return use(state.call, binding);
 }
@@ -135,14 +135,14 @@ Ref Operator::run(const Body& body, PyObject* const* values, Route route) const 
     if (body.rules().gives_tensors) no_recording.emplace(false);
     return run_function(*this, body, values, route);
   }
-  return with_binding(body, values, route, [&](const Dimensions& call, Binding& binding) {
+  return with_binding(body, values, route, [&](const CallState& call, Binding& binding) {
     body.kernels->launch(call, binding);
     return with_counted_rows(call, result_of(call));
   });
 }
 
 void Operator::check(const Body& body, PyObject* const* values) const {
-  with_binding(body, values, Route::kFastPath, [](const Dimensions&, Binding&) {});
+  with_binding(body, values, Route::kFastPath, [](const CallState&, Binding&) {});
 }
 
 }  // namespace bridge

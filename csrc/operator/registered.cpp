@@ -65,7 +65,7 @@ void run_on_stack(const Overload& overload, StableIValue* stack) {
   if (!body.kernels) fail(PyExc_RuntimeError, "%s is being redefined", overload.name.c_str());
 
   Scratch<Array> arrays(rules.count());
-  CallState state(rules, [&](int i) -> Array& { return arrays[i]; });
+  CallStorage state(rules, [&](int i) -> Array& { return arrays[i]; });
   Binding binding(state.call, state.tuples(),
                   StackArguments{body.sources, overload.slots, overload.types, stack});
   arguments.reset();

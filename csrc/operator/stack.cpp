@@ -91,7 +91,7 @@ StableIValue& make_present(ArgumentType type, StableIValue& slot) {
   return *unless_none(type, slot);
 }
 
-AtenTensorHandle release_output(const Dimensions& call, int i, Array& array) {
+AtenTensorHandle release_output(const CallState& call, int i, Array& array) {
   if (array.source) return handle_of(first_rows(call, i, array.source).get()).release();
   return static_cast<AtenTensorHandle>(array.anchor.release_token());
 }
@@ -126,7 +126,7 @@ StableIValue* StackArguments::slot_of(int position) const {
   return at < 0 ? nullptr : unless_none(types[at], stack[at]);
 }
 
-void StackArguments::read_scalars(const Dimensions& call, int64_t* tuples) const {
+void StackArguments::read_scalars(const CallState& call, int64_t* tuples) const {
   for (const int position : call.rules.scalars) {
     const StableIValue* slot = slot_of(position);
     if (!slot) continue;
@@ -150,12 +150,12 @@ void StackArguments::read_scalars(const Dimensions& call, int64_t* tuples) const
   }
 }
 
-bool StackArguments::describe(const Dimensions& call, int i, StreamRequest& request) const {
+bool StackArguments::describe(const CallState& call, int i, StreamRequest& request) const {
   const Spec& spec = call.rules.specs[i];
   return describe_slot(spec, spec.name.c_str(), slot_of(spec.position), request, array_at(call, i));
 }
 
-BRIDGE_NOINLINE void StackArguments::describe_list(const Dimensions& call, int i,
+BRIDGE_NOINLINE void StackArguments::describe_list(const CallState& call, int i,
                                                    StreamRequest& request) const {
   const Spec& spec = call.rules.specs[i];
   const StableIValue* slot = slot_of(spec.position);
@@ -171,7 +171,7 @@ BRIDGE_NOINLINE void StackArguments::describe_list(const Dimensions& call, int i
   });
 }
 
-void box_output(const Dimensions& call, int i, ArgumentType type, StableIValue& slot) {
+void box_output(const CallState& call, int i, ArgumentType type, StableIValue& slot) {
   if (!call.has_array(i) || (!type.is_list && !call.arrays[i]->is_new)) {
     AtenTensorHandle undefined;
     if (type.optional) return;

@@ -32,10 +32,10 @@ dl::Device device_on_stack(const std::vector<ArgumentType>& types, StableIValue*
 
 // A Binding's arguments. It takes the tensors out of their slots.
 struct StackArguments {
-  void read_scalars(const Dimensions& call, int64_t* tuples) const;
-  bool describe(const Dimensions& call, int i, StreamRequest& request) const;
-  void describe_list(const Dimensions& call, int i, StreamRequest& request) const;
-  void check_dimensions(const Dimensions&) const {}  // No schema has one.
+  void read_scalars(const CallState& call, int64_t* tuples) const;
+  bool describe(const CallState& call, int i, StreamRequest& request) const;
+  void describe_list(const CallState& call, int i, StreamRequest& request) const;
+  void check_dimensions(const CallState&) const {}  // No schema has one.
 
   // The slot of the parameter at `position`; null if it is None, or is not in this schema.
   StableIValue* slot_of(int position) const;
@@ -50,6 +50,6 @@ struct StackArguments {
 
 // Moves a new output into a slot that is zero. One that was passed or is not wanted becomes None.
 // If this throws, the slot may still need discard().
-void box_output(const Dimensions& call, int i, ArgumentType type, StableIValue& slot);
+void box_output(const CallState& call, int i, ArgumentType type, StableIValue& slot);
 
 }  // namespace bridge

@@ -116,7 +116,7 @@ class Tensor {
   // Whether its class has a __torch_dispatch__, and so may make up even its sizes.
   bool handles_own_operators() const;
 
-  // Runs `body` while torch passes over the __torch_function__ of every class.
+  // Runs `body` while torch skips the __torch_function__ of every class.
   template <class Body>
   void without_override(Body body) {
     calls_ = Calls::kDirect;

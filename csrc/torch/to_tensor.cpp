@@ -13,37 +13,37 @@ namespace {
 constexpr const char* kRefusedMemory = "torch refused the memory";
 
 // Torch may or may not run a deleter when it fails, so this belongs to torch only once there is a
-// tensor, and the loan counts only once that tensor is sure to reach the caller.
-struct PendingLoan {
-  Loan loan;
+// tensor, and the borrowed counts only once that tensor is sure to reach the caller.
+struct PendingRelease {
+  BorrowedMemory borrowed;
   bool owned_by_torch = false;
   bool taken = false;
   dl::Versioned managed{};
 
   static void end(void* self) {
-    if (!static_cast<PendingLoan*>(self)->owned_by_torch) return;
-    const std::unique_ptr<PendingLoan> pending(static_cast<PendingLoan*>(self));
-    if (pending->taken) pending->loan.release(pending->loan.context);
+    if (!static_cast<PendingRelease*>(self)->owned_by_torch) return;
+    const std::unique_ptr<PendingRelease> pending(static_cast<PendingRelease*>(self));
+    if (pending->taken) pending->borrowed.release(pending->borrowed.context);
   }
 };
 
-Ref tensor_by_shim(void* data, const Layout& layout, const DType& dtype, PendingLoan* pending) {
+Ref tensor_by_shim(void* data, const Layout& layout, const DType& dtype, PendingRelease* pending) {
   AtenTensorHandle made;
   if (torch_from_blob(
           data, layout.axes.ndim(), layout.axes.shape(), layout.axes.strides(), 0,
           torch_code(dtype), torch_code(kHost), -1, &made, aoti_torch_layout_strided(), nullptr, 0,
-          [](void*, void* context) { PendingLoan::end(context); }, pending)) {
+          [](void*, void* context) { PendingRelease::end(context); }, pending)) {
     fail_in_shim(kRefusedMemory);
   }
   return object_of_handle(Handle(made).get());
 }
 
-Ref tensor_by_table(void* data, const Layout& layout, const DType& dtype, PendingLoan* pending) {
+Ref tensor_by_table(void* data, const Layout& layout, const DType& dtype, PendingRelease* pending) {
   const dl::DataType same_size = {dl::kUInt, static_cast<uint8_t>(8 * dtype.itemsize), 1};
   pending->managed = {
       dl::kVersion,
       pending,
-      [](dl::Versioned* managed) { PendingLoan::end(managed->context); },
+      [](dl::Versioned* managed) { PendingRelease::end(managed->context); },
       0,
       {data, compute_device(layout.device), layout.axes.ndim(),
        dtype.travels_by_dlpack() ? dtype.dlpack : same_size,
@@ -56,13 +56,13 @@ Ref tensor_by_table(void* data, const Layout& layout, const DType& dtype, Pendin
 }
 
 // `data` is not null: given that, torch would allocate, and never run the deleter.
-Ref tensor_over(void* data, const Layout& layout, const DType& dtype, Loan loan) {
-  auto pending = std::make_unique<PendingLoan>(PendingLoan{loan});
+Ref tensor_over(void* data, const Layout& layout, const DType& dtype, BorrowedMemory borrowed) {
+  auto pending = std::make_unique<PendingRelease>(PendingRelease{borrowed});
   // The shim would ask a device pointer for its device, and refuse a peer's memory or a backend
   // that cannot say. The table takes our word, on every release.
   const bool by_shim = has_cheap_handles() && is_host(layout.device);
   Ref tensor = (by_shim ? tensor_by_shim : tensor_by_table)(data, layout, dtype, pending.get());
-  PendingLoan* kept_by_tensor = pending.release();
+  PendingRelease* kept_by_tensor = pending.release();
   kept_by_tensor->owned_by_torch = true;
   if (!by_shim && !dtype.travels_by_dlpack()) tensor = upcalls.retype(tensor, torch_dtype(dtype));
   kept_by_tensor->taken = true;
@@ -87,7 +87,7 @@ Handle allocate_by_shim(const Layout& layout, const DType& dtype) {
   constexpr int64_t kLarge = 1 << 24;
   if (dtype.is_complex || (!shims_fail_quietly() && layout.measure().high > kLarge)) return nullptr;
   const dl::Device device = compute_device(layout.device);
-  // On the host the shim passes over the kernel that fills new memory for deterministic programs.
+  // On the host the shim skips the kernel that fills new memory for deterministic programs.
   const TorchName& fills = pytorch.is_deterministic;
   if (device == kHost && (!fills || call(fills.get()).get() != Py_False)) return nullptr;
   AtenTensorHandle made;
@@ -122,11 +122,12 @@ Ref new_tensor(const Layout& layout, const DType& dtype, uintptr_t align, Handle
 
 }  // namespace
 
-Ref share_with_torch(const Layout& layout, const DType& dtype, Loan loan, const char* remedy) {
+Ref share_with_torch(const Layout& layout, const DType& dtype, BorrowedMemory borrowed,
+                     const char* remedy) {
   require_torch_dtype(dtype);
   const int64_t* strides = layout.axes.strides();
   if (std::any_of(strides, strides + layout.axes.ndim(), [](int64_t step) { return step < 0; })) {
-    return share_with_torch(without_idle_negative_strides(layout, remedy), dtype, loan, remedy);
+    return share_with_torch(without_idle_negative_strides(layout, remedy), dtype, borrowed, remedy);
   }
   const bool empty = layout.size() == 0;
   if (!empty && layout.data & (dtype.itemsize - 1)) {
@@ -134,21 +135,21 @@ Ref share_with_torch(const Layout& layout, const DType& dtype, Loan loan, const 
            dtype.name.c_str(), dtype.itemsize, remedy);
   }
   if (is_host(layout.device)) {
-    return tensor_over(host_address(empty ? 0 : layout.data), layout, dtype, loan);
+    return tensor_over(host_address(empty ? 0 : layout.data), layout, dtype, borrowed);
   }
   require_usable(layout.device);
-  if (!empty) return tensor_over(reinterpret_cast<void*>(layout.data), layout, dtype, loan);
+  if (!empty) return tensor_over(reinterpret_cast<void*>(layout.data), layout, dtype, borrowed);
   Handle unused;
   Ref tensor = new_tensor(layout, dtype, 1, unused);
-  loan.release(loan.context);
+  borrowed.release(borrowed.context);
   return tensor;
 }
 
-Ref wrap_memory(const Layout& layout, const DType& dtype, Loan loan) {
+Ref wrap_memory(const Layout& layout, const DType& dtype, BorrowedMemory borrowed) {
   blaming_arguments([&] { layout.check_foreign(); });
   require_usable(layout.device);
   return blaming_arguments(
-      [&] { return share_with_torch(layout, dtype, loan, "copy the data first"); });
+      [&] { return share_with_torch(layout, dtype, borrowed, "copy the data first"); });
 }
 
 void allocate_tensor(Array& array, uintptr_t align, bool hold, Stream stream, bool is_traceable) {

@@ -5,18 +5,20 @@
 
 namespace bridge {
 
-// Memory lent to torch. `release(context)` runs once, on any thread, when the last tensor goes.
-struct Loan {
+// Memory that torch borrows. `release(context)` runs once, on any thread, when the last tensor
+// goes.
+struct BorrowedMemory {
   void (*release)(void* context);
   void* context;
 };
 
 // A tensor on the memory of a layout that has passed check_foreign(). Rejects, with `remedy`, all
-// that torch would abort on. If this throws, the loan is not taken.
-Ref share_with_torch(const Layout& layout, const DType& dtype, Loan loan, const char* remedy);
+// that torch would abort on. If this throws, the borrowed is not taken.
+Ref share_with_torch(const Layout& layout, const DType& dtype, BorrowedMemory borrowed,
+                     const char* remedy);
 
 // The same for a caller's own description, where a fault is a ValueError.
-Ref wrap_memory(const Layout& layout, const DType& dtype, Loan loan);
+Ref wrap_memory(const Layout& layout, const DType& dtype, BorrowedMemory borrowed);
 
 // Describes a tensor in C order that is yet to be allocated, from a caller's own description.
 void plan_tensor(const DType& dtype, dl::Device device, int64_t ndim, const int64_t* shape,

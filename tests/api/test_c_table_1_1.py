@@ -228,7 +228,7 @@ def test_a_dltensor_of_a_scalar_a_reversed_array_and_an_absent_one():
         ("declare spec_count", "count of specs is negative"),
         ("declare condition_count", "count of conditions is negative"),
         ("declare encoding", "utf-8"),
-        ("declare_parameters kind", "x: 7 is no kind of parameter"),
+        ("declare_parameters kind", "x: 7 is not a kind of parameter"),
         ("declare_parameters scalar", "k: a scalar has only a name"),
         ("bound_items first", "-1, is negative"),
         ("bind count", "count of objects is negative"),

@@ -251,7 +251,7 @@ bool holds(const Rules& rules, const std::vector<Description>& arrays, const Nam
   return true;
 }
 
-// Whether some values of the names satisfy the rules. An idle stride may count as packed.
+// Whether some values of the names satisfy the rules. An unused stride may count as packed.
 bool should_pass(const Rules& rules, const std::vector<Description>& arrays) {
   const Layout& first = arrays[0].layout;
   const Numbers shape = shape_of(first);

@@ -68,7 +68,7 @@ def spread(pattern, numbers):
 
 
 def reference(declared, tensors):
-    found, idle = [], {}
+    found, unused = [], {}
     for (shape, strides), x in zip(declared, tensors, strict=True):
         sizes, axes = spread(shape, x.shape), spread(strides, range(x.ndim))
         if sizes is None or axes is None:
@@ -78,8 +78,8 @@ def reference(declared, tensors):
             if item is not ... and x.shape[axis] > 1 and x.numel():
                 found.append((item, x.stride(axis)))
             elif item in ("A", "s"):
-                idle.setdefault(item, torch.empty(x.shape).stride(axis))
-    names = idle | {item.strip("*"): n for item, n in found if item in ("A", "B", "s", "*R")}
+                unused.setdefault(item, torch.empty(x.shape).stride(axis))
+    names = unused | {item.strip("*"): n for item, n in found if item in ("A", "B", "s", "*R")}
     for item, number in found:
         if item not in (None, ...) and eval(str(item).strip("*"), {}, names) != number:
             return None

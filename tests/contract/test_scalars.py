@@ -131,6 +131,19 @@ def test_the_schema_has_the_declared_types_and_clean_defaults():
     defaults(ones(1, device="meta"), other=3)
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Spec()",
+        "Spec(dtype='int8', shape=(), writes=True)",
+        "Spec(dtype=('int8', 'uint8'), shape=('N', None), align=16, allocate='N > 0', fill=0)",
+        "Spec(like='x', scratch=True)",
+    ],
+)
+def test_a_spec_shows_only_what_was_declared(text):
+    assert repr(eval(text)) == text
+
+
 def test_a_signature_with_scalars_and_lists_pickles():
     signature = Signature(
         "k > 0", k=int | None, dtype=torch.dtype, size=tuple[int, ...], xs=[Spec()]

@@ -135,7 +135,8 @@ def test_a_dtype_parameter_and_an_annotated_number(compiled):
     assert (compiled[0][0].instantiation, compiled[0][0].arch) == ("k<short>", "sm_86")
 
 
-def test_source_that_was_written_for_nvcc():
+@pytest.mark.parametrize("standard", ["c++14", "c++17", "c++20"])
+def test_source_that_was_written_for_nvcc(standard, compiled):
     source = """
         #include <cmath>
         #include <cstdint>
@@ -143,15 +144,35 @@ def test_source_that_was_written_for_nvcc():
         #include <cuda_runtime.h>
         #include <float.h>
         #include <stdio.h>
-        #define T float
+        #define T type
+        #define type float
         constexpr float lowest() { return -INFINITY; }
         inline int twice(int n) { return 2 * n; }
         static __global__ void k(const T* x, T* out, std::int64_t n, float a) {
           *out = std::sqrt(fmaxf(lowest(), FLT_MAX * a)) + twice(n);
-          printf("%d", threadIdx.x);
+          *out += std::max(std::expf(a), std::atan2(a, HUGE_VALF)) * M_SQRT1_2 * M_2_SQRTPI;
+          printf("%u", std::min<uint>(threadIdx.x, INT32_MAX));
         }
     """
-    assert define(source, LAUNCH.replace("<dtype(x)>", "")).compile(ones(1)) is None
+    options = f"-O3 --expt-relaxed-constexpr --use_fast_math -std={standard}"
+    define(source, LAUNCH.replace("<dtype(x)>", ""), options=options).compile(ones(1))
+    assert compiled[0][1].image.startswith(b"\x7fELF")
+
+
+def test_the_headers_of_torchs_own_wheels_are_enough(monkeypatch, compiled):
+    tools = compiler.toolkit()
+    monkeypatch.setattr(compiler, "toolkit", lambda: tools._replace(folders=tools.folders[:1]))
+    for dtype in torch.float16, torch.bfloat16, torch.float8_e4m3fn:
+        define().compile(ones(1).to(dtype))
+    assert len(compiled) == 3
+
+
+def test_a_device_gets_its_own_instructions(compiled):
+    source = SOURCE.replace("{}", '{ asm volatile("wgmma.fence.sync.aligned;"); }')
+    operator = define(source)
+    for arch in "sm_90", "sm_90a":
+        operator.compile(ones(1), arch=arch)
+    assert len(compiled) == 1
 
 
 WRONG_LAUNCHES = {
@@ -160,14 +181,16 @@ WRONG_LAUNCHES = {
     "k<<<1, 1, 0, stream>>>(out)": "the stream is torch's",
     "k<<<[1, 1, 1, 1], 1>>>(out)": "one, two or three sizes",
     "k<<<1, 1>>>(x, out, n)": "uses n, but the signature has no such name; it has N, a, bias, out",
-    "k<<<N / 2, 1>>>(out)": "but it has 'N / 2'",
-    "k<<<N && 1, 1>>>(out)": "no list of names and expressions",
+    "k<<<(N + 1) / 2, 1>>>(out)": "has /; write // to round down, or cdiv",
+    "k<<<1, 1, 4 * sizeof(float)>>>(out)": "has sizeof; write the number",
+    "k<<<1 << N, 1>>>(out)": "but it has '1 << N'",
+    "k<<<N && 1, 1>>>(out)": "not a list of names and expressions",
     "k<<<1, 1>>>(out, 0.5)": "but it has '0.5'",
     "k<<<a, 1>>>(out)": "a float can only be",
     "k<<<1, 1>>>(out + 1)": "uses out",
     "k<dtype(N)><<<1, 1>>>(out)": r"dtype\(\) only of an array",
     "k<<<1, 1>>>(x)": "no launch is passed out",
-    "k<<<1, 1>>>(out], [x)": "no list of names",
+    "k<<<1, 1>>>(out], [x)": "not a list of names",
     "k>(); #include <x><<<1, 1>>>(out)": "must have the form",
     f"k<<<1, 1>>>(out{', N' * 400})": "past the limit of 1000 characters",
     f"k<<<{'-' * 40}N, 1>>>(out)": "nested more than 32",
@@ -194,7 +217,15 @@ def test_what_is_left_for_later_is_refused(spec, message):
         Signature(out=spec).cuda(next(names), SOURCE, "k<<<1, 1>>>(out)")(lambda out: None)
 
 
+@pytest.mark.parametrize("strides", [("ld", 1), (None, 1), (..., 1), "*S"], ids=str)
+def test_a_stride_that_the_kernel_could_not_know_is_refused(strides):
+    signature = Signature(x=Spec(shape=("T", "D"), strides=strides, writes=True))
+    with pytest.raises(ValueError, match="x may have any stride .* no launch is passed that"):
+        signature.cuda(next(names), SOURCE, "k<<<T, D>>>(x)")(lambda x: None)
+
+
 WRONG_TYPES = {
+    "float*, const float*, int, float": "k must write out, but takes it by a pointer to const",
     "float*, float*, int": r"k takes 3 arguments \(float\*, float\*, int\), but .* passes 4",
     "float*, int, float*, float": "parameter 2 of k is int, but out is an array",
     "float*, float*, int*, float": r"parameter 3 of k is int\*, but N is a number",
@@ -218,10 +249,43 @@ def test_the_compilers_types_decide(parameters, message):
         operator.compile(ones(3))
 
 
-def test_a_cluster_is_refused():
-    source = SOURCE.replace("void k", "void __cluster_dims__(2, 1, 1) k")
-    with pytest.raises(ValueError, match="k<float> needs a cluster launch"):
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        (SOURCE.replace("void k", "void __cluster_dims__(2, 1, 1) k"), "needs a cluster launch"),
+        (SOURCE.replace("{}", "{ extern __shared__ int s[]; *out = s[n]; }"), "uses extern __sh"),
+        # This is how cooperative_groups finds the barrier of a grid.
+        (
+            SOURCE.replace("{}", '{ asm("mov.u32 %0, %%envreg1;" : "=r"(n)); *out = n; }'),
+            "needs a coop",
+        ),
+    ],
+)
+def test_a_kernel_that_needs_another_kind_of_launch_is_refused(source, message):
+    with pytest.raises(ValueError, match=f"k<float> {message}"):
         define(source).compile(ones(3), arch="sm_90")
+
+
+def test_what_another_kernel_in_the_source_needs_does_not_count(compiled):
+    other = "__global__ void other(int* n) { extern __shared__ int s[]; *n = s[*n]; }\n"
+    define(other + SOURCE + other.replace("other", "last")).compile(ones(3))
+    assert not compiled[0][1].uses_dynamic_shared
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("#include <limits>\n" + SOURCE, "NVRTC has no standard library"),
+        ("#include <cub/nothing.cuh>\n" + SOURCE, r"pip install 'cuda-toolkit\[cccl"),
+        ("#include <torch/extension.h>\n" + SOURCE, "Remove the host code"),
+        (SOURCE + "void host() { k<int><<<1, 1>>>(0, 0, 0, 0); }", "Remove the host code"),
+        (SOURCE.replace(" {}", ";"), "gives no code for k<float>"),
+        ("__global__ void other() { float error = 0; }", "has no __global__ function k<float>"),
+    ],
+)
+def test_a_usual_mistake_in_the_source_gets_its_remedy(source, message):
+    with pytest.raises(RuntimeError, match=message):
+        define(source).compile(ones(3))
 
 
 def test_a_compile_error_has_the_users_own_lines_and_leaves_nothing(tmp_path, folder):
@@ -293,6 +357,25 @@ def test_each_include_finds_the_header_that_a_compiler_would(name, tmp_path):
         define(tmp_path / name / "k.cu", options=options).compile(ones(1))
     (tmp_path / name / "b/same.h").write_text("static_assert(A == 1 && __LINE__ == 1);")
     define(tmp_path / name / "k.cu", options=options).compile(ones(1))
+
+
+@pytest.mark.parametrize(
+    ("line", "options"),
+    [
+        ("#include <c.h>", ["--include-path", "{}"]),
+        ("", ["-include", "{}/c.h"]),
+        ('/* first */ #include "{}/c.h"', []),
+    ],
+)
+def test_an_edit_to_a_header_counts_however_it_is_included(line, options, tmp_path, compiled):
+    (path := tmp_path / "k.cu").write_text(
+        line.format(tmp_path) + "\n" + SOURCE.replace("{}", "{ *out = C; }")
+    )
+    for value in 1, 1, 7:
+        (tmp_path / "c.h").write_text(f"#define C {value}")
+        define(path, options=[one.format(tmp_path) for one in options]).compile(ones(1))
+    first, second = (result.image for _, result in compiled)
+    assert first != second
 
 
 def test_all_that_affects_the_code_is_in_the_key(tmp_path, compiled, monkeypatch):

@@ -262,6 +262,11 @@ def test_three_axes():
 def test_an_array_with_no_declared_layout_must_be_contiguous():
     with pytest.raises(ValueError, match="x: expected C-contiguous"):
         new_sum()(counting(10)[::2])
+    model = Signature(
+        x=Spec(shape="N"), a=float, out=Spec(like="x", contiguous="like", allocate=True)
+    )
+    with pytest.raises(ValueError, match="x: expected C-contiguous"):
+        model.cuda(next(names), SCALE, LAUNCH)(lambda x, a: None)(counting(10)[::2], 1)
 
 
 def test_a_mistake_leaves_the_arguments_alone_and_can_be_corrected():
@@ -269,6 +274,7 @@ def test_a_mistake_leaves_the_arguments_alone_and_can_be_corrected():
     for source, launch, error in [
         (SCALE.replace("a *", "b *"), LAUNCH, 'identifier "b" is undefined'),
         (SCALE, LAUNCH.replace("dtype(x)", "half"), r"is __half\*, but x is float32"),
+        (SCALE, LAUNCH.replace("x, out", "out, x"), "must write out, but takes it by a pointer to"),
     ]:
         with pytest.raises((RuntimeError, ValueError), match=error):
             new_scale(source, launch, name)(counting(3), out=out)

@@ -41,7 +41,8 @@ def test_it_is_the_same_kind_of_function_as_from_python(native):
         " facts=None, blank=None)"
     )
     assert (f.__name__, f.__module__) == ("report", "native_operators")
-    assert "small::report" in f.__doc__
+    assert f.__doc__.startswith("The torch operator small::report. It is declared as:\n")
+    assert "\n    eps=float\n" in f.__doc__ and "False" not in f.__doc__
     assert pickle.loads(pickle.dumps(f)) is copy.deepcopy(f) is f
 
 

@@ -68,7 +68,7 @@ def scaled(x, factor: float, out=None):
 
 
 def torchs_fault(condition=True):
-    """The test starts to fail once torch has fixed it, so that docs/limits.md can follow."""
+    """The test starts to fail once torch has fixed it, so that docs/operators.md can follow."""
     return pytest.mark.xfail(condition, reason="torch's own", strict=True, raises=AssertionError)
 
 

@@ -48,10 +48,11 @@ class ParameterType(NamedTuple):
     element: Element
     lanes: int  # Of a vector type such as float4, and else 0.
     is_pointer: bool
+    points_to_const: bool
 
     @classmethod
     def from_code(cls, code: int) -> "ParameterType":
-        return cls(ELEMENTS[code % 100], code // 100 % 10, code >= 1000)
+        return cls(ELEMENTS[code % 100], code // 100 % 10, code >= 1000, code >= 2000)
 
     def __str__(self) -> str:
         name = self.element.name

@@ -34,6 +34,8 @@ class Compiled(NamedTuple):
     symbol: str
     codes: list[int]  # Of the parameters' types; see prelude.cuh.
     entry: str  # The kernel's heading in the PTX: its parameters and its directives.
+    uses_dynamic_shared: bool
+    syncs_grid: bool
     image: bytes
 
 
@@ -56,7 +58,7 @@ def toolkit() -> Toolkit:
             "an operator from CUDA source needs NVRTC, which comes with a CUDA build of torch;"
             " without one, `pip install 'cuda-toolkit[nvrtc,cudart]'`"
         ) from error
-    folders = filter(None, map(finder.find_nvidia_header_directory, ("cudart", "cccl")))
+    folders = filter(None, map(finder.find_nvidia_header_directory, ("cudart", "cccl", "nvcc")))
     supported = packages.result(nvrtc.nvrtcGetSupportedArchs(), "nvrtcGetSupportedArchs")
     size = os.path.getsize(library) if library else 0
     return Toolkit(nvrtc, version, size, tuple(folders), supported)
@@ -67,7 +69,9 @@ def _options(request: Request) -> list[str]:
     # For a device that is newer than the compiler, the driver compiles the PTX of an older one.
     older = [one for one in tools.architectures if one < number]
     is_too_new = older and number not in tools.architectures
-    options = [f"-arch={f'compute_{max(older)}' if is_too_new else request.arch}"]
+    # The code serves one kind of device, so it may use that kind's own instructions, as wgmma is.
+    own = request.arch + "a" * (number >= 90)
+    options = [f"-arch={f'compute_{max(older)}' if is_too_new else own}"]
     options += ["--pre-include=torchbridge_prelude.cuh", "--device-as-default-execution-space"]
     options += [f"--pre-include={header}" for header in request.headers]
     # NVRTC's own cache would start the driver, after which a process cannot fork.
@@ -99,7 +103,7 @@ def compile_kernel(request: Request) -> Compiled:
     try:
         wanted = (
             name.encode(),
-            f"torchbridge_probe<torchbridge_codes_of<decltype({name})>::type>".encode(),
+            f"torchbridge_probe<torchbridge_codes_of<decltype({name})>::all_codes>".encode(),
         )
         for one in wanted:
             packages.result(nvrtc.nvrtcAddNameExpression(program, one), "nvrtcAddNameExpression")
@@ -111,23 +115,42 @@ def compile_kernel(request: Request) -> Compiled:
             packages.result(nvrtc.nvrtcGetLoweredName(program, one), "nvrtcGetLoweredName").decode()
             for one in wanted
         )
-        entry = re.search(rf"\.entry {re.escape(symbol)}\b[^{{]*", _text(program, "PTX"))
-        image = _fetch(program, "CUBIN") or _fetch(program, "PTX")
+        ptx = _text(program, "PTX")
+        entry = re.search(rf"(\.entry {re.escape(symbol)}\b[^{{;]*)\{{(.*?)^\}}", ptx, re.M | re.S)
+        if not entry:
+            raise RuntimeError(f"{source.name} gives no code for {name}; define it, and drop -dlto")
+        heading, body = entry.groups()
         return Compiled(
-            symbol, list(map(int, re.findall(r"Li(\d+)E", probe))), entry[0] if entry else "", image
+            symbol,
+            list(map(int, re.findall(r"Li(\d+)E", probe))),
+            heading,
+            any(one in body for one in re.findall(r"\.extern \.shared .* (\S+)\[\]", ptx)),
+            "%envreg" in body,  # A cooperative launch passes the grid's barrier there.
+            _fetch(program, "CUBIN") or _fetch(program, "PTX"),
         )
     finally:
         nvrtc.nvrtcDestroyProgram(program)
+
+
+def _hint(log: str) -> str:
+    if re.search(r'cannot open source file "(cub/|cuda/|thrust/|nv/|crt/)', log):
+        release = "{}.{}.*".format(*toolkit().version)
+        return f"For that header, `pip install 'cuda-toolkit[cccl,crt,nvcc]=={release}'`."
+    if re.search(r'cannot open source file "(torch/|ATen/|c10/)|device-side kernel launch', log):
+        return "Remove the host code and torch's headers. The declaration takes their place."
+    if re.search(r'cannot open source file "\w+"', log):
+        return "NVRTC has no standard library. Use CUDA's, as in <cuda/std/limits> and cuda::std."
+    return ""
 
 
 def _explained(request: Request, log: str) -> str:
     name, source = request.instantiation, request.source.name
     # NVRTC gives this name to the lines that it makes of the instantiations.
     own, is_about_launch, rest = log.partition("__nv_name_map")
-    if is_about_launch and "error" not in own:
+    if is_about_launch and not re.search(r"\): (catastrophic )?error", own):
         reason = rest.partition(": ")[2].partition("\n")[0]
         return (
-            f"{source} has no __global__ function {name} ({reason}); check its name, and write out"
-            " each of its template arguments"
+            f"{source} has no __global__ function {name} ({reason}); check its name, write out"
+            " each of its template arguments, and do not overload it"
         )
-    return f"{name} does not compile for {request.arch}:\n{own.rstrip()}"
+    return f"{name} does not compile for {request.arch}:\n{own.rstrip()}\n{_hint(own)}".rstrip()

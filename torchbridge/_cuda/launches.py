@@ -37,6 +37,7 @@ class Launch(NamedTuple):
     grid: tuple[Expression, ...]  # Three, as for the block.
     block: tuple[Expression, ...]
     shared: Expression
+    gives_shared: bool
     arguments: tuple[Operand, ...]
 
     @property
@@ -61,14 +62,20 @@ class _Reader:
             tree = None
         if not isinstance(tree, ast.List) or "#" in text:
             self.refuse(
-                f"has {text!r}, which is no list of names and expressions; write those in Python's"
-                " syntax, as in 'cdiv(N, 256)' and 'D if flag else 1'"
+                f"has {text!r}, which is not a list of names and expressions; write those in"
+                " Python's syntax, as in 'cdiv(N, 256)' and 'D if flag else 1'"
             )
         return tree.elts
 
     def expression(self, node: ast.expr) -> Expression:
         if isinstance(node, ast.Name) and node.id in ("true", "false"):
             return Expression(node.id, Node("number", int(node.id == "true")))
+        for part in ast.walk(node):
+            match part:
+                case ast.BinOp(op=ast.Div()):
+                    self.refuse("has /; write // to round down, or cdiv(a, b) to round up")
+                case ast.Name("sizeof"):
+                    self.refuse("has sizeof; write the number of bytes")
         root = self._parser.read(node)
         known = {*self._names.indices, *self._names.positions}
         for name in (one.value for one in root.walk() if isinstance(one.value, str)):
@@ -122,11 +129,12 @@ class _Reader:
     def launch(self) -> Launch:
         if not (parts := _LAUNCH.fullmatch(self._text)) or not parts["kernel"].isascii():
             self.refuse(f"must have the form {_FORM}")
-        grid, *rest = self.items(parts["configuration"]) or [None]
-        if grid is None or len(rest) not in (1, 2):
+        configuration = self.items(parts["configuration"])
+        if len(configuration) not in (2, 3):
             self.refuse(
                 "must give a grid, a block and perhaps the shared bytes; the stream is torch's"
             )
+        grid, *rest = configuration
         has_templates = parts["templates"] is not None
         return Launch(
             parts["kernel"],
@@ -134,6 +142,7 @@ class _Reader:
             self.sizes(grid, "grid"),
             self.sizes(rest[0], "block"),
             self.expression(rest[1]) if rest[1:] else Expression("0", ZERO),
+            len(rest) == 2,
             tuple(map(self.argument, self.items(parts["arguments"]))),
         )
 

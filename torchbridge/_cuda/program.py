@@ -9,7 +9,7 @@ import torch
 
 from .. import _dtypes
 from .._signature import fake
-from .._signature.expressions import ZERO, Expression
+from .._signature.expressions import Expression
 from .._signature.rules import Rules
 from .._signature.symbolic import guarded
 from . import c_types, cache, loader
@@ -41,6 +41,16 @@ class Variant(NamedTuple):
     name: str
     loaded: loader.Loaded
     types: tuple[Scalar, ...]  # For each argument.
+
+
+def _fault_of_kind(launch: Launch, compiled: Compiled) -> str | None:
+    if re.search(r"\.explicitcluster|\.reqnctapercluster", compiled.entry):
+        return "needs a cluster launch, which is not supported yet"
+    if compiled.syncs_grid:
+        return "needs a cooperative launch, which is not supported yet; split it into two kernels"
+    if compiled.uses_dynamic_shared and not launch.gives_shared:
+        return "uses extern __shared__ memory; give its size, as in <<<grid, block, bytes>>>"
+    return None
 
 
 class Program:
@@ -100,10 +110,8 @@ class Program:
                 raise RuntimeError(f"{self.name}: {error}") from None
         compiled, name = self._compiled[request], request.instantiation
         parameters = list(map(ParameterType.from_code, compiled.codes))
-        if re.search(r"\.explicitcluster|\.reqnctapercluster", compiled.entry):
-            raise ValueError(
-                f"{self.name}: {name} needs a cluster launch, which is not supported yet"
-            )
+        if fault := _fault_of_kind(launch, compiled):
+            raise ValueError(f"{self.name}: {name} {fault}")
         if len(parameters) != len(launch.arguments):
             taken, passed = map(str, parameters), [one.text for one in launch.arguments]
             raise ValueError(
@@ -113,7 +121,29 @@ class Program:
         for place, pair in enumerate(zip(launch.arguments, parameters, strict=True), 1):
             if fault := self._fault(*pair, types):
                 raise ValueError(f"{self.name}: parameter {place} of {name} {fault}")
+        arrays = [
+            (operand.index, parameter.points_to_const)
+            for operand, parameter in zip(launch.arguments, parameters, strict=True)
+            if operand.kind == "array"
+        ]
+        for index, _ in arrays:
+            if (index, False) not in arrays and self._must_write(launch, index):
+                raise ValueError(
+                    f"{self.name}: {name} must write {self._rules.arguments[index].name}, but takes"
+                    " it by a pointer to const; look at the order of the arguments"
+                )
         return parameters
+
+    def _must_write(self, launch: Launch, index: int) -> bool:
+        """If no other launch could, or if this one would be the first to read new memory."""
+        spec = self._rules.arguments[index].spec
+        takers = [
+            one
+            for one in self.launches
+            if any(operand.kind == "array" and operand.index == index for operand in one.arguments)
+        ]
+        is_new = bool(spec.allocate) and spec.fill is None
+        return spec.writes and takers[0] is launch and (is_new or len(takers) == 1)
 
     def prepare(self, index: int, key: tuple[int, ...]) -> Variant:
         """For the extension. The key has the device, each dtype's position or -1, and values."""
@@ -125,7 +155,7 @@ class Program:
         with self._lock:
             request = self._request(launch, types, loader.architecture(device))
             parameters = self._checked(launch, types, request)
-            place = request, device, launch.shared.root != ZERO
+            place = request, device, launch.gives_shared
             if place not in self._loaded:
                 try:
                     self._loaded[place] = loader.load(self._compiled[request], *place[1:])

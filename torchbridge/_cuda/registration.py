@@ -3,7 +3,7 @@
 import functools
 import inspect
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from inspect import Parameter
 from typing import Any
 
@@ -17,9 +17,9 @@ from .._operator.definition import definitions
 from .._signature.compiler import names_of
 from .._signature.parameters import TYPES
 from .._signature.signature import Signature, with_changed_specs
-from .._signature.spec import Spec
+from .._signature.spec import Spec, is_name
 from . import loader
-from .launches import parse_launches
+from .launches import Launch, parse_launches
 from .program import Program
 from .sources import Source
 
@@ -47,16 +47,35 @@ def _completed(signature: Signature, prototype: Callable[..., Any]) -> Signature
         kind = getattr(p.annotation, "__name__", p.annotation)
         if name not in known and kind in ("int", "bool", "float"):
             annotated[name] = TYPES[kind]
-    models = {i for one in signature._rules.arguments for i in one.order_like}
-    free = {one.name for i, one in enumerate(signature._rules.arguments) if i not in models}
 
     def packed(name: str, spec: Spec) -> dict[str, Any]:
         """A launch could not pass the strides, so the kernel must take the array to be packed."""
-        says_nothing = name in free and not spec.contiguous and spec.strides is None
-        return {"contiguous": True} if says_nothing else {}
+        return {"contiguous": True} if not spec.contiguous and spec.strides is None else {}
 
     whole = Signature(*signature._conditions, **signature._parameters, **annotated)
     return with_changed_specs(whole, packed)
+
+
+def _check_what_is_passed(signature: Signature, launches: Sequence[Launch]) -> None:
+    """Refuses an output that no kernel gets, and a stride that no kernel could know."""
+    arguments = signature._rules.arguments
+    passed = {one.text for launch in launches for one in launch.arguments}
+    texts = [*passed, *signature._conditions, *signature._parameters]
+    texts += [one.text for launch in launches for one in launch.templates or ()]
+    texts += [str(axis) for one in arguments for axis in one.spec.shape or ()]
+    known = set(re.findall(r"\w+", " ".join(texts)))
+    for one in arguments:
+        if one.spec.allocate and one.spec.fill is None and one.name not in passed:
+            raise ValueError(f"no launch is passed {one.name}, so it would never be written")
+        if one.name not in passed or one.spec.contiguous:
+            continue
+        for stride in one.spec.strides or ():
+            is_named = isinstance(stride, str) and is_name(stride)
+            if stride in (None, ...) or (is_named and str(stride).lstrip("*") not in known):
+                raise ValueError(
+                    f"{one.name} may have any stride where it has {stride!r}, but no launch is"
+                    " passed that; give it a name and pass it, or declare contiguous=True"
+                )
 
 
 def _with_all_parameters(signature: Signature, prototype: Callable[..., Any]) -> Callable[..., Any]:
@@ -80,7 +99,7 @@ def _parse_arch(arch: object, values: list[Any]) -> str:
         if not devices and not torch.cuda.is_available():
             return "sm_90"
         return loader.architecture(devices[0].index if devices else torch.cuda.current_device())
-    if not (found := re.fullmatch(r"(?:sm_?)?(\d{1,2})\.?(\d[af]?)", str(arch).strip())):
+    if not (found := re.fullmatch(r"(?:sm_?)?(\d{1,2})\.?(\d)[af]?", str(arch).strip())):
         raise ValueError(f"arch must name a GPU's architecture, as 'sm_90' does, got {arch!r:.50}")
     return f"sm_{found[1]}{found[2]}"
 
@@ -100,14 +119,9 @@ def register(
         launches = parse_launches(
             texts, rules, names_of(signature._conditions, signature._parameters)
         )
+        _check_what_is_passed(signature, launches)
     except ValueError as error:
         raise ValueError(f"{name}: {error}") from None
-    passed = {one.text for launch in launches for one in launch.arguments}
-    for one in rules.arguments:
-        if one.spec.allocate and one.spec.fill is None and one.name not in passed:
-            raise ValueError(
-                f"{name}: no launch is passed {one.name}, so it would never be written"
-            )
     program = Program(name, source, rules, launches)
     function = registration.register(
         signature,

@@ -6,11 +6,16 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-_DIRECTIVE = r"(^[ \t]*#[ \t]*include|__has_include[ \t]*\()[ \t]*"
-_INCLUDE = re.compile(_DIRECTIVE + r'(?:"([^"\n]+)"|<([^>\n]+)>)', re.MULTILINE)
-_OTHER_INCLUDE = re.compile(_DIRECTIVE + r'[^ \t"<]', re.MULTILINE)  # By a macro, or include_next.
+_DIRECTIVE = r"(#[ \t]*include|__has_include[ \t]*\()[ \t]*"
+_INCLUDE = re.compile(_DIRECTIVE + r'(?:"([^"\n]+)"|<([^>\n]+)>)')
+_OTHER_INCLUDE = re.compile(_DIRECTIVE + r'[^ \t"<]')  # By a macro, or include_next.
 _FOLDER = re.compile(r"(?:-I|--include-path[= ])\s*(.+)")
 _PRE_INCLUDE = re.compile(r"(?:-include|--pre-include)[= ]\s*(.+)")
+_TAKES_A_VALUE = {"-I": "", "-D": "", "-U": ""} | dict.fromkeys(
+    ("-include", "--pre-include", "--include-path"), "="
+)
+# nvcc's usual options for what NVRTC always does.
+_NEEDLESS = re.compile(r"-O[1-3]|--expt-relaxed-constexpr|--(expt-)?extended-lambda")
 _ARCHITECTURE = re.compile(r"-arch\b|--gpu-architecture\b|-gencode\b")
 
 
@@ -68,8 +73,8 @@ def _parse_options(options: object) -> tuple[str, ...]:
     for one in listed:
         if not isinstance(one, str | os.PathLike):
             raise ValueError("options is a list of NVRTC's options, such as ['--use_fast_math']")
-        if parsed and parsed[-1] in ("-I", "-D", "-U"):
-            parsed[-1] += os.fspath(one)
+        if parsed and parsed[-1] in _TAKES_A_VALUE:
+            parsed[-1] += _TAKES_A_VALUE[parsed[-1]] + os.fspath(one)
         else:
             parsed.append(os.fspath(one).strip())
         if _ARCHITECTURE.match(parsed[-1]):
@@ -78,7 +83,9 @@ def _parse_options(options: object) -> tuple[str, ...]:
             )
     # The compiler runs later, perhaps in another working directory.
     return tuple(
-        f"-I{Path(m[1]).absolute()}" if (m := _FOLDER.fullmatch(one)) else one for one in parsed
+        f"-I{Path(m[1]).absolute()}" if (m := _FOLDER.fullmatch(one)) else one
+        for one in parsed
+        if not _NEEDLESS.fullmatch(one)
     )
 
 

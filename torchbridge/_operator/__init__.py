@@ -18,7 +18,7 @@ writes           a write in place, with either of those
 recording        which of these a call needs
 autograd_kernel  the same for torch.ops
 gradients        the same for the operator's function
-plain_functions  the same for a decorated function that is no operator
+plain_functions  the same for a decorated function that is not an operator
 stamps           what keeps the compile caches from serving older code
 compiled         a call under Dynamo
 calls            the function that op() returns, and what its fast path calls

@@ -9,6 +9,7 @@ from typing import Any
 from .._signature.from_c import declare_from_c, items_in
 from .._signature.parameters import clean_default
 from .._signature.rules import Rules
+from .._signature.signature import arguments_as_text
 from .registration import check_name, parse_tags, register
 
 
@@ -55,7 +56,8 @@ def _define(
 
     prototype.__name__ = prototype.__qualname__ = name.partition("::")[2]
     prototype.__module__ = module  # type: ignore[assignment]
-    prototype.__doc__ = f"The operator {name}, declared as {signature!r}."
+    declaration = "".join(f"\n    {one}" for one in arguments_as_text(signature))
+    prototype.__doc__ = f"The torch operator {name}. It is declared as:\n{declaration}"
     vars(prototype)["__signature__"] = inspect.Signature(_parameters(signature._rules, defaults))
     named = tuple(filter(None, devices)) if all(devices) else None
     for argument in signature._rules.arguments:

@@ -1,4 +1,4 @@
-"""A decorated function that is no operator has no gradient, and must not drop one in silence."""
+"""A plain decorated function has no gradient, and must not drop one in silence."""
 
 import copy
 from collections.abc import Callable, Sequence

@@ -1,1 +1,1 @@
-"""What the extension calls on its rarer paths. csrc/base/upcalls.hpp lists the entries."""
+"""What the extension calls on its slow paths. csrc/base/upcalls.hpp lists the entries."""

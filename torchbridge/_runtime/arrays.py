@@ -1,4 +1,4 @@
-"""The rarer questions about an array that is not a tensor."""
+"""The less common questions about an array that is not a tensor."""
 
 import contextlib
 import inspect
@@ -71,7 +71,7 @@ def says_read_only(producer: Any) -> bool:
 
 
 def first_rows(array: Any, count: int) -> Any:
-    """Of an output that the caller passed, and that is no tensor."""
+    """Of an output that the caller passed, and that is not a tensor."""
     if hasattr(array, "shape") and hasattr(array, "__getitem__"):
         return array[:count]
     whole = _native.view(array, stream=-1)

@@ -152,11 +152,11 @@ class Dimensions:
         return scopes
 
     def _check_shared_strides(self) -> None:
-        """The lists' strides are read last, so they cannot settle a name for other arguments."""
+        """The lists' strides are read last, so they cannot define a name for other arguments."""
         lists = self.declared.lists
         if not lists:
             return
-        settled = self.given(spec_name for spec_name in self.specs if spec_name not in lists)
+        given = self.given(spec_name for spec_name in self.specs if spec_name not in lists)
         in_lists = {
             n for one in lists for n in _used(self.shapes[one]) + _used(self.specs[one].strides)
         }
@@ -165,8 +165,8 @@ class Dimensions:
                 dimension = self.all[self.indices[name]]
                 if dimension.scope:
                     continue
-                is_settled = owner not in lists or self.indices[name] in settled
-                if not is_settled or (
+                is_known = owner not in lists or self.indices[name] in given
+                if not is_known or (
                     dimension.type == "tuple" and name not in self.declared.scalars
                 ):
                     raise ValueError(

@@ -69,9 +69,9 @@ def _plan_lists(call: Planner, lists: Items, scope: int) -> list[Planner]:
             )
         lists.setdefault(i, [None] * length)
         call.lists.add(i)
-    items = [_at_item(call, lists, scope, item).settle(scope) for item in range(length or 0)]
+    items = [_at_item(call, lists, scope, item).solve_layouts(scope) for item in range(length or 0)]
     for i in outputs:
-        lists[i] = [settled.arrays[i] for settled in items]
+        lists[i] = [solved.arrays[i] for solved in items]
     return items
 
 
@@ -96,7 +96,7 @@ def _plan(
     call.arrays = {
         i: array for i, value in arrays if i not in lists and (array := _describe(value))
     }
-    call = call.settle(0)
+    call = call.solve_layouts(0)
     call.provisional.clear()
     return call, lists, {scope: _plan_lists(call, lists, scope) for scope in scopes}
 

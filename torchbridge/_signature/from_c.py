@@ -10,7 +10,7 @@ _KINDS = ("array", "list", *TYPES)  # In the order of torchbridge.h.
 
 
 def items_in(text: str | None) -> list[Any] | None:
-    """A comma in brackets, as in "min(M, N)", parts nothing."""
+    """A comma in brackets, as in "min(M, N)", separates nothing."""
     if text is None:
         return None
     items: list[str] = []
@@ -23,7 +23,7 @@ def items_in(text: str | None) -> list[Any] | None:
 
 def _parameter(kind: int, fields: dict[str, Any]) -> object:
     if not 0 <= kind < len(_KINDS):
-        raise ValueError(f"{kind} is no kind of parameter")
+        raise ValueError(f"{kind} is not a kind of parameter")
     fields |= {key: items_in(fields[key]) for key in ("dtype", "shape", "strides")}
     spec = Spec(**fields)
     if (scalar := TYPES.get(_KINDS[kind])) is None:

@@ -1,4 +1,4 @@
-"""Works out, from each spec's `like`, which parameters settle its dtype, shape and order."""
+"""Works out, from each spec's `like`, which parameters decide its dtype, shape and order."""
 
 import re
 

@@ -47,11 +47,13 @@ def _with_plain_names(parameters: dict[str, object]) -> dict[str, object]:
 
 
 class Signature(_native.SignatureBase):
-    """Conditions on the dimensions, then a kernel's parameters in order.
+    """Declares a kernel: first any conditions on its dimensions, then its parameters in order.
 
-    Each is a Spec for an array, [Spec] for a list of arrays, or a scalar's type: int, bool, float,
-    tuple[int, ...] or torch.dtype, with | None if it may be absent. Call bind(), decorate a
-    function, make that a torch operator with op(), or make one from CUDA source with cuda().
+    A parameter is a Spec for an array, [Spec] for a list of arrays, or a scalar's type: int, bool,
+    float, tuple[int, ...] or torch.dtype, with | None if it may be absent.
+
+    Use the signature as a decorator to check each call of a function. op() also makes the function
+    a torch operator, cuda() makes an operator from CUDA source, and bind() checks one call.
     """
 
     __module__ = "torchbridge"
@@ -132,11 +134,16 @@ class Signature(_native.SignatureBase):
         return functools.partial(type(self), **self._parameters), self._conditions
 
     def __repr__(self) -> str:
-        def text(declared: object) -> str:
-            return repr(declared).removeprefix("<class '").removesuffix("'>")
+        return f"Signature({', '.join(arguments_as_text(self))})"
 
-        parameters = (f"{name}={text(declared)}" for name, declared in self._parameters.items())
-        return f"Signature({', '.join([*map(repr, self._conditions), *parameters])})"
+
+def arguments_as_text(signature: Signature) -> list[str]:
+    """Each condition and each parameter, as it would be written in a call of Signature."""
+    parameters = (
+        f"{name}=" + repr(one).removeprefix("<class '").removesuffix("'>")
+        for name, one in signature._parameters.items()
+    )
+    return [*map(repr, signature._conditions), *parameters]
 
 
 def with_changed_specs(

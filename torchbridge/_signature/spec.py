@@ -136,18 +136,26 @@ def _parse_fill(fill: Any) -> int | float | None:
     )
 
 
-@dataclass(frozen=True, init=False)
+@dataclass(frozen=True, init=False, repr=False)
 class Spec:
     """What a kernel requires of one argument.
 
-    `dtype` is one or several. Each item of `shape` or `strides` is a number, a name shared across
-    arguments, arithmetic on names, None for any, or `...` or "*name" for any number of axes.
-    `like` names an argument whose dtype and shape this one has, unless it gives its own. `align`
-    counts bytes. `writes` demands writable memory that does not overlap itself, and marks a tensor
-    as modified. `restrict` forbids overlap with other arguments. `allocate` makes it an output,
-    which is allocated if it is left out; a condition there makes it exist only where that holds.
-    `fill` is what the kernel finds in an output. `scratch` is memory for the call alone. `copy`
-    replaces an input that has the wrong layout by a copy.
+    dtype: a dtype, or several that are allowed.
+    shape, strides: each item is a number, a name that is shared across arguments, an expression of
+        names, None for any number, or `...` or "*name" for any number of axes.
+    like: another argument, whose dtype and shape this one has unless it gives its own.
+    contiguous: True for C order, "F", a torch.memory_format, or "like".
+    align: the number of bytes that the pointer must be a multiple of.
+    index: "int32" if the size and all element offsets must fit in that type.
+    device: the device, or the type of device, that the array must be on.
+    writes: the kernel writes it. It must be writable, and a tensor is marked as modified.
+    restrict: it must share no memory with any other argument.
+    allocate: it is an output, which is allocated if the caller leaves it out. If this is a
+        condition, the output exists only where that holds.
+    optional: it may be None.
+    copy: an input with the wrong layout is replaced by a copy.
+    fill: the value that an output has when the kernel starts.
+    scratch: it is working memory, which the caller neither passes nor gets.
     """
 
     __module__ = "torchbridge"
@@ -219,3 +227,11 @@ class Spec:
             raise ValueError("only an output can be filled; add allocate=True or scratch=True")
         if self.contiguous == "like" and self.like is None:
             raise ValueError("contiguous='like' needs like= to name an array")
+
+    def __repr__(self) -> str:
+        """Leaves out each field that has its default, or the value that another field implies."""
+        implied = vars(Spec()) | {"writes": bool(self.allocate), "allocate": self.scratch}
+        shown = {name: one for name, one in vars(self).items() if one != implied[name]}
+        if self.dtype and len(self.dtype) == 1:
+            shown["dtype"] = self.dtype[0]
+        return f"Spec({', '.join(f'{name}={one!r}' for name, one in shown.items())})"

@@ -98,7 +98,7 @@ class Array:
     device: Any
     is_new: bool = False
 
-    def is_idle(self, axis: int, judge: Judge) -> bool | None:
+    def is_stride_unused(self, axis: int, judge: Judge) -> bool | None:
         tests = [self.shape[axis] <= 1, *(size == 0 for size in self.shape)]
         verdicts = [decide(judge, test) for test in tests]
         return True if True in verdicts else None if None in verdicts else False
@@ -109,16 +109,16 @@ class Array:
         for axis, (found, wanted) in enumerate(zip(self.strides, strides, strict=True)):
             if wanted is None or surely(found == wanted):
                 continue
-            idle = self.is_idle(axis, judge)
-            same = idle or decide(judge, found == wanted)
-            if same is False and idle is False:
+            unused = self.is_stride_unused(axis, judge)
+            same = unused or decide(judge, found == wanted)
+            if same is False and unused is False:
                 return False
             verdict = verdict if same else None
         return verdict
 
     def overlaps_itself(self, judge: Judge) -> bool:
         """Where the axes with shorter strides reach as far as one step."""
-        taken = [a for a in range(len(self.shape)) if self.is_idle(a, judge) is False]
+        taken = [a for a in range(len(self.shape)) if self.is_stride_unused(a, judge) is False]
         for axis in taken:
             step = self.strides[axis]
             shorter = (a for a in taken if a != axis and judge(self.strides[a] <= step))
@@ -177,6 +177,6 @@ def packed_like(shape: Sequence[Any], model: Array, judge: Judge) -> list[Any] |
             if is_slower:
                 order[before], order[at], at = order[at], order[before], before
     strides = packed(shape, order)
-    # Torch keeps even the idle strides of a model that is packed.
+    # Torch keeps even the unused strides of a model that is packed.
     is_same = all(surely(a == b) for a, b in zip(shape, model.shape, strict=True))
     return list(model.strides) if is_same and model.has_strides(strides, judge) else strides

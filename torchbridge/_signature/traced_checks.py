@@ -34,9 +34,9 @@ class Checker:
         self.sources = dict.fromkeys(scalars, "the caller")
         self.provisional: set[object] = set()  # Names, and (name, item) for a tuple.
         self.unsure: set[int] = set()  # Names that an axis may have given.
-        self.blurred: set[int] = set()  # Arguments that may have been copied.
+        self.maybe_copied: set[int] = set()  # Arguments that may have been copied.
         self.leader: tuple[str, Any] | None = None
-        self.item = self.own_strides = self.copies = self.idle = 0
+        self.item = self.own_strides = self.copies = self.unused = 0
         strides = [(one, one.strides.given_names) for one in rules.arguments if one.strides]
         self.stride_names = set[int]().union(*(names for _, names in strides))
         self.is_exact = is_exact or any(
@@ -71,7 +71,7 @@ class Checker:
 
     def judge(self, names: list[int] | None = None) -> Judge:
         """For a rule on these names, or on strides. It must be exact where it decides a choice."""
-        has_choice = self.idle or any(
+        has_choice = self.unused or any(
             self.rules.arguments[i].choice is not None for i in self.arrays
         )
         reads_strides = names is None or self.stride_names.intersection(names)
@@ -143,9 +143,9 @@ class Checker:
             expected = f"{pattern.expressions[item.value].text} = {wanted} with {expected}"
         self.fail(i, f"{'the stride of ' * of_strides}axis {axis} is {expected}, got {found}")
 
-    def _is_idle(self, array: Array, axis: int) -> bool | None:
-        idle = array.is_idle(axis, self.chooser)
-        return bool(idle) if self.is_exact else idle
+    def _is_stride_unused(self, array: Array, axis: int) -> bool | None:
+        unused = array.is_stride_unused(axis, self.chooser)
+        return bool(unused) if self.is_exact else unused
 
     def _match(self, i: int, pattern: Pattern, of_strides: bool) -> None:
         array = self.arrays[i]
@@ -154,46 +154,48 @@ class Checker:
             more = "" if pattern.rest_at is None else " or more"
             kind = "strides" if of_strides else "shape"
             self.fail_rank(i, f"{len(pattern.items)}{more}, {kind} {pattern.text}")
-        idle = [of_strides and self._is_idle(array, axis) for axis in range(ndim)]
+        unused = [of_strides and self._is_stride_unused(array, axis) for axis in range(ndim)]
         packed = (
-            symbolic.packed(array.shape, symbolic.fastest_first("C", ndim)) if any(idle) else []
+            symbolic.packed(array.shape, symbolic.fastest_first("C", ndim)) if any(unused) else []
         )
         for axis, item in symbolic.spread(pattern, ndim):
             name = item.value
-            if item.kind == "name" and idle[axis] is None:
+            if item.kind == "name" and unused[axis] is None:
                 self.doubt(name)
-            elif item.kind == "name" and idle[axis]:
-                own = not array.is_new and self.own_strides >> min(self.idle, MOST_CHOICES - 1) & 1
-                self.idle += not array.is_new
+            elif item.kind == "name" and unused[axis]:
+                own = (
+                    not array.is_new and self.own_strides >> min(self.unused, MOST_CHOICES - 1) & 1
+                )
+                self.unused += not array.is_new
                 is_open = name not in self.values or (own and name in self.provisional)
                 if is_open and name not in self.unsure:
                     self._give(name, found[axis] if own else packed[axis], i, is_provisional=True)
             elif item.kind == "name" and (name not in self.values or name in self.provisional):
                 self._give(name, found[axis], i)
-            elif item.kind in ("name", "number") and idle[axis] is False:
+            elif item.kind in ("name", "number") and unused[axis] is False:
                 self._require(i, axis, pattern, item, of_strides)
         if pattern.rest_name is not None:
             rest = symbolic.rest_of(pattern, ndim)
-            items = tuple(packed[axis] if idle[axis] else found[axis] for axis in range(ndim))
-            self._match_rest(i, pattern, items[rest], idle[rest], of_strides)
+            items = tuple(packed[axis] if unused[axis] else found[axis] for axis in range(ndim))
+            self._match_rest(i, pattern, items[rest], unused[rest], of_strides)
 
     def _match_rest(
-        self, i: int, pattern: Pattern, found: tuple[Any, ...], idle: list[Any], of_strides: bool
+        self, i: int, pattern: Pattern, found: tuple[Any, ...], unused: list[Any], of_strides: bool
     ) -> None:
         name = pattern.rest_name or 0
-        if None in idle or (name in self.unsure and name not in self.values):
+        if None in unused or (name in self.unsure and name not in self.values):
             return self.doubt(name)
         if name not in self.values:
-            self.provisional |= {(name, k) for k in range(len(found)) if idle[k]}
+            self.provisional |= {(name, k) for k in range(len(found)) if unused[k]}
             return self._give(name, found, i)
         known = list(self.values[name])
-        may_settle = not self.arrays[i].is_new and not self.rules.arguments[i].spec.copy
+        may_define = not self.arrays[i].is_new and not self.rules.arguments[i].spec.copy
         judge, is_same = self.judge(None if of_strides else [name]), len(known) == len(found)
         for k in range(len(found)) if is_same else ():
-            if not idle[k] and may_settle and (name, k) in self.provisional:
+            if not unused[k] and may_define and (name, k) in self.provisional:
                 known[k] = found[k]
                 self.provisional.remove((name, k))
-            is_same &= bool(idle[k]) or not judge(known[k] != found[k])
+            is_same &= bool(unused[k]) or not judge(known[k] != found[k])
         if not is_same:
             axes = f"{'the strides of ' * of_strides}the axes from {pattern.rest_at}"
             self.fail(i, f"{axes} are {self.explain(Node('name', name))}, got {found}")
@@ -279,7 +281,7 @@ class Checker:
             self.fail_rank(i, f"{ndim}, for the order of {self.label(model)}")
         return (
             None
-            if model in self.blurred
+            if model in self.maybe_copied
             else symbolic.packed_like(shape, self.arrays[model], judge)
         )
 
@@ -296,14 +298,14 @@ class Checker:
                     i, f"expected shape {shape} (from {self.label(model)}), got {array.shape}"
                 )
         for pattern, of_strides in (argument.shape, False), (argument.strides, True):
-            if pattern is None or (of_strides and i in self.blurred):
+            if pattern is None or (of_strides and i in self.maybe_copied):
                 continue
             for axis, item in symbolic.spread(pattern, len(array.shape)):
                 if item.kind == "expression" and (
-                    not of_strides or self._is_idle(array, axis) is False
+                    not of_strides or self._is_stride_unused(array, axis) is False
                 ):
                     self._require(i, axis, pattern, item, of_strides)
-        strides = None if i in self.blurred else self.strides_like_model(i, surely)
+        strides = None if i in self.maybe_copied else self.strides_like_model(i, surely)
         if strides and array.has_strides(strides, surely) is False:
             self.fail_layout(i, f"memory that is packed in the order of {argument.spec.like}")
 

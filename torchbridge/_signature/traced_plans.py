@@ -125,8 +125,8 @@ class Planner(Checker):
         if (pattern := argument.strides) and symbolic.admits(pattern, len(array.shape)):
             wanted: list[Any] = [None] * len(array.shape)
             for axis, item in symbolic.spread(pattern, len(array.shape)):
-                is_settled = item.kind == "number" or not self.idle
-                if is_settled and not array.is_idle(axis, judge):
+                is_known = item.kind == "number" or not self.unused
+                if is_known and not array.is_stride_unused(axis, judge):
                     wanted[axis] = self.value_of(pattern, item, judge)
             verdicts.append(array.has_strides(wanted, judge))
         return False if False in verdicts else None if None in verdicts else True
@@ -141,7 +141,7 @@ class Planner(Checker):
         is_concrete = all(type(n) is int for n in (*array.shape, *array.strides))
         if not fits and not self.is_exact and not (fits is False and is_concrete):
             # No output depends on it, so its layout is not worth a guard.
-            self.blurred.add(i)
+            self.maybe_copied.add(i)
             for name in argument.strides.given_names if argument.strides else ():
                 self.doubt(name)
             return
@@ -165,21 +165,21 @@ class Planner(Checker):
         if outputs:
             self.check_relations(scope)
 
-    def settle(self, scope: int) -> "Planner":
+    def solve_layouts(self, scope: int) -> "Planner":
         """The first mix of choices that passes, as in the real call."""
         all = self.rules.arguments
         choices = sum(one.choice is not None for one in all if one.scope == scope)
-        most_idle, fault = 0, None
+        most_unused, fault = 0, None
         for copies in range(2 ** min(choices, MOST_CHOICES)):
             own_strides = 0
-            while own_strides < 2 ** min(most_idle, MOST_CHOICES):
+            while own_strides < 2 ** min(most_unused, MOST_CHOICES):
                 attempt: Planner = self.fork()
-                attempt.own_strides, attempt.copies, attempt.idle = own_strides, copies, 0
+                attempt.own_strides, attempt.copies, attempt.unused = own_strides, copies, 0
                 try:
                     attempt._attempt(scope)
                 except ValueError as error:
                     fault = fault if own_strides else error
                 else:
                     return attempt
-                most_idle, own_strides = max(most_idle, attempt.idle), own_strides + 1
+                most_unused, own_strides = max(most_unused, attempt.unused), own_strides + 1
         raise fault or AssertionError

@@ -120,7 +120,7 @@ enum {
 };
 
 /* One argument of a signature: Python's Spec, with text for its fields. A null or zero field
- * requires nothing. Commas part the items, and "_" is an axis of any size. */
+ * requires nothing. Commas separate the items, and "_" is an axis of any size. */
 typedef struct torchbridge_spec {
   const char* name;
   const char* dtype;      /* "float16, bfloat16" */

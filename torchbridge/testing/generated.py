@@ -102,11 +102,8 @@ def generator_for(
         planner = Signature(**{name: TYPES[types[name]] for name in known}, **specs)
         made: Named = {name: sizes[name] for name in scalars}
         # The second item of a list has twice the sizes of the first.
-        doubled = {
-            d.name: 2 * known[d.name]
-            for d in rules.dimensions
-            if d.scope and type(known.get(d.name)) is int
-        }
+        per_item = {d.name for d in rules.dimensions if d.scope}
+        doubled = {name: 2 * n for name, n in known.items() if name in per_item and type(n) is int}
         for values in known, known | doubled:
             for one, tensor in zip(inputs, planner.bind(**values).outputs, strict=True):
                 wide = torch.cfloat if tensor.is_complex() else torch.float32

@@ -98,8 +98,8 @@ def ordinary_kinds(array: Array, base: Layout) -> Kinds:
     for text, axes in _orders(rank).items():
         kinds[text] = list(dict.fromkeys(_packed(shape, axes, one) for one in _MULTIPLES))
     # No element is reached through such a stride, so torch lets it be anything.
-    idle = tuple(1031 if size == 1 else one for size, one in zip(shape, base.strides, strict=True))
-    kinds["with an odd stride on each axis of length 1"] = [Layout(idle)]
+    odd = tuple(1031 if size == 1 else one for size, one in zip(shape, base.strides, strict=True))
+    kinds["with an odd stride on each axis of length 1"] = [Layout(odd)]
     least = max(array.argument.spec.align // array.dtype.itemsize, 1)
     kinds["as a slice that starts at an odd address"] = [Layout(base.strides, least)]
     return kinds

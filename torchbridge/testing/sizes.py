@@ -36,7 +36,7 @@ def dtypes_of_first_array(rules: Rules) -> list[torch.dtype]:
 
 
 def _conditions_alone(rules: Rules, names: Sequence[str]) -> _native.SignatureBase:
-    """Takes some of the dimensions as optional scalars, and passes over the rules on the others."""
+    """Takes some of the dimensions as optional scalars, and skips the rules on the others."""
     places = {d.name: i for i, d in enumerate(rules.dimensions) if d.name in names}
     dimensions = tuple(d._replace(optional=True, scope=0) for d in rules.dimensions)
     conditions = tuple(

@@ -128,13 +128,13 @@ struct Conversion<std::variant<Items...>> {
   // The first alternative that matches, or else the first refusal.
   static Match read(PyObject* object, Value& value) {
     Reference reason;
-    const auto settles = [&](Match match) {
+    const auto decides = [&](Match match) {
       if (match != Match::kRefused) return match == Match::kYes;
       if (!PyErr_ExceptionMatches(PyExc_Exception)) return true;  // Such as Ctrl-C.
       if (Reference found = fetch_exception(); !reason) reason = std::move(found);
       return false;
     };
-    if ((settles(Conversion<Items>::read(object, value.template emplace<Items>())) || ...)) {
+    if ((decides(Conversion<Items>::read(object, value.template emplace<Items>())) || ...)) {
       return PyErr_Occurred() ? Match::kRefused : Match::kYes;
     }
     if (!reason) return Match::kNo;

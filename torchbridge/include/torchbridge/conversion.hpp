@@ -96,7 +96,7 @@ struct Conversion<Tensor<T, Rank, Device, IsContiguous>> {
     return Match::kRefused;
   }
 
-  // What is no array, or is one for another overload, is not refused.
+  // What is not an array, or is one for another overload, is not refused.
   static Match explain(PyObject* object, Value& value, torchbridge_array& array) {
     Reference reason = fetch_exception();
     if (PyErr_GivenExceptionMatches(reason.get(), PyExc_TypeError)) return Match::kNo;

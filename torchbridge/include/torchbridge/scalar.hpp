@@ -12,8 +12,8 @@ namespace torchbridge {
 // Stands for torch.dtype in Scalar<ScalarDtype>.
 struct ScalarDtype;
 
-// A parameter that is no array. T is bool, an integer or floating type, std::vector<int64_t> for a
-// tuple, or ScalarDtype. Needs table 1.2.
+// A parameter that is not an array. T is bool, an integer or floating type, std::vector<int64_t>
+// for a tuple, or ScalarDtype. Needs table 1.2.
 template <class T>
 class Scalar : public detail::Parameter {
   using Default =

@@ -21,7 +21,7 @@ class Parameter {
 
 }  // namespace detail
 
-// One argument, as in Python's Spec. Commas part the items of a text, and "_" is an axis of any
+// One argument, as in Python's Spec. Commas separate the items of a text, and "_" is an axis of any
 // size. A Signature does not copy the texts, so pass literals.
 class Spec : public detail::Parameter {
  public:

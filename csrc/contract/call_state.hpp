@@ -10,7 +10,7 @@ namespace bridge {
 struct Value {
   enum Source : uint8_t {
     kNone,
-    kIdleAxis,  // So any other axis may replace it.
+    kUnusedStride,  // So any other axis may replace it.
     kAxis,
     kList,  // An item's axis, for a name that all items share.
     kCaller,
@@ -55,13 +55,13 @@ struct Label {
 };
 
 // Whether the array is never stepped along `axis`, so that its stride there means nothing.
-inline bool is_idle(const Layout& layout, int axis) {
+inline bool is_stride_unused(const Layout& layout, int axis) {
   return layout.axes.shape()[axis] <= 1 || layout.size() == 0;
 }
 
 // Borrows everything. The array of an absent argument has no dtype, and nor has that of a list,
 // except that a checker puts each item there in turn.
-struct Dimensions {
+struct CallState {
   const Rules& rules;
   Description* const* arrays;
   Value* values;
@@ -85,7 +85,7 @@ struct Dimensions {
     for (Description* one : lists->of_spec[i].items) visit(*one, Label(name, k++));
   }
 
-  // From the first argument in which that axis is not idle, if there is one.
+  // From the first argument in which that axis's stride is used, if there is one.
   std::optional<int64_t> item_of_tuple(int64_t name, int item) const;
 
   // Writes a name's numbers into `out`, which has room for kMaxRank. Returns their count, which is

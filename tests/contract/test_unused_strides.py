@@ -60,13 +60,13 @@ def test_an_output_may_need_it(n):
 @BATCHES
 def test_a_trace_gives_the_same_output(n):
     out = Spec("float32", (3, "ld"), allocate=True)
-    pad = Signature("ld % 8 == 0", x=ROWS, out=out).op("idle::pad")(lambda x, out: None)
+    pad = Signature("ld % 8 == 0", x=ROWS, out=out).op("unused::pad")(lambda x, out: None)
     assert pad(ones(4, 16)[:n, :12]).shape == (3, 16)
     with FakeTensorMode():
         assert pad(ones(4, 16)[:n, :12]).shape == (3, 16)
 
 
-def test_a_tuple_takes_each_stride_from_an_axis_that_is_not_idle():
+def test_a_tuple_takes_each_stride_from_an_axis_that_uses_it():
     spec, wide = Spec(strides="*S"), ones(2, 100)
     bind = Signature(a=spec, b=spec, c=spec).bind
     assert bind(wide[:1, :4], ones(2, 8)[:, :4], wide[:1, :4]).dims["S"] == (8, 1)

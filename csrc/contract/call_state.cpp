@@ -1,4 +1,4 @@
-#include "contract/dimensions.hpp"
+#include "contract/call_state.hpp"
 
 #include <algorithm>
 
@@ -39,27 +39,27 @@ struct Outcome {
   const char* fault = nullptr;
 };
 
-BRIDGE_NOINLINE Outcome arithmetic(const Dimensions& known, const Node& node);
-BRIDGE_NOINLINE Outcome rarer(const Dimensions& known, const Node& node);
+BRIDGE_NOINLINE Outcome arithmetic(const CallState& known, const Node& node);
+BRIDGE_NOINLINE Outcome evaluate_logic_or_product(const CallState& known, const Node& node);
 
-BRIDGE_INLINE Outcome work_out(const Dimensions& known, const Node& node) {
+BRIDGE_INLINE Outcome evaluate_node(const CallState& known, const Node& node) {
   if (node.kind >= Node::kAdd) return arithmetic(known, node);
   if (node.kind == Node::kNumber) return {node.value};
-  if (node.kind != Node::kName) return rarer(known, node);
+  if (node.kind != Node::kName) return evaluate_logic_or_product(known, node);
   return known.is_known(node.value) ? Outcome{known.values[node.value].number}
                                     : Outcome{0, kUnknown};
 }
 
 // A fault counts only once every name has proved to be known.
-Outcome arithmetic(const Dimensions& known, const Node& node) {
-  Outcome left = work_out(known, node.operands[0]);
-  const Outcome right = work_out(known, node.operands[1]);
+Outcome arithmetic(const CallState& known, const Node& node) {
+  Outcome left = evaluate_node(known, node.operands[0]);
+  const Outcome right = evaluate_node(known, node.operands[1]);
   if (left.fault || right.fault) return !left.fault || right.fault == kUnknown ? right : left;
   left.fault = apply(node.kind, left.number, right.number);
   return left;
 }
 
-Outcome product(const Dimensions& known, int64_t name) {
+Outcome product(const CallState& known, int64_t name) {
   Outcome result{1, known.is_known(name) ? nullptr : kUnknown};
   int64_t items[kMaxRank];
   for (int k = 0, count = known.read(name, items); k < count && !result.fault; ++k) {
@@ -68,18 +68,18 @@ Outcome product(const Dimensions& known, int64_t name) {
   return result;
 }
 
-Outcome rarer(const Dimensions& known, const Node& node) {
+Outcome evaluate_logic_or_product(const CallState& known, const Node& node) {
   if (node.kind == Node::kProduct) return product(known, node.value);
   if (node.kind == Node::kHasScalar) return {known.values[node.value].source == Value::kCaller};
   if (node.kind == Node::kHasArray) return {known.has_array(static_cast<int>(node.value))};
   if (node.kind == Node::kIf) {
-    const Outcome test = work_out(known, node.operands[0]);
-    return test.fault ? test : work_out(known, node.operands[test.number ? 1 : 2]);
+    const Outcome test = evaluate_node(known, node.operands[0]);
+    return test.fault ? test : evaluate_node(known, node.operands[test.number ? 1 : 2]);
   }
   // An operand that is unknown counts only where no other one decides.
   Outcome last{0}, unknown{0};
   for (const Node& operand : node.operands) {
-    last = work_out(known, operand);
+    last = evaluate_node(known, operand);
     if (last.fault == kUnknown) {
       unknown = last;
     } else if (last.fault || (last.number != 0) == (node.kind == Node::kOr)) {
@@ -89,19 +89,19 @@ Outcome rarer(const Dimensions& known, const Node& node) {
   return unknown.fault ? unknown : last;
 }
 
-[[noreturn]] BRIDGE_COLD void fail_to_evaluate(const Dimensions& known,
-                                               const Expression& expression, const char* fault) {
+[[noreturn]] BRIDGE_COLD void fail_to_evaluate(const CallState& known, const Expression& expression,
+                                               const char* fault) {
   throw Violation(expression.text + " " + fault + ": " + known.explain(expression));
 }
 
-void list_sources(const Dimensions& known, const Node& node, std::vector<std::string>& all) {
+void list_sources(const CallState& known, const Node& node, std::vector<std::string>& all) {
   for (const Node& operand : node.operands) list_sources(known, operand, all);
   if (node.kind == Node::kNumber || node.kind > Node::kHasArray) return;
   std::string text;
   if (node.kind == Node::kHasArray || node.kind == Node::kHasScalar) {
     text = node.kind == Node::kHasArray ? known.rules.specs[node.value].name
                                         : known.rules.dimensions[node.value].text;
-    text += rarer(known, node).number ? " is given" : " is None";
+    text += evaluate_logic_or_product(known, node).number ? " is given" : " is None";
   } else {
     text = known.explain(node.value);
   }
@@ -110,7 +110,7 @@ void list_sources(const Dimensions& known, const Node& node, std::vector<std::st
 
 }  // namespace
 
-std::optional<int64_t> Dimensions::item_of_tuple(int64_t name, int item) const {
+std::optional<int64_t> CallState::item_of_tuple(int64_t name, int item) const {
   const Value& value = values[name];
   for (int i = value.from; i < rules.count(); ++i) {
     const Spec& spec = rules.specs[i];
@@ -121,12 +121,12 @@ std::optional<int64_t> Dimensions::item_of_tuple(int64_t name, int item) const {
     };
     if (has_it(spec.shape)) return layout.axes.shape()[spec.shape.rest_at + item];
     const int axis = spec.strides.rest_at + item;
-    if (has_it(spec.strides) && !is_idle(layout, axis)) return layout.axes.strides()[axis];
+    if (has_it(spec.strides) && !is_stride_unused(layout, axis)) return layout.axes.strides()[axis];
   }
   return std::nullopt;
 }
 
-int Dimensions::read(int64_t name, int64_t* out) const {
+int CallState::read(int64_t name, int64_t* out) const {
   const Value& value = values[name];
   if (!is_known(name)) return 0;
   if (!rules.dimensions[name].is_tuple()) return *out = value.number, 1;
@@ -143,14 +143,14 @@ int Dimensions::read(int64_t name, int64_t* out) const {
   return static_cast<int>(value.number);
 }
 
-std::optional<int64_t> Dimensions::evaluate(const Expression& expression) const {
-  const Outcome result = work_out(*this, expression.root);
+std::optional<int64_t> CallState::evaluate(const Expression& expression) const {
+  const Outcome result = evaluate_node(*this, expression.root);
   if (!result.fault) return result.number;
   if (result.fault == kUnknown) return std::nullopt;
   fail_to_evaluate(*this, expression, result.fault);
 }
 
-std::string Dimensions::explain(int64_t name) const {
+std::string CallState::explain(int64_t name) const {
   const Dimension& dimension = rules.dimensions[name];
   const Value& value = values[name];
   if (!is_known(name)) return dimension.text + " is None";
@@ -168,7 +168,7 @@ std::string Dimensions::explain(int64_t name) const {
   return dimension.text + " = " + text + " (from " + source + ")";
 }
 
-std::string Dimensions::explain(const Expression& expression) const {
+std::string CallState::explain(const Expression& expression) const {
   std::vector<std::string> all;
   list_sources(*this, expression.root, all);
   std::string text;
