@@ -6,22 +6,51 @@ import sysconfig
 from pathlib import Path
 
 import pytest
+import torch
 from casters import nanobind_flags, needs_nvcc, nvcc
 from support import GPU_PAGE, MANUAL, ROOT, STRICT, code_in, run_page, run_python
 from toolchain import compile_shared
 
 import torchbridge
 
-RECIPES = ROOT / "docs/recipes.md"
+RECIPES, TRITON = ROOT / "docs/recipes.md", ROOT / "docs/triton.md"
+WITH_CUDA_SOURCE = ROOT / "README.md", ROOT / "docs/cuda.md"
 
 
 @pytest.mark.parametrize(
     "page",
-    [page for page in MANUAL if code_in(page, "python") and page not in (GPU_PAGE, RECIPES)],
+    [
+        page
+        for page in MANUAL
+        if code_in(page, "python") and page not in (GPU_PAGE, RECIPES, TRITON, *WITH_CUDA_SOURCE)
+    ],
     ids=str,
 )
 def test_the_python_examples_run(page):
     run_page(page)
+
+
+@pytest.mark.parametrize("page", WITH_CUDA_SOURCE, ids=str)
+def test_the_examples_with_cuda_source_run(page, tmp_path, monkeypatch):
+    """In a process of their own, since the stand-in needs help to run their kernels."""
+    if torch.version.cuda:
+        pytest.importorskip("cuda.core")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    program = (
+        "import host_cuda, pathlib, support\nhost_cuda.install(), host_cuda.copy_on_the_host()\n"
+    )
+    program += f"support.run_page(pathlib.Path({str(page)!r})); print('ran')"
+    assert run_python("-c", program).stdout.endswith("ran\n")
+
+
+def test_the_triton_example_runs(tmp_path, monkeypatch):
+    """From a file, since Triton reads a kernel's source."""
+    pytest.importorskip("triton")
+    monkeypatch.setenv("TRITON_INTERPRET", "1")
+    on_the_cpu = "import torch; torch.cuda.is_available = lambda: False"
+    blocks = on_the_cpu, *code_in(TRITON, "python"), "print(report.ran)"
+    (path := tmp_path / "page.py").write_text("\n".join(blocks))
+    assert "'gradient', 'compile'" in run_python(path).stdout
 
 
 def test_the_recipes_run(tmp_path, monkeypatch):
@@ -36,9 +65,9 @@ def test_the_recipes_run(tmp_path, monkeypatch):
 
 
 def test_the_readmes_session_prints_what_it_shows():
-    (session,) = code_in(ROOT / "README.md", "pycon")
+    session = "".join(code_in(ROOT / "README.md", "pycon"))
     test = doctest.DocTestParser().get_doctest(session, {}, "README", None, 0)
-    assert tuple(doctest.DocTestRunner().run(test))[:2] == (0, 2)
+    assert tuple(doctest.DocTestRunner().run(test))[:2] == (0, 5)
 
 
 def blocks_in(*languages):
@@ -78,18 +107,24 @@ def test_a_cuda_example_compiles(language, block, tmp_path):
     assert ".entry" in nvcc(source, tmp_path / "example.ptx", *flags).read_text()
 
 
+def anchors_in(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", one).lower().replace(" ", "-") for one in headings]
+
+
 def test_links_lead_somewhere():
     for page in MANUAL:
         prose = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.DOTALL | re.MULTILINE)
-        for target in re.findall(r"\]\(([^)#]+)", prose):
+        for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", prose):
             # The package may be installed away from these pages.
             in_package = target.partition("../torchbridge/")[2]
             path = (
                 Path(torchbridge.__file__).parent / in_package
                 if in_package
-                else page.parent / target
+                else page.parent / (target or page.name)
             )
             assert path.exists(), (page, target)
+            assert not anchor or anchor in anchors_in(path), (page, target, anchor)
 
 
 def test_every_public_name_is_documented():
