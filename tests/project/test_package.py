@@ -13,7 +13,8 @@ RELEASE = tuple(map(int, torch.__version__.split(".")[:2]))
 
 
 def test_the_public_names():
-    assert [name for name in dir(torchbridge) if name[0] != "_"] == torchbridge.__all__
+    public = {name for name in dir(torchbridge) if name[0] != "_"}
+    assert public - {"testing"} == set(torchbridge.__all__)  # That is there once it is imported.
     assert torchbridge.__all__ == [
         *(
             "AxisLike",

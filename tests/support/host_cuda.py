@@ -75,7 +75,7 @@ def install(patch=setattr):
 
 
 def copy_on_the_host():
-    """Makes any copy_ to or from the device work, for the rest of the process."""
+    """Makes any copy_ or fill_ on the device work, for the rest of the process."""
 
     def on_host(tensor):
         return from_blob(
@@ -87,6 +87,12 @@ def copy_on_the_host():
         on_host(target).copy_(on_host(source))
         return target
 
+    def fill_(target, number):
+        torch.cuda.synchronize()
+        on_host(target).fill_(number)
+        return target
+
     if stand_in.ACTIVE:
         copy_on_the_host.library = torch.library.Library("aten", "IMPL")
         copy_on_the_host.library.impl("copy_", copy_, "CUDA", allow_override=True)
+        copy_on_the_host.library.impl("fill_.Scalar", fill_, "CUDA", allow_override=True)

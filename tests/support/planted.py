@@ -238,6 +238,44 @@ backward(
 backward("branch", "compile", "no branch on a tensor's values", branches_on_values)
 
 
+def backward_kernel(name, check, message, kernel, passes_out=False):
+    """For 2 * x, whose backward function calls an operator. `kernel` has the bug."""
+
+    def doubled(x, out=None):
+        np.multiply(x.numpy(), 2, out=out.numpy())
+
+    def make(bug, built):
+        vector = Spec("float32", "N")
+        out = Spec(like="x", allocate=True)
+        forward = Signature(x=vector, out=out).op(next(names))(doubled)
+        second = Signature(x=vector, out=out).op(next(names))(kernel if bug else doubled)
+        forward.backward(
+            lambda grad_out: second(grad_out, torch.empty_like(grad_out) if passes_out else None)
+        )
+        return forward, (randn(5),)
+
+    message = f"calls small::op.* in its backward function, and that {message}"
+    PLANTED[f"backward kernel: {name}"] = Planted(check, message, make)
+
+
+def overruns(x, out=None, *, N):
+    np.lib.stride_tricks.as_strided(out.numpy(), (N + 100,))[:] = np.resize(2 * x.numpy(), N + 100)
+
+
+def accumulates(x, out=None):
+    out.numpy()[:] += 2 * x.numpy()
+
+
+def ignores_the_stride(x, out=None, *, N):
+    out.numpy()[:] = 2 * np.lib.stride_tricks.as_strided(x.numpy(), (N,), (4,))
+
+
+backward_kernel("overrun", "bounds", "writes .* past the end of out", overruns)
+backward_kernel("overrun of a passed output", "bounds", "writes .* of out", overruns, True)
+backward_kernel("no fill", "unwritten", "reads out before it has written it", accumulates)
+backward_kernel("stride", "layout", "is wrong with x as every second", ignores_the_stride)
+
+
 def noise(bug, built):
     @MAP.op(next(names), tags="nondeterministic_seeded")
     def dropout(x, out=None, *, N):

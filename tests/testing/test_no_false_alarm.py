@@ -52,7 +52,9 @@ EXAMPLES = {
     "llama.gate": (lambda N: (randn(N), randn(N)), lambda gates, values: F.silu(gates) * values),
     "llama.turn": (
         (randn(2, 3, 4, 6), randn(1, 3, 3).repeat(1, 1, 2), randn(1, 3, 3).repeat(1, 1, 2), 1.0),
-        None,
+        lambda x, cos, sin, _: (
+            x * cos[:, :, None] + torch.cat([-x[..., 3:], x[..., :3]], -1) * sin[:, :, None]
+        ),
     ),
 }
 

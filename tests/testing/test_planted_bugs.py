@@ -42,7 +42,8 @@ def test_its_twin_passes(planted, built):
     for seed in range(2):
         skip = ["compile"] if seed else []
         report = check(function, example, reference=planted.reference, seed=seed, skip=skip)
-        assert planted.check in {*report.ran, *skip}
+        ran_in_part = "rest of that check passed" in report.not_run.get(planted.check, "")
+        assert planted.check in {*report.ran, *skip} or ran_in_part
 
 
 IN_TRITON = {

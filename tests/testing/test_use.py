@@ -39,10 +39,10 @@ WRONG_USES = [
     (lambda: check(double, (ones(2, device="meta"),)), "does not fit.*meta"),
     (lambda: check(gather), "needs an example.*index holds integers"),
     (lambda: check(one_to_one(lambda x, eps, out: None)), "cannot guess a value for eps"),
-    (lambda: check(gather, lambda M: ()), "takes M, which is no dimension.*N, K, dtype"),
+    (lambda: check(gather, lambda M: ()), "takes M, which .* does not declare.*N, K, dtype"),
     (lambda: check(gather, lambda N: 1 / 0), "for N=24, the function .* raises ZeroDivisionError"),
     (lambda: check(gather, lambda N, K: (randn(N), randn(K), 1)), "for N=24, K=5, .*dtype int64"),
-    (lambda: check(double, (ones(2),), skip=["bound"]), "'bound', which is no check"),
+    (lambda: check(double, (ones(2),), skip=["bound"]), "'bound', which is not one of"),
     (lambda: check(double, (ones(2),), skip=CHECKS), "no check could run"),
     (lambda: check(double, (ones(2),), rtol=-1), "rtol must be"),
     (lambda: check(double, (ones(2),), seed="one"), "seed"),
@@ -78,7 +78,9 @@ def test_the_report_says_what_could_not_run():
         "  compile did not run: it is not an operator",
         "  stream did not run: the example is not on a CUDA device",
     ]
-    assert "values were not checked" in str(check(square, (ones(2),), skip="compile"))
+    assert (
+        "values were not checked" in check(square, (ones(2),), skip="compile").not_run["gradient"]
+    )
 
 
 def test_a_failure_has_all_that_an_author_needs():
@@ -215,7 +217,7 @@ def test_the_callers_tensors_and_random_state_are_untouched(mode):
     x, out, before = ones(3, requires_grad=True), ones(3), state()
     with mode():
         check(triple_, (x,), lambda: (randn(2) + np.random.rand() + random.random(),))
-        assert "gradient" in check(square, (x, out)).ran
+        assert "gradient" in check(square, (x, out), reference=lambda x, out: x * x).ran
     assert state() == before
     assert (x.tolist(), x._version, x.grad, out.tolist(), out._version) == (
         [1] * 3,
@@ -306,3 +308,9 @@ def test_a_declared_dtype_gets_its_own_choices():
     convert = signature(lambda x, dtype, out: seen.add(dtype) or out.copy_(x), tensors=True)
     check(convert, lambda dtype: (ones(2), dtype))
     assert seen == {torch.half, torch.bfloat16}
+
+
+def test_a_function_that_takes_a_view_for_a_tensor_is_told_of_tensors():
+    launcher = Signature(x=Spec(writes=True))(lambda x: x.numel())
+    with pytest.raises(AssertionError, match="(?s)^call: .*numel.*pass tensors=True"):
+        check(launcher, (ones(2),))

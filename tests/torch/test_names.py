@@ -85,6 +85,8 @@ def test_this_torch_has_what_the_table_lists():
 
 
 NOT_TENSORS = {
+    *("re", "_INCLUDE", "Path(m[1])", "Path(source)"),
+    *("self._names", "one.spec", "self._rules.arguments[index]"),
     "math",
     "operator",
     "argument",

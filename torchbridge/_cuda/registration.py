@@ -25,18 +25,20 @@ from .sources import Source
 
 
 def _refuse_what_is_left_for_later(name: str, signature: Signature) -> None:
-    for one in signature._rules.arguments:
-        if one.scope:
+    for argument in signature._rules.arguments:
+        if argument.scope:
             raise ValueError(
-                f"{name}: CUDA source cannot take the list {one.name} yet; pass single arrays"
+                f"{name}: CUDA source cannot take the list {argument.name} yet; pass single arrays"
             )
-        if one.counted_by is not None:
+        if argument.counted_by is not None:
             raise ValueError(
-                f"{name}: CUDA source cannot report a size that depends on data, as {one.name} has;"
-                " write the count to another output, and slice by that"
+                f"{name}: CUDA source cannot report a size that depends on data, as"
+                f" {argument.name} has; write the count to another output, and slice by that"
             )
-        if one.device_type not in ("", "cpu", "cuda"):
-            raise ValueError(f"{name}: CUDA source cannot take {one.name} on {one.device_type}")
+        if argument.device_type not in ("", "cpu", "cuda"):
+            raise ValueError(
+                f"{name}: CUDA source cannot take {argument.name} on {argument.device_type}"
+            )
 
 
 def _completed(signature: Signature, prototype: Callable[..., Any]) -> Signature:

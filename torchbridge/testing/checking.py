@@ -208,8 +208,8 @@ def _kinds_of_parameters(subject: Subject, make: Callable[..., Any]) -> dict[str
             kinds[name] = known[name]
         elif p.default is p.empty:
             raise ValueError(
-                f"the example's function takes {p}, which is no dimension of {subject.name}; it may"
-                f" take {', '.join(known)}"
+                f"the example's function takes {p}, which the signature of {subject.name} does not"
+                f" declare as a dimension; it may take {', '.join(known)}"
             )
     return kinds
 
@@ -250,7 +250,7 @@ def _parse_skip(skip: Any) -> list[str]:
     names = skip.replace(",", " ").split() if isinstance(skip, str) else list(skip or ())
     for name in names:
         if name not in CHECKS:
-            raise ValueError(f"skip has {name!r}, which is no check; they are {', '.join(CHECKS)}")
+            raise ValueError(f"skip has {name!r}, which is not one of {', '.join(CHECKS)}")
     return names
 
 

@@ -20,7 +20,8 @@ from .tolerances import is_inexact
 
 _ADVICE = (
     "A trace has no data. In the backward function, use only torch's operations and other"
-    " operators, and no branch on a tensor's values."
+    " operators, and no branch on a tensor's values. If it calls a decorated function, make that an"
+    " operator with op()."
 )
 
 

@@ -9,6 +9,7 @@ import torch
 from .._operator import other_kernels
 from .._signature.spec import Spec
 from . import derivatives
+from .backward_kernels import checking_backward_kernels
 from .buffers import LARGE, NAN, bits_of, first_index
 from .cases import Case, Layouts, Tensors, on_host
 from .layouts import Array, Layout, c_order
@@ -153,21 +154,23 @@ class GradientCheck:
             return isinstance(error, NotImplementedError)
         return False
 
-    def _first_pass(self) -> _Pass | None:
+    def _first_pass(self, is_thorough: bool) -> _Pass | None:
         """None if it fails, but the gradient check is skipped."""
-        advice = "The declaration admits this call, so the backward function must serve it."
+        advice = "The declaration admits this call, so the backward function must handle it."
+        blame = Failure("gradient", "fails in its backward pass:", advice, self._arrays)
         try:
-            return self._attempt(
-                Failure("gradient", "fails backwards:", advice, self._arrays), self.trained
-            )
+            with checking_backward_kernels(self._case, self._progress, is_thorough):
+                return self._attempt(blame, self.trained)
         except Failure as failure:
+            if failure.check not in ("gradient", "inputs"):  # Another pass could crash.
+                raise
             refused = [label for label in self.trained if self._is_refused([label])]
             if refused and refused != self.trained:
                 self._progress.note(
                     f"the backward function refuses a gradient for {', '.join(refused)}"
                 )
                 self.trained = [label for label in self.trained if label not in refused]
-                return self._first_pass()
+                return self._first_pass(is_thorough)
             if self._progress.wants(failure.check):
                 raise
         self.trained = []
@@ -221,7 +224,7 @@ class GradientCheck:
             if text := case.tolerance.difference_from_either(
                 name, found, rough, exact.get(label), _STEPS, noise
             ):
-                raise self._wrong_formula(f"by autograd through your own formula, {text}")
+                raise self._wrong_formula(f"compared with the reference's, {text}")
         return expected is not None
 
     def _wrong_formula(self, text: str) -> Failure:
@@ -291,7 +294,7 @@ class GradientCheck:
     def run(self, labels: list[str], is_thorough: bool) -> None:
         """`labels` are those of the kernel's results."""
         case, progress = self._case, self._progress
-        first = self._first_pass() if self.trained else None
+        first = self._first_pass(is_thorough) if self.trained else None
         if not self.trained:
             is_operator = case.subject.definition is not None
             reason = "it has no backward function, or no input that could have a gradient"
@@ -308,18 +311,18 @@ class GradientCheck:
                     f"{name} has no gradient, since the backward function takes no grad_{name}"
                 )
         has_reference = case.options.reference is not None
-        if (
-            not (has_reference and self._compare_with_reference(first, labels))
-            and not self._compare_with_differences()
-        ):
-            progress.note(
-                "the gradient's values were not checked: that needs a reference which autograd can"
-                " differentiate, or a declaration that admits float64"
-            )
+        compared = has_reference and self._compare_with_reference(first, labels)
+        compared = compared or self._compare_with_differences()
         if is_thorough:
             self._check_layouts(first)
             self._check_frozen(first)
-        progress.passed("gradient")
+        if compared:
+            return progress.passed("gradient")
+        reason = (
+            "its values were not checked, which needs a reference that autograd can differentiate,"
+            " or a declaration that allows float64. The rest of that check passed"
+        )
+        progress.cannot_run("gradient", reason)
 
 
 def _refuse_change(label: str, index: tuple[int, ...] | None) -> None:

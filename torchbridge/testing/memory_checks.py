@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import torch
 
+from .._view import StridedView
 from .buffers import HAS_LAZY_PAGES, LARGE, NAN, NEGATIVE, bits_of, bytes_for, first_index
 from .cases import Buffers, Case, Layouts, Outcome, Patterns, Tensors
 from .layouts import Array, Kinds, Layout, huge_kinds, ordinary_kinds
@@ -32,7 +33,9 @@ class MemoryChecks:
         buffers = case.place({})
         assert buffers is not None, "the example's own strides have been admitted"
         self.buffers = buffers
-        advice = "The declaration admits this call. If the kernel cannot serve it, add a condition."
+        advice = (
+            "The declaration allows this call. If the kernel cannot handle it, add a condition."
+        )
         self._first = self._run(buffers, Failure("call", "", advice, described(buffers, *buffers)))
         self.results = self._first.results
 
@@ -43,6 +46,9 @@ class MemoryChecks:
         try:
             return self._case.run(buffers, guards, start)
         except Exception as error:
+            if isinstance(error, AttributeError) and isinstance(error.obj, StridedView):
+                advice = "The function receives views. To receive tensors, pass tensors=True."
+                blame = Failure(blame.check, blame.fault, advice, blame.arrays)
             raise blame.about(f"{'it ' * bool(blame.fault)}raises {error_text(error)}") from error
 
     def _difference(self, found: Tensors, expected: Tensors) -> str | None:

@@ -158,7 +158,9 @@ class Tolerance:
         """A result may be a few times as far from the `exact` one as the `rough` one is."""
         if exact is None or exact.shape != rough.shape:
             return self.difference(label, found, rough, steps, noise)
-        errors = (a - b for a, b in zip(_chunks(rough), _chunks(exact), strict=True))
+        limit = 1000 * max(typical_size(_chunks(exact)), 1)  # The rounding of a mask is no excuse.
+        pairs = zip(_chunks(rough), _chunks(exact), strict=True)
+        errors = ((a - b)[b.abs() < limit] for a, b in pairs)
         if self.difference(label, found, exact, steps, noise + 8 * typical_size(errors)) is None:
             return None
         return self.difference(label, found, rough, steps, noise)
