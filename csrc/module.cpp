@@ -14,7 +14,7 @@
 #include "protocols/sources.hpp"
 #include "torch/devices.hpp"
 #include "torch/dtypes.hpp"
-#include "torch/listeners.hpp"
+#include "torch/modes.hpp"
 #include "torch/notices.hpp"
 #include "torch/tracers.hpp"
 
@@ -49,7 +49,7 @@ Ref start() {
     before_2_14::init_handles();
     before_2_14::init_table();
   }
-  init_listeners();
+  init_modes();
   init_torch_dtypes();
   init_devices();
   lasting_streams = own(PyDict_New()).release();

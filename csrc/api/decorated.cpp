@@ -4,7 +4,7 @@
 #include "api/launch.hpp"
 #include "api/module.hpp"
 #include "base/uncompiled.hpp"
-#include "torch/listeners.hpp"
+#include "torch/modes.hpp"
 #include "torch/tracers.hpp"
 
 namespace bridge {

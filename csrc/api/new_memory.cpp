@@ -4,7 +4,7 @@
 #include "protocols/exports.hpp"
 #include "torch/contents.hpp"
 #include "torch/devices.hpp"
-#include "torch/listeners.hpp"
+#include "torch/modes.hpp"
 #include "torch/to_tensor.hpp"
 
 namespace bridge {

@@ -7,7 +7,7 @@
 #include "base/uncompiled.hpp"
 #include "operator/operator.hpp"
 #include "torch/dtypes.hpp"
-#include "torch/listeners.hpp"
+#include "torch/modes.hpp"
 
 namespace bridge {
 namespace {

@@ -8,7 +8,7 @@
 #include "base/arguments.hpp"
 #include "base/gil.hpp"
 #include "operator/stack.hpp"
-#include "torch/listeners.hpp"
+#include "torch/modes.hpp"
 
 namespace bridge {
 namespace {

@@ -70,7 +70,8 @@ def test_a_list_needs_one_for_each_item(way):
         ]
 
     first, last = leaf(2), leaf(1)
-    way(lambda *xs: total(list(xs)))(first, ones(3), last).backward()
+    with torch.compiler.config.patch(force_disable_caches=True):  # A cache hit skips the trace.
+        way(lambda *xs: total(list(xs)))(first, ones(3), last).backward()
     assert found[-1] == [True, False, True]
     assert (first.grad.tolist(), last.grad.tolist()) == ([1, 1], [1])
 

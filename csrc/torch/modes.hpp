@@ -21,6 +21,6 @@ std::optional<bool> any_is_registered(PyObject* keys);
 // Whether either a profiler, or a mode, transform or tracer, is active. No profile shows this one.
 inline bool may_be_transformed() { return profiler_active() || mode_or_tracer_active(); }
 
-void init_listeners();
+void init_modes();
 
 }  // namespace bridge

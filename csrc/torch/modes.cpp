@@ -1,4 +1,4 @@
-#include "torch/listeners.hpp"
+#include "torch/modes.hpp"
 
 #include "base/upcalls.hpp"
 #include "torch/shims.hpp"
@@ -77,7 +77,7 @@ std::optional<bool> any_is_registered(PyObject* keys) {
   return found;
 }
 
-void init_listeners() {
+void init_modes() {
   is_profiler_enabled.find_in("autograd.profiler");
   current_level.find_in("autograd.forward_ad");
   impls.find_in("library");
