@@ -94,8 +94,9 @@ def _with_its_parameters(
     written = inspect.signature(function).parameters
     passed = [written[p.name] for p in declared.rules.parameters if p.kind != "scratch"]
     names = ", ".join("None" if p.kind == "scratch" else p.name for p in declared.rules.parameters)
-    body = [f"return $call($function, {names})"]
-    closure: dict[str, object] = {"call": declared.call, "function": function}
+    # With the bound method in the closure, Dynamo would warn on torch 2.11.
+    body = [f"return $declared.call($function, {names})"]
+    closure = {"declared": declared, "function": function}
     return wrappers.with_parameters(function, passed, defaults, body, closure)
 
 

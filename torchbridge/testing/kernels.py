@@ -93,8 +93,7 @@ class Subject:
             self._read_operator(self.definition, by_torch_ops is not None)
         elif found:
             self.name = function.__qualname__
-            declared = found.get("declared") or found["call"].__self__
-            self.kernels, self.tags = [Kernel(declared, found["function"])], set[str]()
+            self.kernels, self.tags = [Kernel(found["declared"], found["function"])], set[str]()
         else:
             raise ValueError(
                 f"check() needs a function that a Signature has decorated, got {function!r:.100};"
