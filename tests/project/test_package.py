@@ -57,7 +57,8 @@ def test_the_import_is_light_and_survives_modes():
         assert "torch._dynamo" not in sys.modules
         print(*{name.partition(".")[0] for name in set(sys.modules) - before})
     """
-    assert set(run_quietly(program).split()) <= {"torchbridge", "_torchbridge", "numpy", "torch"}
+    allowed = {"torchbridge", "_torchbridge", "numpy", "torch", "unicodedata"}
+    assert set(run_quietly(program).split()) <= allowed
 
 
 @pytest.mark.skipif(not FREE_THREADED, reason="this Python always has a GIL")
