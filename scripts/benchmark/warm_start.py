@@ -70,7 +70,7 @@ def first_step(side: str) -> float:
         return time.perf_counter() - start
 
 
-def run(rounds: int = 3) -> None:
+def run(rounds: int = 7) -> None:
     import transformers  # noqa: F401  Without it, the benchmark skips this.
 
     with tempfile.TemporaryDirectory() as cache:
