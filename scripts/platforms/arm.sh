@@ -24,5 +24,11 @@ export PATH=$cache/compiler/bin:$PATH CC=aarch64-conda-linux-gnu-gcc CXX=aarch64
 export LDSHARED="$CXX -shared" LDCXXSHARED="$CXX -shared"
 CFLAGS="-Wall -Wextra -Werror" "$python" setup.py --quiet build_ext --inplace >build.log 2>&1 ||
   { cat build.log; exit 1; }
+
 # Inductor asks its compiler for -march=native, which a cross-compiler does not have.
-"$python" -m pytest -q -k "not inductor" "$@"
+cat >"$cache/g++" <<SCRIPT
+#!/usr/bin/env bash
+exec $CXX "\${@/#-march=native/-march=armv8.2-a}"
+SCRIPT
+chmod +x "$cache/g++"
+CXX=$cache/g++ "$python" -m pytest -q "$@"
