@@ -57,8 +57,7 @@ def test_the_import_is_light_and_survives_modes():
         assert "torch._dynamo" not in sys.modules
         print(*{name.partition(".")[0] for name in set(sys.modules) - before})
     """
-    allowed = {"torchbridge", "_torchbridge", "numpy", "torch", "unicodedata"}
-    assert set(run_quietly(program).split()) <= allowed
+    assert set(run_quietly(program).split()) <= {"torchbridge", "_torchbridge", "numpy", "torch"}
 
 
 @pytest.mark.skipif(not FREE_THREADED, reason="this Python always has a GIL")
