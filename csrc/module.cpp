@@ -9,8 +9,7 @@
 #include "base/uncompiled.hpp"
 #include "before_2_14/init.hpp"
 #include "operator/entry.hpp"
-#include "operator/registered.hpp"
-#include "operator/saving.hpp"
+#include "operator/kernel.hpp"
 #include "protocols/sources.hpp"
 #include "torch/devices.hpp"
 #include "torch/dtypes.hpp"
@@ -97,7 +96,6 @@ PyMethodDef private_functions[] = {
     {"any_requires_grad", edge<any_requires_grad>, METH_O, nullptr},
     {"call_uncompiled", as_method(edge<call_uncompiled_function>), METH_FASTCALL | METH_KEYWORDS,
      nullptr},
-    {"forward", as_method(edge<forward_and_save>), METH_FASTCALL, nullptr},
     {"resume_call", edge<no_arguments<resume_call>>, METH_NOARGS, nullptr},
     {"cuda_kernels", edge<cuda_kernels>, METH_O, nullptr},
     {"parse_flag", parser<flag>, METH_VARARGS, nullptr},

@@ -1,4 +1,4 @@
-"""Every Python name of torch that the product uses. Torch promises its shims, and not these."""
+"""Torch's Python names that the import and views use. Torch promises its shims, and not these."""
 
 import importlib
 import inspect
@@ -65,49 +65,6 @@ USES = {
         " ops.aten.as_strided.default.redispatch ops.aten.view.dtype.redispatch"
         " ops.aten.record_stream.default.redispatch"
     ),
-    "operators": (
-        "library.Library library.Library.define library.Library.impl library.infer_schema"
-        " library.register_fake library.register_vmap"
-        " ops DispatchKey DispatchKey.Autograd Tag Tag.pt2_compliant_tag"
-        " Tag.needs_exact_strides Tag.cudagraph_unsafe compiler.disable is_autocast_enabled"
-        " compiler.is_dynamo_compiling compiler.is_compiling compiler.is_exporting is_grad_enabled"
-        " autograd.Function func.debug_unwrap float32 is_inference_mode_enabled no_grad"
-        " Tensor.data Tensor.clone Tensor.set_ Tensor.grad_fn Tensor.__torch_dispatch__"
-        " autograd.forward_ad.unpack_dual autograd.function.BackwardCFunction enable_grad"
-        " Tensor.unsqueeze"
-        " Tensor.requires_grad Tensor.device Tensor.dtype Tensor.shape Tensor.is_leaf"
-        " Tensor.is_floating_point Tensor.is_complex Tensor.new_empty Tensor.new_zeros Tensor.any"
-        " Tensor.to Tensor.expand Tensor.copy_ Tensor.detach Tensor.is_conj Tensor.is_neg"
-        " Tensor.resolve_conj Tensor.resolve_neg Tensor.__torch_function__"
-        " ops.aten.view.dtype.has_kernel_for_dispatch_key"
-    ),
-    "an operator's gradient": (
-        "DispatchKeySet DispatchKeySet.raw_repr DispatchKeySet.highestPriorityTypeId"
-        " DispatchKey.AutogradFunctionality DispatchKey.AutogradOther"
-        " DispatchKey.AutogradNestedTensor DispatchKey.BackendSelect"
-        " empty ops.aten.view.dtype.redispatch"
-    ),
-    "a random operator": (
-        "rand Tensor.dim DispatchKeySet DispatchKey.FuncTorchVmapMode"
-        " ops.aten.view.dtype.redispatch"
-    ),
-    "CUDA source": "cuda.is_available cuda.current_device Tensor.is_cuda",
-    "compiling an operator": (
-        "compiler.allow_in_graph compiler.assume_constant_result library.CustomOpDef empty"
-        " ops.aten._assert_tensor_metadata.default ops.aten.view.dtype.overloadpacket"
-        " Tensor.grad_fn Tensor.register_hook Tensor.storage_offset Tensor.as_strided"
-        " Tensor.dim sym_max"
-        " ops.aten.alias.default ops.aten.alias.default.is_view"
-        " fx.experimental.proxy_tensor.get_proxy_mode"
-        " fx.experimental.symbolic_shapes.statically_known_true"
-        " fx.experimental.symbolic_shapes.guard_scalar"
-    ),
-    "tracing an operator": (
-        "empty_strided sym_max sym_min sym_not fx.experimental.symbolic_shapes.guard_or_false"
-        " fx.experimental.symbolic_shapes.statically_known_true Tensor.shape Tensor.stride"
-        " Tensor.dtype Tensor.device"
-    ),
-    "tracing a size that depends on data": "library.get_ctx",
     "torch before 2.16": (
         "Tensor.is_neg Tensor.is_conj Tensor.is_nested Tensor.storage_offset Tensor.dtype"
         " Tensor.__torch_function__ nn.Parameter.__torch_function__ UntypedStorage.filename"

@@ -118,7 +118,6 @@ struct ObjectArguments {
   void describe_list(const CallState& call, int i, StreamRequest& request) const;
   void check_dimensions(const CallState& call) const;
 
-  static constexpr bool takes_handles = false;  // For its outputs, in place of Python tensors.
   PyObject* const* objects;
   Route route = Route::kNone;
   bool has_no_mode = route == Route::kNone && !function_mode_is_on();  // Asked once for all.
@@ -126,17 +125,15 @@ struct ObjectArguments {
 
 class Binding {
  public:
-  // Describes, checks, plans and allocates, none of which anyone can see. `arguments` has the
-  // members of ObjectArguments. The arrays and values must be new, the lists must be OwnedLists,
-  // and `tuples` has room for kMaxRank numbers for each tuple parameter.
-  template <class Arguments>
-  Binding(const CallState& call, int64_t* tuples, const Arguments& arguments,
+  // Describes, checks, plans and allocates, none of which anyone can see. The arrays and values
+  // must be new, the lists must be OwnedLists, and `tuples` has room for kMaxRank numbers for each
+  // tuple parameter.
+  Binding(const CallState& call, int64_t* tuples, const ObjectArguments& arguments,
           PyObject* stream = Py_None)
       : call_(call),
         checker_(call, current_device),
         request_(stream, Rejoin::kYes),
-        is_operator_(arguments.route != Route::kNone),
-        takes_handles_(arguments.takes_handles) {
+        is_operator_(arguments.route != Route::kNone) {
     const Rules& rules = call.rules;
     if (!rules.scalars.empty()) arguments.read_scalars(call, tuples);
     for (const int i : rules.single.members) {
@@ -172,7 +169,7 @@ class Binding {
   const CallState& call_;
   Checker checker_;
   StreamRequest request_;
-  bool is_operator_, takes_handles_;
+  bool is_operator_;
   std::vector<Ref> originals_;  // A view for each of the checker's replacements.
 };
 

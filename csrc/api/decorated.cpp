@@ -80,12 +80,15 @@ Ref launch_decorated(const Declaration& declared, const Passed& passed, Invoke i
     // With nothing to write, only the result could lose a derivative.
     const bool writes = !declared.written.empty();
     Ref guard = writes ? guard_for(declared, passed) : Ref();
-    const auto tell_guard = [&](const Name& step) {
-      if (guard) call(attribute(guard.get(), step).get());
-    };
     Ref result = launch(
-        declared, given, Route::kNone, [&] { tell_guard(kChecked); },
-        [&](const Ref&) { return tell_guard(kStart), invoke(given); });
+        declared, given, Route::kNone,
+        [&] {
+          if (guard) call(attribute(guard.get(), kChecked).get());
+        },
+        [&](const Ref& outputs) {
+          if (guard) call(attribute(guard.get(), kStart).get(), outputs);
+          return invoke(given);
+        });
     if (!writes && may_hold_tensor(result.get())) {
       if (may_be_traced() && any_tensor(result.get(), always) &&
           passed.has_tensor(declared, always)) {

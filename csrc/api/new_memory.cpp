@@ -61,9 +61,7 @@ void Binding::allocate(Array& array, const Spec& spec, Label label) {
       return allocate_tensor(array, spec.align, true,
                              on_bound_stream ? request_.consumer(device) : kNoStream);
     }
-    allocate_handle(array, spec.align);
-    // A copy and a fill need the tensor's methods, and so does cutting its rows.
-    if (!takes_handles_ || spec.copy || spec.fills || spec.count >= 0) to_python_tensor(array);
+    allocate_in_operator(array, spec.align);
   });
   if (on_bound_stream) {
     request_.choose(array);
@@ -92,7 +90,6 @@ BRIDGE_NOINLINE void Binding::allocate_copies() {
   require_working(pytorch.copy_);
   for (const Replacement& replacement : checker_.replacements) {
     Array& array = static_cast<Array&>(*replacement.array);
-    to_python_tensor(array);
     Array& original = array_of(originals_.emplace_back(view_of(array)).get());
     original.layout = replacement.original;
     original.is_new = original.overlaps = array.overlaps = false;

@@ -85,8 +85,8 @@ inline struct Upcalls {
   Module tracing{"torchbridge._runtime.tracing", kLate};
   Upcall NAME(warn_or_refuse);
   Module calls{"torchbridge._operator.calls", kLate};
-  Upcall NAME(call_operator), NAME(call_with_gradient), NAME(clean_arguments),
-      NAME(list_other_kernels), NAME(record);
+  Upcall NAME(call_operator), NAME(call_from_outside), NAME(clean_arguments),
+      NAME(list_other_kernels), NAME(run_with_node);
   Module plain_functions{"torchbridge._operator.plain_functions", kLate};
   Upcall NAME(GuardedCall);
   Module from_c{"torchbridge._signature.from_c", kLate};

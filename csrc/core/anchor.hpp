@@ -61,8 +61,6 @@ class Anchor {
 
   PyObject* holder_if_made() const { return holder_.get(); }
   void* token() const { return token_; }
-  // Only while there is no holder. The anchor then holds nothing.
-  void* release_token() { return watcher_ = nullptr, std::exchange(token_, nullptr); }
   uintptr_t address() const { return address_; }
   int64_t needed() const { return needed_; }
 

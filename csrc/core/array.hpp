@@ -28,7 +28,7 @@ struct Streams {
 
 // What keeps an array's memory alive and ready. Copying or destroying one needs the GIL.
 struct Owner {
-  // What the user passed. Null until described, after release, and for a bare tensor handle.
+  // What the user passed. Null until described, and after release.
   Ref source;
   // Who has a say when a write is declared: the tensor, which autograd must be told of, or a
   // producer whose capsule had no room for a read-only flag.

@@ -12,8 +12,7 @@
 namespace bridge {
 namespace {
 
-const Name kOtherKernels("other_kernels"), kFormula("formula"), kRecorder("recorder"),
-    kPlainHandle("plain_handle");
+const Name kOtherKernels("other_kernels"), kPlainHandle("plain_handle");
 
 bool is_int64(PyObject* object) {
   int overflows = 1;
@@ -152,18 +151,11 @@ bool other_kernel_would_run(const Operator& op, bool on_cuda, bool has_outputs) 
   return false;
 }
 
-// For converted values. Mostly torch.ops needs no help to give the right gradient.
+// For converted values. Our kernel for autograd makes any node, except under torch.func.
 BRIDGE_NOINLINE Ref call_by_torch_ops(const Operator& op, Values& values) {
-  const auto lacks_formula = [&] {
-    return values.has_outputs() || attribute(op.self, kFormula).is_none();
-  };
-  const auto has_source = [](PyObject* value) { return any_tensor(value, requires_grad); };
-  const bool may_need_node =
-      forward_mode_active() ||
-      (aoti_torch_grad_mode_is_enabled() &&
-       (may_be_transformed() ||
-        (lacks_formula() && std::any_of(values.data(), values.data() + op.count(), has_source))));
-  if (may_need_node) return values.pass_to(upcalls.call_with_gradient);
+  if (aoti_torch_grad_mode_is_enabled() && may_be_transformed()) {
+    return values.pass_to(upcalls.call_from_outside);
+  }
   const Ref handle = values.has_outputs() ? none() : attribute(op.self, kPlainHandle);
   if (handle.is_none()) return values.pass_to(upcalls.call_operator);
   return own(vectorcall(handle.get(), values.data(), op.inputs, nullptr));
@@ -179,13 +171,11 @@ Ref unless_not_plain(const Operator& op, Values& values, Use use) {
   return call_by_torch_ops(op, values);
 }
 
-Ref record(const Operator& op, const Body& body, Values& values) {
-  if (op.writes || values.has_outputs()) {
-    op.check(body, values.data());  // A wrong call must fail before autograd hears of a write.
-  } else if (const Ref recorder = attribute(op.self, kRecorder); !recorder.is_none()) {
-    return own(vectorcall(recorder.get(), values.data(), op.inputs, nullptr));
-  }
-  return values.pass_to(upcalls.record);
+Ref run_with_node(const Operator& op, const Body& body, Values& values) {
+  if (values.has_outputs()) return call_by_torch_ops(op, values);
+  if (op.writes) op.check(body, values.data());  // It must fail before autograd hears of a write.
+  if (Ref results = op.apply_node(op.self, values.data())) return results;
+  return values.pass_to(upcalls.run_with_node);
 }
 
 // call(*values)
@@ -194,7 +184,7 @@ Ref call_operator(PyObject* self, PyObject* const* args, Py_ssize_t nargs) {
   Values values(op, args, nargs);
   if (!values.convert()) {
     values.clean();
-    if (!values.convert()) return values.pass_to(upcalls.call_with_gradient);
+    if (!values.convert()) return values.pass_to(upcalls.call_from_outside);
   }
   if (!pytorch.is_cpu || function_mode_is_on() || forward_mode_active() || may_be_transformed()) {
     return call_by_torch_ops(op, values);
@@ -206,13 +196,13 @@ Ref call_operator(PyObject* self, PyObject* const* args, Py_ssize_t nargs) {
   const std::shared_ptr<const Bodies> bodies = op.current_bodies();
   const Body& body = body_for(*bodies, tensors.on_cuda ? kCudaName : kCpuName);
   return unless_not_plain(op, values, [&] {
-    return tensors.need_gradient ? record(op, body, values)
+    return tensors.need_gradient ? run_with_node(op, body, values)
                                  : op.run(body, values.data(), Route::kFastPath);
   });
 }
 
 // run(*values): the rest of the fast path, inside the autograd.Function that records it.
-Ref run_recorded(PyObject* self, PyObject* const* args, Py_ssize_t nargs) {
+Ref run_in_node(PyObject* self, PyObject* const* args, Py_ssize_t nargs) {
   const Operator& op = operator_of(self);
   Values values(op, args, nargs);
   const std::shared_ptr<const Bodies> bodies = op.current_bodies();
@@ -237,7 +227,7 @@ Ref set_bodies(PyObject* self, PyObject* records) {
 
 PyMethodDef methods[] = {
     {"call", as_method(edge<call_operator>), METH_FASTCALL, nullptr},
-    {"run", as_method(edge<run_recorded>), METH_FASTCALL, nullptr},
+    {"run", as_method(edge<run_in_node>), METH_FASTCALL, nullptr},
     {"declared_for", as_method(edge<declared_for>), METH_FASTCALL, nullptr},
     {"set_bodies", edge<set_bodies>, METH_O, nullptr},
     {},

@@ -10,7 +10,7 @@
 namespace bridge {
 namespace {
 
-const Name kDeviceAttribute("device"), kTypeAttribute("type");
+const Name kDeviceAttribute("device"), kTypeAttribute("type"), kApplyNode("apply_node"), kRun("run");
 
 // One object for each of a body's parameters, after a spare slot for vectorcall.
 class BodyObjects {
@@ -73,12 +73,6 @@ ArgumentType::ArgumentType(const Record& record)
   kind = Kind(std::find(kNames, std::end(kNames), record.text("kind")) - kNames);
 }
 
-ArgumentType ArgumentType::present() const {
-  ArgumentType type = *this;
-  type.optional = false;
-  return type;
-}
-
 ArgumentType ArgumentType::item() const {
   ArgumentType type = *this;
   type.optional = optional_items;
@@ -111,7 +105,12 @@ Operator::Operator(const Record& record)
 
 std::shared_ptr<const Bodies> Operator::current_bodies() const {
   const Locked lock(self);
-  if (!bodies) fail(PyExc_RuntimeError, "%s is still being registered", name.c_str());
+  if (!bodies || bodies->empty()) {
+    fail(PyExc_RuntimeError,
+         "%s has been registered again with another schema, or with other tags; use the function "
+         "that this gave",
+         name.c_str());
+  }
   return bodies;
 }
 
@@ -139,6 +138,16 @@ Ref Operator::run(const Body& body, PyObject* const* values, Route route) const 
     body.kernels->launch(call, binding);
     return with_counted_rows(call, result_of(call));
   });
+}
+
+Ref Operator::apply_node(PyObject* runner, PyObject* const* values) const {
+  const Ref apply = attribute(self, kApplyNode);
+  if (apply.is_none()) return Ref();
+  const Ref run = attribute(runner, kRun);
+  Scratch<PyObject*> stack(inputs + 2);
+  stack[1] = run.get();
+  std::copy_n(values, inputs, stack.data() + 2);
+  return call_uncompiled(apply.get(), stack.data() + 1, (inputs + 1) | kArgumentsOffset);
 }
 
 void Operator::check(const Body& body, PyObject* const* values) const {

@@ -9,8 +9,7 @@ namespace bridge {
 // One of a schema's types.
 struct ArgumentType {
   explicit ArgumentType(const Record& record);
-  ArgumentType present() const;  // Without its `?`.
-  ArgumentType item() const;     // Of a list.
+  ArgumentType item() const;  // Of a list.
 
   enum Kind : uint8_t { kTensor, kInt, kFloat, kBool, kString, kDType, kOther } kind;
   bool optional, is_list, optional_items;
@@ -39,7 +38,7 @@ struct Operator : Immovable {
   explicit Operator(const Record& record);
 
   int count() const { return static_cast<int>(types.size()); }
-  // Raises if there are none.
+  // Raises if there are none, as after the operator is withdrawn.
   std::shared_ptr<const Bodies> current_bodies() const;
   // Picks by the first tensor that is not on the CPU.
   const Body& body_for(const Bodies& all, PyObject* const* values) const;
@@ -49,6 +48,9 @@ struct Operator : Immovable {
   Ref run(const Body& body, PyObject* const* values, Route route) const;
   // Only the checks, for the fast path.
   void check(const Body& body, PyObject* const* values) const;
+  // Runs runner.run(*inputs) as a node of autograd's graph. Null, with nothing done, until Python
+  // has chosen that node for all calls that are passed no output.
+  Ref apply_node(PyObject* runner, PyObject* const* values) const;
 
   PyObject* self = nullptr;  // Which owns this.
   std::string name;

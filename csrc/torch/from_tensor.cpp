@@ -9,13 +9,11 @@
 namespace bridge {
 namespace {
 
-// For a tensor with no plain memory. Python finds out which kind it is. Either argument may be
-// null.
-[[noreturn]] BRIDGE_COLD void refuse(PyObject* tensor, AtenTensorHandle handle = nullptr) {
+// For a tensor with no plain memory. Python finds out which kind it is.
+[[noreturn]] BRIDGE_COLD void refuse(PyObject* tensor) {
   // A failed shim may leave the exception of a subclass's method.
   clear_ordinary_error();
-  const Ref object = tensor ? Ref::share(tensor) : object_of_handle(handle);
-  throw NotPlain(as_utf8(upcalls.explain_refusal(object).get()));
+  throw NotPlain(as_utf8(upcalls.explain_refusal(tensor).get()));
 }
 
 [[noreturn]] BRIDGE_COLD void refuse_lazy_bit(const std::string& bit, const char* remedy) {
@@ -80,10 +78,10 @@ void read_metadata(PyObject* tensor, AtenTensorHandle handle, Array& out) {
   const dl::Device device = device_of(handle);
   if (!device.type || aoti_torch_get_dim(handle, &ndim) || aoti_torch_get_sizes(handle, &shape) ||
       aoti_torch_get_strides(handle, &strides) || aoti_torch_get_dtype(handle, &code)) {
-    refuse(tensor, handle);
+    refuse(tensor);
   }
   const DType* dtype = dtype_of_torch_code(code);
-  if (!dtype) refuse(tensor, handle);
+  if (!dtype) refuse(tensor);
   out.layout.axes.assign(ndim, shape, strides);
   out.layout.device = device;
   out.tensor_identity = shape;
@@ -97,7 +95,7 @@ int64_t read_memory(Tensor& tensor, AtenTensorHandle handle, Access access, Arra
   int64_t size, offset, needed;
   if (aoti_torch_get_storage_size(handle, &size) ||
       aoti_torch_get_storage_offset(handle, &offset)) {
-    refuse(tensor, handle);
+    refuse(tensor);
   }
   const Extent extent = layout.measure();
   if (extent.empty()) {
@@ -121,7 +119,7 @@ int64_t read_memory(Tensor& tensor, AtenTensorHandle handle, Access access, Arra
   const auto read_base = [&](bool readonly) {
     if (!read_pointer(handle, readonly, layout.data) ||
         layout.data == static_cast<uintptr_t>(offset)) {
-      refuse(tensor, handle);
+      refuse(tensor);
     }
     return layout.data - offset;
   };
@@ -211,34 +209,20 @@ void describe_tensor(PyObject* object, Access access, Array& out) {
   if (!out.tensor_identity) out.tensor_identity = object;
 }
 
-BRIDGE_FLAT void describe_handle(Handle owned, Array& out) {
-  Tensor no_object(nullptr, true);
+BRIDGE_FLAT void describe_new_tensor(Handle owned, Array& out) {
   const AtenTensorHandle handle = owned.get();
-  int32_t layout;
+  out.source = out.origin = object_of_handle(handle);
+  Tensor tensor(out.source.get(), true);
   int64_t* sizes;
-  if (out.is_new && out.layout.device == kHost && !aoti_torch_get_sizes(handle, &sizes)) {
+  if (out.layout.device == kHost && !aoti_torch_get_sizes(handle, &sizes)) {
     out.tensor_identity = sizes;
   } else {
-    if (aoti_torch_get_layout(handle, &layout) || layout != aoti_torch_layout_strided()) {
-      refuse(nullptr, handle);
-    }
-    read_metadata(nullptr, handle, out);
+    read_metadata(tensor, handle, out);
   }
-  // The dispatcher has resolved these bits, unless someone went round it.
-  if (has_bit_shims() && !out.is_new) {
-    if (has_negative_bit(no_object, handle)) refuse_lazy_bit("negative", "resolve_neg");
-    check_conjugate_bit(no_object, handle, *out.dtype);
-  }
-  const int64_t needed = read_memory(no_object, handle, {false, false}, out);
+  const int64_t needed = read_memory(tensor, handle, {false, false}, out);
   out.anchor.watch(kOwnHandle, Ref(), owned.release(), out.layout.data, needed);
   out.is_tensor = true;
   out.readonly = false;
-}
-
-void to_python_tensor(Array& array) {
-  if (array.source) return;
-  array.source = array.origin =
-      object_of_handle(static_cast<AtenTensorHandle>(array.anchor.token()));
 }
 
 Ref storage_or_alias(const Array& array) {

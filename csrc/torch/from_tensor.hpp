@@ -35,11 +35,9 @@ struct NotPlain : Refusal {
 // Fills all of a new `out` but its source and streams.
 void describe_tensor(PyObject* tensor, Access access, Array& out);
 
-// The same for a tensor that comes from the dispatcher, or that is new and as `out` has planned it.
-// The array owns the handle, and has no source.
-void describe_handle(Handle handle, Array& out);
-// Gives such an array its source. May let other threads run.
-void to_python_tensor(Array& array);
+// The same for a new tensor that an operator has allocated as `out` has planned it. This also gives
+// `out` its source, and may let other threads run.
+void describe_new_tensor(Handle handle, Array& out);
 
 // The holder is an UntypedStorage, and the address is its base.
 extern const Watcher kStorage;

@@ -48,20 +48,6 @@ void fail_in_shim(const char* context) {
   fail(PyExc_BufferError, "%s: %s", context, shim.torch_exception_get_what_without_backtrace());
 }
 
-// Until there were shims for these, torch's own headers used new and delete.
-StableIValue* new_cell() {
-  if (!shim.torch_new_stable_ivalue) return new StableIValue(0);
-  StableIValue* cell;
-  if (shim.torch_new_stable_ivalue(&cell)) throw std::bad_alloc();
-  *cell = 0;
-  return cell;
-}
-
-void delete_cell(StableIValue* cell) {
-  if (!shim.torch_delete_stable_ivalue) return delete cell;
-  shim.torch_delete_stable_ivalue(cell);
-}
-
 Handle handle_of(PyObject* tensor) {
   if (!has_cheap_handles()) return fallbacks.handle_of(tensor);
   AtenTensorHandle handle;

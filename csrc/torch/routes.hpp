@@ -52,10 +52,6 @@ Ref torch_dtypes(PyObject* named);
 // Raises BufferError with the reason for the last shim's failure.
 [[noreturn]] BRIDGE_COLD void fail_in_shim(const char* context);
 
-// The cell on the heap that holds an optional argument of an operator.
-StableIValue* new_cell();
-void delete_cell(StableIValue* cell);
-
 // These may let other threads run. `handle` may be null where the tensor's calls are direct.
 bool has_negative_bit(Tensor& tensor, AtenTensorHandle handle);
 bool has_conjugate_bit(Tensor& tensor, AtenTensorHandle handle);

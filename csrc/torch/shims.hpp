@@ -12,8 +12,6 @@
 #define TORCHBRIDGE_SHIMS_2_14(X)                                                \
   X(torch_tensor_from_pyobject, AOTITorchError, (void*, AtenTensorHandle*))      \
   X(torch_tensor_to_pyobject, AOTITorchError, (AtenTensorHandle, void*, void**)) \
-  X(torch_new_stable_ivalue, AOTITorchError, (StableIValue**))                   \
-  X(torch_delete_stable_ivalue, AOTITorchError, (StableIValue*))                 \
   X(torch_exception_get_what_without_backtrace, const char*, ())
 
 #define TORCHBRIDGE_SHIMS_2_16(X)                                 \

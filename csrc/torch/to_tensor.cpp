@@ -160,7 +160,7 @@ void allocate_tensor(Array& array, uintptr_t align, bool hold, Stream stream, bo
                   {false, hold, !is_stock_tensor(array.source.get()), handle.get()}, array);
 }
 
-void allocate_handle(Array& array, uintptr_t align) {
+void allocate_in_operator(Array& array, uintptr_t align) {
   Handle handle;
   if (align <= kAllocatorAlignment && torch_dtype(*array.dtype) != Py_None &&
       (array.layout.device == kHost ||
@@ -168,7 +168,7 @@ void allocate_handle(Array& array, uintptr_t align) {
     handle = allocate_by_shim(array.layout, *array.dtype);
   }
   if (!handle) return allocate_tensor(array, align, true, kNoStream, true);
-  describe_handle(std::move(handle), array);
+  describe_new_tensor(std::move(handle), array);
 }
 
 void plan_tensor(const DType& dtype, dl::Device device, int64_t ndim, const int64_t* shape,

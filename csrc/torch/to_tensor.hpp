@@ -31,7 +31,7 @@ Ref allocate_tensor(const Array& planned);
 void allocate_tensor(Array& planned, uintptr_t align, bool hold, Stream stream = kNoStream,
                      bool is_traceable = false);
 
-// The same inside an operator, where no mode is on. The array may get a handle and no source.
-void allocate_handle(Array& array, uintptr_t align);
+// The same inside an operator, where no mode is on.
+void allocate_in_operator(Array& array, uintptr_t align);
 
 }  // namespace bridge

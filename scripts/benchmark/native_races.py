@@ -8,7 +8,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from timing import Race, always
+from timing import Race
 
 import torchbridge
 
@@ -39,7 +39,9 @@ NATIVE = [
 CALL = "(x, scale, 1e-6)"
 CPP_OPERATORS = [
     Race("a C++ operator; `STABLE_TORCH_LIBRARY`", f"in_cpp{CALL}", f"stable{CALL}", (1, 1.6, 1.6)),
-    Race("that by `torch.ops`; the same", f"in_cpp_by_ops{CALL}", f"stable{CALL}", always(1.15)),
+    Race(
+        "that by `torch.ops`; the same", f"in_cpp_by_ops{CALL}", f"stable{CALL}", (0.55, 0.65, 0.65)
+    ),
     Race("a C++ operator; `TORCH_LIBRARY`", f"in_cpp{CALL}", f"on_aten{CALL}"),
     Race(
         "a C++ operator; tvm-ffi, with no operator",

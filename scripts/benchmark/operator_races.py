@@ -1,12 +1,14 @@
 """The RMSNorm as an operator, with a launch that does nothing, beside other ways to make one."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import torch
 import tvm_ffi
 from races import Weight, norm, norm_by_hand, rmsnorm
 from timing import Bench, Race, always
+from torch import Tensor
 
 from torchbridge import Signature, Spec
 
@@ -31,7 +33,10 @@ RACES = [
         "the same under autocast; the same", f"trained{CALL}", f"ours{CALL}", always(0.9), AUTOCAST
     ),
     Race(
-        "with a `backward`, by `torch.ops`; `custom_op`", f"trained_by_ops{CALL}", f"custom{CALL}"
+        "with a `backward`, by `torch.ops`; tvm-ffi in a `Library`",
+        f"trained_by_ops{CALL}",
+        f"theirs{CALL}",
+        (0.67, 0.88, 0.88),
     ),
     Race(
         "`x` requires grad; tvm-ffi in an `autograd.Function`",
@@ -50,6 +55,12 @@ RACES = [
         f"grad(trained{TRAINING}, leaf, x)",
         f"grad(function{TRAINING}, leaf, x)",
     ),
+    Race(
+        "both passes of a chain of ten; an unchecked `autograd.Function`",
+        "train_chain(layer, leaf, scale, x)",
+        "train_chain(unchecked_layer, leaf, scale, x)",
+        (0.62, 0.75, 0.75),
+    ),
     Race("a Python operator; `custom_op`", f"ours{CALL}", f"custom{CALL}", always(2.05)),
     Race("`x` requires grad; `custom_op`", f"trained{TRAINING}", f"custom{TRAINING}"),
     Race(
@@ -66,7 +77,8 @@ RACES = [
         "the same with no `backward`; `custom_op`",
         f"ours{TRAINING}",
         f"custom{TRAINING}",
-        within=ON_DEVICE,
+        always(1.0),
+        ON_DEVICE,
     ),
     Race("with an autocast rule, unused; ours with none", f"with_rule{CALL}", f"ours{CALL}"),
     Race("a write in place; `custom_op`", "scale_(y)", "custom_scale_(y)"),
@@ -75,6 +87,12 @@ RACES = [
         "a write with its gradient; an `autograd.Function`",
         "scale_(leaf.clone())",
         "dirty(leaf.clone())",
+        always(0.4),
+    ),
+    Race(
+        "the same for two slices; aliases and `copy_` by hand",
+        "on_slices(scale_both_, leaf)",
+        "on_slices(both_by_hand, leaf)",
     ),
     Race("on `meta` tensors; `custom_op`", "ours(*meta, 1e-6)", "custom(*meta, 1e-6)"),
 ]
@@ -83,11 +101,91 @@ ON_CUDA = [
 ]
 
 
+def chains(nop: Callable[..., None]) -> dict[str, Any]:
+    """A layer whose backward pass launches a kernel too."""
+    rows = Spec("bfloat16", ("T", "D"), contiguous=True)
+    weight, like = Spec(like="x", shape="D"), Spec(like="x", contiguous=True, allocate=True)
+
+    @Signature(x=rows, weight=weight, out=like).op("races::layer", tensors=True)
+    def layer(x: Tensor, weight: Tensor, out: Tensor) -> None:
+        nop(x, weight, out)
+
+    @Signature(grad=Spec(like="x", contiguous=True, copy=True), x=rows, weight=weight, out=like).op(
+        "races::layer_backward", tensors=True
+    )
+    def layer_backward(grad: Tensor, x: Tensor, weight: Tensor, out: Tensor) -> None:
+        nop(grad, x, weight, out)
+
+    layer.backward(lambda grad_out, x, weight: (layer_backward(grad_out, x, weight), None))
+
+    class Layer(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx: Any, x: Tensor, weight: Tensor) -> Tensor:
+            out = torch.empty_like(x)
+            nop(x, weight, out)
+            ctx.save_for_backward(x, weight)
+            return out
+
+        @staticmethod
+        def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+            x, weight = ctx.saved_tensors
+            out = torch.empty_like(x)
+            nop(grad.contiguous(), x, weight, out)
+            return out, None
+
+    def train_chain(step: Any, leaf: Tensor, weight: Tensor, seed: Tensor) -> object:
+        x = leaf
+        for _ in range(10):
+            x = step(x, weight)
+        return torch.autograd.grad(x, leaf, seed)
+
+    return {"layer": layer, "unchecked_layer": Layer.apply, "train_chain": train_chain}
+
+
+def writes() -> dict[str, Any]:
+    def nothing(x: Tensor) -> None: ...
+
+    class Dirty(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx: Any, x: Tensor) -> Tensor:
+            ctx.mark_dirty(x)
+            return x
+
+    class Aliases(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx: Any, q: Tensor, k: Tensor) -> tuple[Tensor, Tensor]:
+            return q.detach(), k.detach()
+
+    def both_by_hand(q: Tensor, k: Tensor) -> None:
+        new_q, new_k = Aliases.apply(q, k)
+        q.copy_(new_q)
+        k.copy_(new_k)
+
+    def on_slices(write: Any, leaf: Tensor) -> None:
+        buffer = leaf.clone()
+        write(buffer[:2], buffer[2:])
+
+    written = Spec(writes=True)
+    scale_ = Signature(x=written).op("races::scale_")(nothing)
+    scale_.backward(lambda grad_x: grad_x)
+    scale_both_ = Signature(q=written, k=written).op("races::scale_both_")(lambda q, k: None)
+    scale_both_.backward(lambda grad_q, grad_k: (grad_q, grad_k))
+    return {
+        "scale_": scale_,
+        "scale_by_ops": torch.ops.races.scale_.default,
+        "custom_scale_": torch.library.custom_op("peers::scale_", nothing, mutates_args=["x"]),
+        "dirty": Dirty.apply,
+        "scale_both_": scale_both_,
+        "both_by_hand": both_by_hand,
+        "on_slices": on_slices,
+    }
+
+
 @functools.cache
 def operators() -> dict[str, Any]:
     nop = tvm_ffi.get_global_func("testing.nop")
 
-    def unchecked(x: torch.Tensor, weight: torch.Tensor, eps: float) -> torch.Tensor:
+    def unchecked(x: Tensor, weight: Tensor, eps: float) -> Tensor:
         out = torch.empty_like(x)
         nop(x, weight, out, eps)
         return out
@@ -101,14 +199,14 @@ def operators() -> dict[str, Any]:
 
     class Norm(torch.autograd.Function):
         @staticmethod
-        def forward(ctx: Any, x: torch.Tensor, weight: torch.Tensor, eps: float) -> torch.Tensor:
+        def forward(ctx: Any, x: Tensor, weight: Tensor, eps: float) -> Tensor:
             out = torch.empty_like(x)
             nop(x, weight, out, eps)
             ctx.save_for_backward(x, weight)
             return out
 
         @staticmethod
-        def backward(ctx: Any, grad: torch.Tensor) -> tuple[Any, ...]:
+        def backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
             return *gradients(grad, *ctx.saved_tensors), None
 
     def gradients(grad_out: Any, x: Any, weight: Any) -> tuple[Any, ...]:
@@ -123,22 +221,9 @@ def operators() -> dict[str, Any]:
     custom.register_fake(lambda x, weight, eps: torch.empty_like(x))
     with_rule = rmsnorm.op("races::with_rule")(norm)
     torch.library.register_autocast("races::with_rule", "cpu", torch.bfloat16)
-
-    def nothing(x: torch.Tensor) -> None: ...
-
-    class Dirty(torch.autograd.Function):
-        @staticmethod
-        def forward(ctx: Any, x: torch.Tensor) -> torch.Tensor:
-            ctx.mark_dirty(x)
-            return x
-
-    scale_ = Signature(x=Spec(writes=True)).op("races::scale_")(nothing)
-    scale_.backward(lambda grad_x: grad_x)
     return {
-        "scale_": scale_,
-        "scale_by_ops": torch.ops.races.scale_.default,
-        "custom_scale_": torch.library.custom_op("peers::scale_", nothing, mutates_args=["x"]),
-        "dirty": Dirty.apply,
+        **chains(nop),
+        **writes(),
         "with_rule": with_rule,
         "device": torch.device,
         "autocast": torch.autocast,

@@ -10,7 +10,6 @@ from typing import Any
 import torch
 
 from .. import _native
-from .._names import require
 from .._operator import registration
 from .._operator.arguments import clean_arguments
 from .._operator.definition import definitions
@@ -96,7 +95,6 @@ def _with_all_parameters(signature: Signature, prototype: Callable[..., Any]) ->
 
 def _parse_arch(arch: object, values: list[Any]) -> str:
     if arch is None:
-        require("CUDA source")
         devices = [one.device for one in values if isinstance(one, torch.Tensor) and one.is_cuda]
         if not devices and not torch.cuda.is_available():
             return "sm_90"

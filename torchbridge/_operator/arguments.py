@@ -28,10 +28,8 @@ def clean_arguments(definition: Definition, *values: Any) -> tuple[Any, ...]:
     """Raises ValueError for a scalar that no call could use. Dynamo can trace it."""
     main, cleaned = definition.main, []
     for name, value in zip(main.order + main.results, values, strict=False):
-        scalar = main.scalars.get(name)
-        if name in main.lists:
-            value = _cleaned("list", name, value)
-        elif scalar is not None and not (value is None and scalar.optional):
-            value = _cleaned(scalar.type, name, value)
+        kind = main.declared_kinds.get(name)
+        if kind == "list" or (kind and not (value is None and main.types[name].optional)):
+            value = _cleaned(kind, name, value)
         cleaned.append(value)
     return tuple(cleaned)

@@ -1,151 +1,101 @@
-"""Gives torch.ops, and so every traced graph, an operator's formula and its record of a write."""
+"""The kernel that every operator has for autograd, which serves torch.ops and so every graph."""
 
 import functools
-from contextvars import ContextVar
 from typing import Any
 
 import torch
+from torch import DispatchKey, DispatchKeySet
 
 from .. import _native
-from .._names import require
-from . import nodes, other_kernels, recording
+from . import nodes, other_kernels
 from .definition import Definition
-from .dispatch import count_passed, count_writes, fill_in, with_names
-from .records import key_text
-from .schemas import packed, tensors_in
+from .dispatch import call_overload
+from .gradients import UnderTransform, has_other_gradient, node_for
+from .overloads import packed, tensors_in
+from .refusals import has_tangent
 
-# A list, in which the kernel notes the dtypes of each input that reaches it.
-arriving_dtypes: ContextVar[list[list[torch.dtype]] | None] = ContextVar("dtypes", default=None)
-
-
-def refuse_later_gradient(definition: Definition) -> None:
-    """Our kernel would hide it. A formula does replace one that came before."""
-    if not definition.formula.replaces and other_kernels.is_registered(definition, "", "Autograd"):
-        raise RuntimeError(
-            f"{definition.name} has one gradient from @backward and another from torch.library;"
-            " keep only one, and restart Python"
-        )
+# We have no kernel for this key, so it leads to whatever would run without ours.
+_HAND_OVER = DispatchKeySet(DispatchKey.AutogradOther)
+_AUTOGRAD = (
+    _HAND_OVER
+    | DispatchKeySet(DispatchKey.AutogradFunctionality)
+    | DispatchKeySet(DispatchKey.AutogradNestedTensor)
+)
 
 
-def _below_autograd(keys: Any) -> Any:
-    key, one = torch.DispatchKey, torch.DispatchKeySet
-    autograd = (
-        one(key.AutogradFunctionality) | one(key.AutogradOther) | one(key.AutogradNestedTensor)
-    )
-    while (keys - autograd).raw_repr() != keys.raw_repr():
-        keys -= one(keys.highestPriorityTypeId())
-    return keys
+class _Kernel:
+    """csrc/operator/kernel.cpp calls it if a call may have a derivative, or others take part."""
+
+    def __init__(self, definition: Definition, suffix: str, body: _native.Kernel | None) -> None:
+        self._definition, self._suffix, self._body = definition, suffix, body
+        # Both go by a call's keys, as a number. If those lead straight to the body, the extension
+        # runs that itself, unless one of the rivals is registered.
+        self.rivals: dict[int, tuple[str, ...]] = {}
+        self._keys_below: dict[int, DispatchKeySet] = {}
+
+    def _learn(self, keys: DispatchKeySet) -> None:
+        ours, below = _AUTOGRAD, keys
+        overload = self._definition.overloads[self._suffix]
+        if "ADInplaceOrView" in other_kernels.our_autograd_keys(overload):
+            ours |= DispatchKeySet(DispatchKey.ADInplaceOrView)
+        while (below - ours).raw_repr() != below.raw_repr():
+            below -= DispatchKeySet(below.highestPriorityTypeId())
+        next_key = below.highestPriorityTypeId().name
+        if self._body and next_key in ("CPU", "CUDA"):
+            rivals = other_kernels.rivals(self._definition, [self._suffix], [next_key, "Autograd"])
+            if rivals is not None:
+                self.rivals[keys.raw_repr()] = rivals
+        self._keys_below[keys.raw_repr()] = below
+
+    def _go_on(self, keys: int, /, *values: Any) -> Any:
+        definition, overload = self._definition, self._definition.overloads[self._suffix]
+        rivals = self.rivals.get(keys)
+        if self._body and rivals and not _native.any_is_registered(rivals):
+            return overload.call(self._body.run, *values)
+        if overload.mutated:
+            named, stock = overload.named(values, {}), torch.Tensor.__torch_dispatch__
+            written = tensors_in([named[name] for name in overload.mutated])
+            # The body sees only what such a tensor holds, but autograd has saved the wrapper.
+            wrappers = [one for one in written if type(one).__torch_dispatch__ is not stock]
+            torch.autograd.graph.increment_version(wrappers)
+            # A trace has such tensors, and torch cannot compile a write that returns a list.
+            if wrappers and overload.returns_list and "_lists" in definition.overloads:
+                named |= dict.fromkeys(overload.results)
+                call_overload(definition, "_into_some", named)
+                return packed([named[name] for name in overload.results])
+        handle = definition.handles[self._suffix]
+        return overload.call(functools.partial(handle.redispatch, self._keys_below[keys]), *values)
+
+    def __call__(self, keys: DispatchKeySet, /, *args: Any, **kwargs: Any) -> Any:
+        definition, overload = self._definition, self._definition.overloads[self._suffix]
+        if (number := keys.raw_repr()) not in self._keys_below:
+            self._learn(keys)
+        values, go_on = overload.values_of(args, kwargs), functools.partial(self._go_on, number)
+        if _native.forward_mode_active() and has_tangent(tensors_in(args)):
+            nodes.refuse_forward_mode(definition.name)
+        if not (torch.is_grad_enabled() and _native.any_requires_grad(args)):
+            return go_on(*values)
+        if has_other_gradient(definition, self._suffix) and not keys.has(DispatchKey.AutogradOther):
+            others = self._keys_below[number] | _HAND_OVER
+            return definition.handles[self._suffix].redispatch(others, *args, **kwargs)
+        node = node_for(definition, overload.named(values, {}), suffix=self._suffix)
+        if _native.may_be_transformed() and list(nodes.wrappers(tensors_in(args))):
+            raise UnderTransform(definition.name, values)
+        return node.apply(go_on, *values)
 
 
-class _Route:
-    """What one schema does for one set of dispatch keys, while the operator has this formula."""
-
-    def __init__(self, definition: Definition, suffix: str, keys: Any) -> None:
-        self.formula = formula = definition.formula
-        self.overload = overload = definition.overloads[suffix]
-        rest, handle = _below_autograd(keys), definition.handles[suffix]
-        if overload.hides_tensors:
-            rest -= torch.DispatchKeySet(torch.DispatchKey.BackendSelect)
-        # We have no kernel for this key, so it leads to whatever would run without ours.
-        other = rest | torch.DispatchKeySet(torch.DispatchKey.AutogradOther)
-        self.hand_over = functools.partial(handle.redispatch, other)
-        redispatch = functools.partial(handle.redispatch, rest)
-        # Compiled code comes this way in every call, so it spares a second dispatch where it can.
-        names = rest.highestPriorityTypeId().name, "CompositeExplicitAutograd"
-        self.is_ours = is_ours = names[0] in ("CPU", "CUDA") and not any(
-            other_kernels.is_registered(definition, suffix, one) for one in names
-        )
-        texts = tuple(key_text(definition.name + suffix, one) for one in names)
-        ours = definition.kernels[suffix].run
-
-        def go_on(*args: Any, **kwargs: Any) -> Any:
-            is_next = is_ours and not _native.any_is_registered(texts)
-            return (ours if is_next else redispatch)(*args, **kwargs)
-
-        self.go_on = self.run = go_on
-        if not overload.takes_all_by_position:
-            self.run = lambda *values: overload.call(go_on, values)
-        if formula is not None and not overload.mutated:
-            self.record = nodes.recorder(formula, self.run, overload.has_tensor_lists)
-
-
-def _record_write(definition: Definition, route: _Route, given: dict[str, Any]) -> Any:
-    main, overload = definition.main, route.overload
-    values = [given.get(name) for name in main.order + main.results]
-    if not count_passed(definition, values):
-        del values[len(main.order) :]
-
-    def run(*values: Any) -> Any:
-        named = with_names(definition, values)
-        fill_in(overload, route.go_on, named)
-        return packed([named[name] for name in main.results])
-
-    results = recording.record(definition, values, run)
-    made = dict(zip(main.results, results if len(main.results) > 1 else [results], strict=False))
-    return packed([made[one] if given.get(one) is None else None for one in overload.results])
-
-
-def _write(definition: Definition, suffix: str, route: _Route, args: Any, kwargs: Any) -> Any:
-    if not route.is_ours:
-        named = route.overload.named(args, kwargs)
-        count_writes(tensors_in([named[name] for name in route.overload.mutated]))
-    if not (torch.is_grad_enabled() and _native.any_requires_grad(args)):
-        return route.go_on(*args, **kwargs)
-    if route.formula is None or suffix:
-        if other_kernels.is_registered(definition, suffix, "Autograd"):
-            return route.hand_over(*args, **kwargs)
+def install(definition: Definition, suffix: str, body: _native.Kernel | None) -> None:
+    in_python = _Kernel(definition, suffix, body)
+    if body is None:
+        kernel = functools.partial(_native.call_uncompiled, in_python)
     else:
-        refuse_later_gradient(definition)
-    return _record_write(definition, route, route.overload.named(args, kwargs))
-
-
-def _kernel(
-    definition: Definition,
-    suffix: str,
-    routes: dict[int, _Route],
-    keys: Any,
-    /,
-    *args: Any,
-    **kwargs: Any,
-) -> Any:
-    route = routes.get(keys.raw_repr())
-    if route is None or route.formula is not definition.formula:
-        route = routes[keys.raw_repr()] = _Route(definition, suffix, keys)
-    main = route.overload
-    if main.mutated:
-        return _write(definition, suffix, route, args, kwargs)
-    if route.formula is None:
-        return route.hand_over(*args, **kwargs)
-    noted = arriving_dtypes.get()
-    records = torch.is_grad_enabled() and _native.any_requires_grad(args)
-    if noted is None and not records:
-        return route.go_on(*args, **kwargs)
-    refuse_later_gradient(definition)
-    values = args if len(args) == len(main.order) else map(main.named(args, kwargs).get, main.order)
-    if noted == []:
-        values = tuple(values)
-        noted += [[one.dtype for one in tensors_in([value])] for value in values]
-    return route.record(*values) if records else route.go_on(*args, **kwargs)
-
-
-def install(definition: Definition, suffix: str = "") -> None:
-    """It serves every later formula too."""
-    require("an operator's gradient")
-    if suffix not in definition.autograd_keys:
-        kernel = functools.partial(_native.call_uncompiled, _kernel, definition, suffix, {})
-        definition.set_autograd_kernel(suffix, kernel)
+        kernel = functools.partial(body.run_at_autograd, in_python.rivals, in_python)
+    for key in other_kernels.our_autograd_keys(definition.overloads[suffix]):
+        definition.implement(suffix, kernel, key, with_keyset=True)
 
 
 def drop_other_gradient(definition: Definition) -> None:
     """After a redefinition. Torch can replace a kernel, but not remove one."""
-
-    def refuse(keys: Any, /, *args: Any, **kwargs: Any) -> Any:
-        route, main = _Route(definition, "", keys), definition.main
-        values = list(map(main.named(args, kwargs).get, main.order))
-        if not (torch.is_grad_enabled() and _native.any_requires_grad(args)):
-            return route.run(*values)
-        return recording.record(definition, values, route.run, is_traced=True)
-
     if other_kernels.ask_dispatcher(definition, "", "Autograd"):
-        kernel = functools.partial(_native.call_uncompiled, refuse)
+        kernel = functools.partial(_native.call_uncompiled, _Kernel(definition, "", None))
         definition.implement("", kernel, "Autograd", with_keyset=True)

@@ -11,11 +11,18 @@ from .._signature import wrappers
 from .arguments import clean_arguments
 from .definition import Definition
 from .dispatch import call_operator
-from .gradients import call_with_gradient, record
+from .gradients import call_from_outside, run_with_node
 from .other_kernels import list_other_kernels
-from .schemas import Overload
+from .overloads import Overload
+from .schemas import callers_parameters
 
-__all__ = ["call_operator", "call_with_gradient", "clean_arguments", "list_other_kernels", "record"]
+__all__ = [
+    "call_from_outside",
+    "call_operator",
+    "clean_arguments",
+    "list_other_kernels",
+    "run_with_node",
+]
 
 is_dynamo_compiling = torch.compiler.is_dynamo_compiling
 
@@ -32,11 +39,13 @@ def _refuse_stream() -> NoReturn:
 
 def function_for(definition: Definition, main: Overload, body: Callable[..., Any]) -> FunctionType:
     values = ", ".join(main.order + main.results)
-    lines = ["if stream is not None: $refuse_stream()"] * ("stream" in main.all)
-    lines += [
+    parameters = callers_parameters(main.rules, body)
+    lines = [
         f"if $is_dynamo_compiling(): return $trace($definition, {values})",
         f"return $call({values})",
     ]
+    if any(p.name == "stream" for p in parameters):
+        lines.insert(0, "if stream is not None: $refuse_stream()")
     closure = {
         "refuse_stream": _refuse_stream,
         "is_dynamo_compiling": is_dynamo_compiling,
@@ -44,10 +53,8 @@ def function_for(definition: Definition, main: Overload, body: Callable[..., Any
         "definition": definition,
         "call": definition.call,
     }
-    defaults = main.defaults | {name: None for name in main.all if name not in main.order}
-    function = wrappers.with_parameters(body, list(main.all.values()), defaults, lines, closure)
+    defaults = main.defaults | {p.name: None for p in parameters if p.name not in main.order}
+    function = wrappers.with_parameters(body, parameters, defaults, lines, closure)
     wrappers.describe_as(function, body)
-    vars(function)["__signature__"] = inspect.signature(body).replace(
-        parameters=list(main.all.values())
-    )
+    vars(function)["__signature__"] = inspect.signature(body).replace(parameters=parameters)
     return function

@@ -4,19 +4,18 @@ import functools
 import itertools
 import threading
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, NoReturn, Self
 
 import torch
 
 from .. import _native
 from .._signature.fake import new_outputs
+from .overloads import Overload, packed
 from .records import Body, kernel_record, operator_record
-from .schemas import ListsAlone, Overload, packed
 
-# torch.library registers under neither of these sets of keys, so other_kernels.py can tell its
-# kernels from ours. The first serves every device, but no sparse tensor, which we refuse ourselves.
-_PYTHON_KEYS = "CompositeExplicitAutogradNonFunctional", "SparseCPU", "SparseCUDA"
-_BACKENDS = "CPU", "CUDA", "Meta", "XPU", "MPS", "XLA", "HPU", "PrivateUse1", "NestedTensor"
+# torch.library registers under none of these keys, so other_kernels.py can tell its kernels from
+# ours. The first serves every device, but no sparse tensor, which we refuse ourselves.
+_BODY_KEYS = "CompositeExplicitAutogradNonFunctional", "SparseCPU", "SparseCUDA"
 lock = threading.RLock()  # For any change to a definition.
 _revisions = map(str, itertools.count())
 kept_libraries: dict[object, torch.library.Library] = {}
@@ -26,6 +25,7 @@ class Version(NamedTuple):
     """One registration, for some types of device or for any."""
 
     body: Body
+    function: Callable[..., Any]  # For an extension's kernels, it only shows how they are called.
     owner: str
 
     def overlaps(self, other: "Version") -> bool:
@@ -43,6 +43,7 @@ class Version(NamedTuple):
 
 
 def _allocate(name: str, suffix: str, /, *args: Any, **kwargs: Any) -> Any:
+    """Torch keeps this for good, so it must not hold a definition that may yet fail."""
     definition = definitions[name]
     overload, main = definition.overloads[suffix], definition.main
     named = overload.named(args, kwargs)
@@ -50,38 +51,36 @@ def _allocate(name: str, suffix: str, /, *args: Any, **kwargs: Any) -> Any:
     return packed(new_outputs(declared.rules, named, overload.results))
 
 
-def _fake(name: str, suffix: str, /, *args: Any, **kwargs: Any) -> Any:
-    """Torch keeps this for good, so it must not hold a definition that may yet fail."""
-    definition = definitions[name]
-    if not definition.was_traced_bare:
-        has_gradient = definition.handles[""].has_kernel_for_dispatch_key(
-            torch.DispatchKey.Autograd
-        )
-        definition.was_traced_bare = not has_gradient
-    return _allocate(name, suffix, *args, **kwargs)
+def _resolved(value: Any, copies: list[tuple[torch.Tensor, torch.Tensor]]) -> Any:
+    if isinstance(value, list | tuple):
+        return [_resolved(item, copies) for item in value]
+    if not isinstance(value, torch.Tensor) or not (value.is_conj() or value.is_neg()):
+        return value
+    lazy = value.detach()
+    copies.append((lazy, plain := lazy.resolve_conj().resolve_neg()))
+    return plain
 
 
 def _resolving(name: str, suffix: str, /, *args: Any, **kwargs: Any) -> Any:
     """As torch does for a pending negation, but that takes a written tensor to be returned too."""
     definition = definitions[name]
     overload = definition.overloads[suffix]
-    named, write_back = overload.named(args, kwargs), []
-
-    def resolved(value: Any, is_written: bool) -> Any:
-        if isinstance(value, list | tuple):
-            return [resolved(item, is_written) for item in value]
-        if not isinstance(value, torch.Tensor) or not (value.is_conj() or value.is_neg()):
-            return value
-        lazy = value.detach()
-        plain = lazy.resolve_conj().resolve_neg()
-        write_back.extend([(lazy, plain)] * is_written)
-        return plain
-
-    values = [resolved(named[one], one in overload.mutated) for one in overload.order]
-    result = overload.call(definition.handles[suffix], values)
-    for lazy, plain in write_back:
+    written: list[tuple[torch.Tensor, torch.Tensor]] = []
+    values = [
+        _resolved(value, written if one in overload.mutated else [])
+        for one, value in overload.named(args, kwargs).items()
+    ]
+    result = overload.call(definition.handles[suffix], *values)
+    for lazy, plain in written:
         lazy.copy_(plain)
     return result
+
+
+def _refuse_torchscript(name: str, /, *args: Any, **kwargs: Any) -> NoReturn:
+    raise RuntimeError(
+        f"{name} writes a list of tensors, and TorchScript's tracer would lose that write; use"
+        " torch.export"
+    )
 
 
 class Definition(_native.OperatorBase):
@@ -94,42 +93,41 @@ class Definition(_native.OperatorBase):
         self.name, self.overloads, self.main, self.tags = name, overloads, overloads[""], tags
         self.first = self.main  # Its declaration may have implied a tag.
         self.versions: tuple[Version, ...] = ()  # The newest comes first.
-        self.kernels: dict[str, _native.Kernel] = {}
         self.formula: Any = None
-        self.autograd_keys: dict[str, tuple[str, ...]] = {}  # With our kernel for the gradient.
-        self.was_traced_bare = False  # Before torch.library had given it a gradient.
         # Dynamo guards on the revision. The dependents' backward functions call this operator.
         self.revision = next(_revisions)
         self.dependents: set[Definition] = set()
         self.cpp_kernels: dict[tuple[str, str], bool] = {}  # For other_kernels.py.
-        # csrc/operator/entry.cpp reads the formula and these three. None sends it to calls.py.
+        # csrc/operator/entry.cpp reads these three. None sends it to calls.py.
         self.plain_handle: Any = None  # The main one, if it takes the inputs just as they are.
         self.other_kernels: object = None
-        self.recorder: Callable[..., Any] | None = None
-        self._in_python: set[str] = set()
+        self.apply_node: Callable[..., Any] | None = None
         self._libraries: dict[str, torch.library.Library] = {}
 
-    def define(self) -> None:
+    def define(self, suffix: str) -> _native.Kernel | None:
+        """Returns the kernel that runs the body, if this schema has one."""
         namespace, _, bare = self.name.partition("::")
-        for job in "kernels", "fakes":
-            self._libraries[job] = torch.library.Library(namespace, "FRAGMENT")
-        for suffix, overload in self.overloads.items():
-            name = self.name + suffix
-            self._libraries["kernels"].define(bare + suffix + overload.schema, tags=self.tags)
-            fake = functools.partial(_fake, self.name, suffix)
-            torch.library.register_fake(
-                name, fake, lib=self._libraries["fakes"], allow_override=True
-            )
-            for key in ("Conjugate", "Negative") if overload.mutated else ():
+        if not self._libraries:
+            for job in "kernels", "fakes":
+                self._libraries[job] = torch.library.Library(namespace, "FRAGMENT")
+        name, overload = self.name + suffix, self.overloads[suffix]
+        self._libraries["kernels"].define(bare + suffix + overload.schema, tags=self.tags)
+        allocate = functools.partial(_allocate, self.name, suffix)
+        torch.library.register_fake(
+            name, allocate, lib=self._libraries["fakes"], allow_override=True
+        )
+        if overload.mutated:
+            for key in "Conjugate", "Negative":
                 self.implement(suffix, functools.partial(_resolving, self.name, suffix), key)
-            if isinstance(overload, ListsAlone):
-                self.implement(
-                    suffix, functools.partial(_allocate, self.name, suffix), _PYTHON_KEYS[0]
-                )
-            else:
-                self.kernels[suffix] = _native.Kernel(
-                    kernel_record(self, name, overload, self.main)
-                )
+        if any(overload.types[one].is_list for one in overload.mutated):
+            self.implement(suffix, functools.partial(_refuse_torchscript, self.name), "Tracer")
+        if suffix == "_lists":
+            self.implement(suffix, allocate, _BODY_KEYS[0])
+            return None
+        kernel = _native.Kernel(kernel_record(self, name, overload, self.main))
+        for key in _BODY_KEYS:
+            self.implement(suffix, kernel.run, key)
+        return kernel
 
     def implement(self, suffix: str, kernel: Callable[..., Any], key: str, **options: bool) -> None:
         self._libraries["kernels"].impl(
@@ -138,13 +136,6 @@ class Definition(_native.OperatorBase):
 
     def add(self, new: Version, overloads: dict[str, Overload]) -> None:
         """`overloads` must have the same schemas. To replace a body drops the gradient."""
-        is_native = not callable(new.body.function)
-        for suffix in self.kernels.keys() - self._in_python:
-            kernel = self.kernels[suffix]
-            if not (is_native and overloads[suffix].can_be_boxed() and kernel.register_boxed()):
-                for key in _PYTHON_KEYS:
-                    self.implement(suffix, kernel.run, key)
-                self._in_python.add(suffix)
         left = tuple(filter(None, (old.left_by(new) for old in self.versions)))
         bodies = (new.body, *(one.body for one in left))
         self.revise()
@@ -167,16 +158,9 @@ class Definition(_native.OperatorBase):
                 " use the function that this gave"
             )
 
-    def set_autograd_kernel(self, suffix: str, kernel: Callable[..., Any]) -> None:
-        keys = tuple(f"Autograd{backend}" for backend in _BACKENDS)
-        keys += ("BackendSelect",) * self.overloads[suffix].hides_tensors  # Every call passes it.
-        for key in keys:
-            self.implement(suffix, kernel, key, with_keyset=True)
-        self.autograd_keys[suffix], self.other_kernels = keys, None
-
     def revise(self) -> None:
         """Call it with the lock, before a change. Dynamo then compiles its users again."""
-        self.recorder = None
+        self.apply_node = None
         for one in self, *self.dependents:
             one.revision = next(_revisions)
 
@@ -184,13 +168,12 @@ class Definition(_native.OperatorBase):
         """Takes it out of the dispatcher. Torch undoes a library's work when that is freed."""
         if definitions.get(self.name) is self:
             # An operator with no registration left is freed, though its handles may be in use.
-            kept_libraries[self] = self._libraries["fakes"]
+            kept_libraries[self.revision] = self._libraries["fakes"]
             del definitions[self.name]
         self.handles, self.plain_handle, self.other_kernels = {}, None, None
         self.revise()
-        for kernel in self.kernels.values():
-            kernel.withdraw()
-        self.kernels.clear()
+        self.versions, self.formula = (), None
+        self.set_bodies(())
         self._libraries.clear()
 
 

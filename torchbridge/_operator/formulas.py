@@ -1,170 +1,217 @@
-"""The gradient that `@operator.backward` declares."""
+"""The gradient that `@operator.backward` declares.
+
+The node's two functions are generated as one would write them by hand, since loops over the names
+would cost as much as the whole call. For a backward function of `grad_out, x, eps` they are:
+
+    def forward(ctx, run, v_x, v_eps):
+        v_out = results = run(v_x, v_eps)
+        ctx.kept = [v_eps]
+        ctx.save_for_backward(v_x)
+        return results
+
+    def backward(ctx, g_out):
+        needs, saved = ctx.needs_input_grad, ctx.saved_tensors
+        [v_eps] = ctx.kept
+        found = formula.function(g_out, saved[0], v_eps)
+        if type(found) is not tuple or len(found) != 1: found = formula.one_for_each(found, needs)
+        return None, found[0] if needs[1] else None, None
+"""
 
 import inspect
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 import torch
 
 from .._signature.values import Reader
 from .definition import Definition
-from .nodes import Plan, flatten, needs_of, requires_grad, unflatten
-from .refusals import Refusal, has_gradients, refusing
-from .schemas import Overload, tensors_in
+from .nodes import Node, each_tensor, requires_grad
+from .overloads import tensors_in
+from .refusals import Refusal, has_gradients
 
 
-def _check(
-    name: str, main: Overload, parameters: Sequence[inspect.Parameter], others: list[str]
-) -> None:
-    incoming = [f"grad_{one}" for one in main.results + main.mutated]
-    known = [*incoming, *main.order, *main.results, *others]
-    for p in parameters:
-        if p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) or known.count(p.name) != 1:
-            fault = "has two meanings" if p.name in known else "names nothing"
+class _Roles(NamedTuple):
+    """Names, by what the backward function asks of them."""
+
+    saved: list[str]  # Tensors.
+    kept: list[str]  # The other values, and then the dimensions.
+    dimensions: list[str]
+    constants: list[str]  # The outputs whose gradients it does not take.
+    frozen: dict[
+        int, str
+    ]  # What the kernel wrote and it takes with no gradient, by place in saved.
+
+
+def _variables(names: Iterable[str], prefix: str = "v_") -> str:
+    return ", ".join(prefix + name for name in names)
+
+
+class Formula(Node):
+    """The node's results are the outputs, and then the new values of what is `written`."""
+
+    def __init__(self, definition: Definition, function: Any, replaces: bool) -> None:
+        """It `replaces` a gradient from torch.library, or not."""
+        main = definition.main
+        super().__init__(definition.name, main.has_lists)
+        self.definition, self.function, self.replaces = definition, function, replaces
+        self.takes = inspect.signature(function).parameters
+        self.written = [one for one in main.mutated if f"grad_{one}" in self.takes]
+        self.paths: list[Any] = []  # To what the function reads by name; see stamps.py.
+        self._arrays = [p.name for p in main.rules.parameters if p.kind == "array"]
+        self._readers: dict[object, Reader] = {}
+        roles = self._roles()
+        source = "\n".join(
+            "\n ".join(lines) for lines in (self._forward(roles), self._backward(roles))
+        )
+        scope: dict[str, Any] = {"formula": self, "tensors_in": tensors_in, "anchors": _anchors}
+        exec(compile(source, f"<the gradient of {self.name}>", "exec"), scope)
+        self.forward, self.backward = scope["forward"], scope["backward"]
+
+    def _roles(self) -> _Roles:
+        main, takes = self.definition.main, self.takes
+        values, changed = main.order + main.results, main.results + main.mutated
+        dimensions = [d.name for d in main.rules.dimensions if d.name and d.name not in values]
+        incoming = [f"grad_{one}" for one in changed]
+        known = [*incoming, *values, *(f"needs_{one}" for one in self._arrays), *dimensions]
+        for p in takes.values():
+            if p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) or known.count(p.name) != 1:
+                fault = "has two meanings" if p.name in known else "names nothing"
+                raise ValueError(
+                    f"the parameter '{p}' of the backward function of {self.name} {fault}; it may"
+                    f" take {', '.join(known)}"
+                )
+        if not any(one in takes for one in incoming):
             raise ValueError(
-                f"the parameter '{p}' of the backward function of {name} {fault}; it may take"
-                f" {', '.join(known)}"
+                f"the backward function of {self.name} must take {' or '.join(incoming)}"
             )
-    if not any(p.name in incoming for p in parameters):
-        raise ValueError(f"the backward function of {name} must take {' or '.join(incoming)}")
+        saved = [one for one in self._arrays + main.results if one in takes]
+        without_gradient = [one for one in changed if f"grad_{one}" not in takes]
+        return _Roles(
+            saved=saved,
+            kept=[one for one in main.order + dimensions if one in takes and one not in saved],
+            dimensions=[one for one in dimensions if one in takes],
+            constants=[one for one in main.results if one in without_gradient],
+            frozen={k: one for k, one in enumerate(saved) if one in without_gradient},
+        )
+
+    def _only_source(self, roles: _Roles) -> str | None:
+        """With one gradient to wait for, autograd need make no zeros for the constants."""
+        results = self.definition.main.results + self.written
+        sources = [one for one in results if one not in roles.constants]
+        return sources[0] if roles.constants and len(sources) == 1 and not self.has_lists else None
+
+    def _forward(self, roles: _Roles) -> list[str]:
+        main = self.definition.main
+        inputs, saved = _variables(main.order), [f"v_{one}" for one in roles.saved]
+        lines = [f"def forward(ctx, run, {inputs}):"]
+        lines.append(f"{_variables(main.results + self.written)} = results = run({inputs})")
+        for one in roles.kept:
+            if main.declared_kinds.get(one) == "tuple":  # Torch passes it as a list.
+                lines.append(f"v_{one} = None if v_{one} is None else tuple(v_{one})")
+        if roles.dimensions:
+            read = f"read_dimensions({roles.dimensions}, {_variables(main.order + main.results)})"
+            lines.append(f"[{_variables(roles.dimensions)}] = formula.{read}")
+        if roles.kept:
+            lines.append(f"ctx.kept = [{_variables(roles.kept)}]")
+        if roles.constants:
+            lines.append(
+                f"ctx.mark_non_differentiable(*tensors_in([{_variables(roles.constants)}]))"
+            )
+        if self._only_source(roles):
+            lines.append("ctx.set_materialize_grads(False)")
+        if roles.frozen and (unsaved := [one for one in self._arrays if one not in roles.saved]):
+            saved.append(f"*anchors({_variables(unsaved)})")
+        if saved:
+            lines.append(f"ctx.save_for_backward({', '.join(saved)})")
+        return [*lines, "return results"]
+
+    def _backward(self, roles: _Roles) -> list[str]:
+        main, arrays = self.definition.main, self._arrays
+        needs = {one: f"needs[{1 + main.order.index(one)}]" for one in arrays}
+        meanings = {f"grad_{one}": f"g_{one}" for one in main.results + self.written}
+        meanings |= {f"needs_{one}": needs[one] for one in arrays}
+        meanings |= {one: f"saved[{k}]" for k, one in enumerate(roles.saved)}
+        meanings |= {one: f"v_{one}" for one in roles.kept}
+        arguments = [
+            f"{name}={meanings[name]}" if p.kind is p.KEYWORD_ONLY else meanings[name]
+            for name, p in self.takes.items()
+        ]
+        lines = [f"def backward(ctx, {_variables(main.results + self.written, 'g_')}):"]
+        lines.append("needs, saved = ctx.needs_input_grad, ctx.saved_tensors")
+        if source := self._only_source(roles):
+            lines.append(f"if g_{source} is None: return (None,) * len(needs)")
+        if roles.frozen:
+            lines.append(f"saved = formula.refusing_second_order(saved, {roles.frozen})")
+        if roles.kept:
+            lines.append(f"[{_variables(roles.kept)}] = ctx.kept")
+        lines.append(f"found = formula.function({', '.join(arguments)})")
+        is_unusual = self.has_lists or f"type(found) is not tuple or len(found) != {len(arrays)}"
+        lines.append(f"if {is_unusual}: found = formula.one_for_each(found, needs)")
+        # Autograd refuses a gradient for an absent input.
+        gradients = {one: f"found[{k}] if {needs[one]} else None" for k, one in enumerate(arrays)}
+        return [
+            *lines,
+            f"return None, {', '.join(gradients.get(one, 'None') for one in main.order)}",
+        ]
+
+    def read_dimensions(self, dimensions: list[str], *values: Any) -> tuple[Any, ...]:
+        declared = self.definition.declared_for(*values)  # Each device may have its own.
+        if declared not in self._readers:
+            names = self.definition.main.order + self.definition.main.results
+            self._readers[declared] = Reader(declared.rules, names, dimensions)
+        return self._readers[declared].read(values)
+
+    def refusing_second_order(self, saved: Sequence[Any], frozen: dict[int, str]) -> Sequence[Any]:
+        if not torch.is_grad_enabled():
+            return saved
+        guarded, sources = list(saved), tensors_in(saved)
+        for k, name in frozen.items():
+            refusal = Refusal(
+                self.name,
+                f"{self.name} has no second derivative, since its backward function takes {name}"
+                f" and not grad_{name}; take that too, or compute {name} there from the inputs",
+            )
+            if any(map(has_gradients, tensors_in([saved[k]]))):
+                guarded[k] = refusal.apply_anywhere(
+                    _alias_of_first, saved[k], *sources, is_transformed=True
+                )
+        return guarded
+
+    def one_for_each(self, found: Any, needs: Sequence[Any]) -> Sequence[Any]:
+        names = self._arrays
+        if isinstance(found, torch.Tensor) and len(names) == 1 and not self.has_lists:
+            return [found]
+        if found is None and len(names) == 1:
+            raise ValueError(
+                f"the backward function of {self.name} returned nothing; return the gradient of"
+                f" {names[0]}, or (None,) if it has none"
+            )
+        wanted = [needs[1 + self.definition.main.order.index(name)] for name in names]
+        is_alone = len(names) == 1 and _fits(found, wanted[0])
+        all_found = found if isinstance(found, list | tuple) and not is_alone else [found]
+        if len(all_found) != len(names) or not all(map(_fits, all_found, wanted)):
+            raise ValueError(
+                f"the backward function of {self.name} must return one gradient or None for each"
+                f" of {', '.join(names)}, and a list of those for a list, but it returned"
+                f" {', '.join(type(one).__name__ for one in all_found) or 'nothing'}"
+            )
+        return all_found
 
 
-def _anchors(inputs: Sequence[Any]) -> list[torch.Tensor]:
-    """An empty tensor with the history of each input, which holds none of its memory."""
+def _anchors(*inputs: Any) -> list[torch.Tensor]:
+    """An empty tensor with the history of each input, which holds none of its memory.
+
+    The refusal of a second derivative must lead to each input, or autograd would prune it.
+    """
     with torch.enable_grad():
         return [one.unsqueeze(0)[:0].clone() for one in tensors_in(inputs) if requires_grad([one])]
 
 
-class Formula:
-    """A Rule. Its node's results are the outputs, and then the new values of what is `written`."""
+def _alias_of_first(first: Any, *others: Any) -> Any:
+    return each_tensor(torch.Tensor.detach, first)
 
-    def __init__(
-        self, definition: Definition, function: Callable[..., Any], replaces: bool
-    ) -> None:
-        """It `replaces` a gradient from torch.library, or not."""
-        main, parameters = definition.main, list(inspect.signature(function).parameters.values())
-        self.name, self.function, self.main = definition.name, function, main
-        self.arrays = [one for one in main.all if one in main.arrays]
-        self.places = list(map(main.order.index, self.arrays))
-        needs = dict(zip([f"needs_{one}" for one in self.arrays], self.places, strict=True))
-        dimensions = [d.name for d in main.rules.dimensions if d.name and d.name not in main.order]
-        dimensions = [one for one in dimensions if one not in main.results]
-        _check(self.name, main, parameters, [*needs, *dimensions])
-        # Whether a trace of torch.ops could miss our kernel. A tracer remembers an earlier one.
-        self.replaces, self.can_be_missed = replaces, replaces or main.hides_tensors
-        self.names = names = [p.name for p in parameters]
-        self.keywords = [p.name for p in parameters if p.kind is p.KEYWORD_ONLY]
-        self.written = {
-            one: main.order.index(one) for one in main.mutated if {one, f"grad_{one}"} & {*names}
-        }
-        self.all = [*main.order, *main.results, *self.written]
-        wanted = [
-            i for one, i in {one: i for i, one in enumerate(self.all)}.items() if one in names
-        ]
-        self.saved = [i for i in wanted if self.all[i] in (*main.tensors, *main.results)]
-        self.kept = [i for i in wanted if i not in self.saved]
-        self.needs = {one: place for one, place in needs.items() if one in names}
-        self.dimensions = [one for one in dimensions if one in names]
-        self._declared_for, self._readers = definition.declared_for, dict[object, Reader]()
-        incoming = [f"grad_{one}" for one in self.all[len(main.order) :]]
-        self.constant = [len(main.order) + k for k, one in enumerate(incoming) if one not in names]
-        at_hand = [*incoming, *(self.all[i] for i in self.saved + self.kept)]
-        self.picks = list(map([*at_hand, *self.dimensions, *self.needs].index, names))
-        self.has_lists = bool(main.lists)
-        # With one gradient to wait for, autograd need make no zeros for the constant outputs.
-        sources = [k for k, one in enumerate(incoming) if one in names]
-        self.only_source = (
-            sources[0] if self.constant and len(sources) == 1 and not self.has_lists else None
-        )
-        # The refusal of a second derivative must lead to each input, or autograd would prune it.
-        guards_second = any(i in self.constant for i in self.saved)
-        self.unsaved = [i for i in self.places if guards_second and i not in self.saved]
-        finish = self._finish if self.constant or self.dimensions else None
-        self.plan = Plan(tuple(self.saved), tuple(self.kept), finish)
 
-    def _finish(self, ctx: Any, values: Sequence[Any], results: Any) -> None:
-        everything = (*values, *results) if isinstance(results, tuple) else (*values, results)
-        if self.constant:
-            ctx.mark_non_differentiable(*tensors_in([everything[i] for i in self.constant]))
-            ctx.set_materialize_grads(self.only_source is None)
-        if self.unsaved:
-            saved, _ = flatten(everything[i] for i in self.saved)
-            ctx.count_saved = len(saved)
-            ctx.save_for_backward(*saved, *_anchors([values[i] for i in self.unsaved]))
-        if self.dimensions:
-            declared = self._declared_for(*values)  # Each device may have its own.
-            if declared not in self._readers:
-                self._readers[declared] = Reader(declared.rules, self.all, self.dimensions)
-            ctx.dimensions = self._readers[declared].read(everything)
-
-    def gradients(
-        self, ctx: Any, incoming: Sequence[Any], cast: Callable[[int, Any], Any] | None = None
-    ) -> Sequence[Any]:
-        """cast(index, saved) gives a saved input as the kernel got it."""
-        gradients = [None] * len(self.main.order)
-        if self.only_source is not None and incoming[self.only_source] is None:
-            return gradients
-        saved, anchors = ctx.saved_tensors, ()
-        if self.unsaved:
-            saved, anchors = saved[: ctx.count_saved], saved[ctx.count_saved :]
-        if self.has_lists:
-            lengths = ctx.input_lengths + ctx.output_lengths
-            saved = unflatten(saved, [lengths[i] for i in self.saved])
-        if cast:
-            saved = list(map(cast, self.saved, saved))
-        if self.constant and torch.is_grad_enabled():
-            saved = self._refusing_second_order(saved, anchors)
-        at_hand = (*incoming, *saved, *ctx.kept) if self.kept else (*incoming, *saved)
-        if self.dimensions:
-            at_hand += ctx.dimensions
-        if self.needs:
-            at_hand += tuple(map(needs_of(ctx).__getitem__, self.needs.values()))
-        arguments = [at_hand[k] for k in self.picks]
-        named = {name: arguments.pop() for name in reversed(self.keywords)} if self.keywords else {}
-        found = self.function(*arguments, **named)
-        if self.has_lists or type(found) is not tuple or len(found) != len(self.places):
-            found = self._one_for_each(found, ctx.input_lengths if self.has_lists else gradients)
-        for place, gradient in zip(self.places, found, strict=True):
-            gradients[place] = gradient
-        return gradients
-
-    def _refusing_second_order(self, saved: Sequence[Any], anchors: Sequence[Any]) -> list[Any]:
-        """The function would take a saved output for a constant, though it is not."""
-        sources = [one for one in tensors_in([saved, anchors]) if one.requires_grad]
-        if not sources:
-            sources = [torch.empty(0, device="cpu", requires_grad=True)]
-
-        def guarded(name: str, one: Any) -> Any:
-            if isinstance(one, list):
-                return [guarded(name, item) for item in one]
-            if one is None or not has_gradients(one):
-                return one
-            reason = (
-                f"{self.name} has no second derivative, since its backward function takes {name}"
-                f" and not grad_{name}; take that too, or compute {name} there from the inputs"
-            )
-            return refusing(Refusal(self.name, reason), one, sources)
-
-        pairs = zip(self.saved, saved, strict=True)
-        return [guarded(self.all[i], one) if i in self.constant else one for i, one in pairs]
-
-    def _one_for_each(self, found: Any, lengths: Sequence[int | None]) -> Sequence[Any]:
-        def fits(place: int, gradient: Any) -> bool:
-            if lengths[place] is None or gradient is None:
-                return isinstance(gradient, torch.Tensor | None)
-            return isinstance(gradient, list | tuple) and len(gradient) == lengths[place]
-
-        if found is None and len(self.places) == 1:
-            raise ValueError(
-                f"the backward function of {self.name} returned nothing; return the gradient of"
-                f" {self.arrays[0]}, or (None,) if it has none"
-            )
-        is_alone = len(self.places) == 1 and fits(self.places[0], found)
-        all_found = found if isinstance(found, list | tuple) and not is_alone else [found]
-        if len(all_found) != len(self.places) or not all(map(fits, self.places, all_found)):
-            raise ValueError(
-                f"the backward function of {self.name} must return one gradient or None for each"
-                f" of {', '.join(self.arrays)}, and a list of those for a list, but it returned"
-                f" {', '.join(type(one).__name__ for one in all_found) or 'nothing'}"
-            )
-        return all_found
+def _fits(gradient: Any, needs: Any) -> bool:
+    if isinstance(needs, list) and gradient is not None:
+        return isinstance(gradient, list | tuple) and len(gradient) == len(needs)
+    return gradient is None or isinstance(gradient, torch.Tensor)

@@ -1,108 +1,138 @@
-"""Gives a call the node that it needs, so that autograd has the right gradient or raises."""
+"""Decides which node a call needs, and makes it where the dispatcher cannot."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 
 from .. import _native
-from .._names import find
-from . import nodes, other_kernels, recording
-from .autograd_kernel import arriving_dtypes, refuse_later_gradient
+from . import nodes, other_kernels
 from .definition import Definition, lock
-from .dispatch import Trace, call_operator, count_passed, current_trace, suffix_for
-from .formulas import Formula
-from .refusals import Refusal, refuse_tangents
-from .schemas import tensors_in
+from .dispatch import call_operator, suffix_for, with_names
+from .nodes import Node
+from .overloads import packed, tensors_in
+from .refusals import Refusal, has_gradients
+
+_refusal = functools.cache(Refusal)  # Each makes a class.
 
 
-def _reason_for_numbers(definition: Definition, values: Sequence[Any]) -> str | None:
-    main = definition.main
-    for name, value in zip(main.order, values, strict=False):
-        if name not in main.tensors and nodes.requires_grad(tensors_in([value])):
-            return (
-                f"{definition.name} takes {name} as a plain number, so it has no gradient for that;"
-                f" pass {name}.detach(), or declare it with a Spec"
+def choose_node(
+    name: str, formula: Node | None, obstacle: str, written: Mapping[str, Any], has_lists: bool
+) -> Node:
+    """The three rules, for any call in which autograd records and some argument requires grad.
+
+    An `obstacle` says what keeps this call from having a gradient, whatever the formula.
+    """
+    if formula is not None and not obstacle:
+        return formula
+    reason = f"{name} has no gradient{obstacle}"
+    if not obstacle:
+        reason += "; declare one with @backward, or detach its inputs"
+    for argument, value in written.items():
+        if any(map(has_gradients, tensors_in([value]))):
+            raise RuntimeError(
+                f"{name} cannot write {argument} while autograd records, since {reason}. To write"
+                " with no gradient from @backward, use torch.no_grad(), or detach() each argument"
             )
+    return _refusal(name, reason, has_lists)
+
+
+def node_for(
+    definition: Definition, named: Mapping[str, Any], obstacle: str = "", suffix: str = ""
+) -> Node:
+    """For a call of the schema with that suffix. `named` may lack outputs that were not passed."""
+    main = definition.main
+    written = {one: named[one] for one in main.mutated + main.results if named.get(one) is not None}
+    passed = [one for one in main.results if one in written]
+    if passed and not obstacle:
+        obstacle = f" where it is passed {passed[0]}; leave that out"
+    elif suffix:
+        obstacle = f" as {definition.name}{suffix}; call it by its own name"
+    with lock:
+        node = choose_node(definition.name, definition.formula, obstacle, written, main.has_lists)
+        if node is definition.formula or not (obstacle or main.mutated):
+            definition.apply_node = node.apply  # Any such call would get the same.
+    return node
+
+
+def has_other_gradient(definition: Definition, suffix: str) -> bool:
+    """Whether torch.library has given it one that holds. A formula replaces an earlier one."""
+    formula = None if suffix else definition.formula
+    if formula is not None and formula.replaces:
+        return False
+    has_one = other_kernels.is_registered(definition, suffix, "Autograd")
+    if has_one and formula is not None:
+        raise RuntimeError(
+            f"{definition.name} has one gradient from @backward and another from torch.library;"
+            " keep only one, and restart Python"
+        )
+    return has_one
+
+
+def run_with_node(definition: Definition, *inputs: Any) -> Any:
+    """For the fast path, until the definition has the node."""
+    return node_for(definition, with_names(definition, inputs)).apply(definition.run, *inputs)
+
+
+class UnderTransform(RuntimeError):
+    """Our kernel for autograd raises this, since torch.func takes no node from there."""
+
+    def __init__(self, name: str, values: Sequence[Any]) -> None:
+        super().__init__(
+            f"torch.func can differentiate {name} only by @backward, and not through torch.ops or a"
+            " saved graph; call the decorated function"
+        )
+        self.dtypes = [nodes.each_tensor(lambda one: one.dtype, value) for value in values]
+
+
+def _cast(value: Any, dtype: Any) -> Any:
+    if isinstance(dtype, list):
+        return [_cast(*pair) for pair in zip(value, dtype, strict=True)]
+    return value if dtype is None else value.to(dtype)
+
+
+def _learned_number(definition: Definition, values: Sequence[Any]) -> str | None:
+    """Torch.ops would take a tensor's value for a number, and drop its derivatives."""
+    for name, value in zip(definition.main.order, values, strict=False):
+        if definition.main.types[name].kind != "Tensor" and (numbers := tensors_in([value])):
+            if _native.forward_mode_active():  # A node raises at a tangent of any transform.
+                Refusal(definition.name, "").apply_anywhere(
+                    lambda *_: None, numbers, is_transformed=True
+                )
+            if nodes.requires_grad(numbers):
+                return name
     return None
 
 
-def record(definition: Definition, *values: Any) -> Any:
-    """For the fast path, where some tensor requires grad."""
-    if len(values) > len(definition.main.order) or definition.main.mutated:
-        return recording.record(definition, values, definition.run)
-    with lock:
-        rule = definition.formula or Refusal(
-            definition.name, recording.reason_to_refuse(definition)
-        )
-        recorder = nodes.recorder(rule, definition.run, definition.main.has_tensor_lists)
-        definition.recorder = recorder
-    return recorder(*values)
+def _with_node(definition: Definition, run: nodes.Run, values: Sequence[Any], obstacle: str) -> Any:
+    names, named = definition.main.results, with_names(definition, values)
+    results = node_for(definition, named, obstacle).apply_anywhere(
+        run, *values, is_transformed=True
+    )
+    outputs = zip(names, results if len(names) > 1 else [results], strict=False)
+    # For an output that was passed, autograd returns an alias.
+    return packed([new if named[name] is None else named[name] for name, new in outputs])
 
 
-class _UnderAutocast:
-    """A Rule for a node that stands above an autocast rule, and so saves the inputs uncast."""
-
-    def __init__(self, formula: Formula, run: Callable[..., Any]) -> None:
-        self.name, self.plan, self._formula, self._run = formula.name, formula.plan, formula, run
-        self._dtypes: list[list[torch.dtype]] = []
-
-    def run(self, *values: Any) -> Any:
-        token = arriving_dtypes.set(self._dtypes)
-        try:
-            return self._run(*values)
-        finally:
-            arriving_dtypes.reset(token)
-
-    def _cast(self, index: int, saved: Any) -> Any:
-        if index >= len(self._dtypes):
-            return saved
-        dtypes = iter(self._dtypes[index])
-        items = saved if isinstance(saved, list) else [saved]
-        cast = [None if one is None else one.to(next(dtypes)) for one in items]
-        return cast if isinstance(saved, list) else cast[0]
-
-    def gradients(self, ctx: Any, incoming: Sequence[Any]) -> Sequence[Any]:
-        return self._formula.gradients(ctx, incoming, self._cast)
-
-
-def _record_above_dispatcher(
-    definition: Definition, values: Sequence[Any], run: Callable[..., Any]
-) -> Any:
-    """torch.func takes a node only from outside the dispatcher."""
-    formula, devices = definition.formula, {one.device.type for one in tensors_in(values)}
-    refuse_later_gradient(definition)
-    is_cast = any(other_kernels.autocast_rule_applies(definition, "", one) for one in devices)
-    if is_cast and not definition.main.mutated:
-        rule = _UnderAutocast(formula, run)
-        return nodes.record(rule, rule.run, *values)
-    return recording.record(definition, values, run)
-
-
-def _is_saved_graph() -> bool:
-    """A graph that outlives the process can hold only the operator."""
-    return torch.compiler.is_exporting() or bool(find("jit.is_tracing", bool)())
-
-
-def call_with_gradient(definition: Definition, *values: Any, trace: Trace = None) -> Any:
-    """By torch.ops."""
-    main, tensors = definition.main, tensors_in(values)
-    if tensors and _native.forward_mode_active():
-        refuse_tangents(definition.name, tensors)
-    run = functools.partial(call_operator, definition, trace=trace)
+def call_from_outside(definition: Definition, *values: Any, is_compiled: bool | None = None) -> Any:
+    """By torch.ops, with any node that could not be made inside the dispatcher."""
+    run = functools.partial(call_operator, definition, is_compiled=is_compiled)
+    number, tensors = _learned_number(definition, values), tensors_in(values)
     if not torch.is_grad_enabled() or not definition.handles:
         return run(*values)
-    reason = _reason_for_numbers(definition, values)
-    if definition.formula is not None and len(values) == len(main.order) and not reason:
-        missed = tensors if trace and definition.formula.can_be_missed else []
-        if _native.any_requires_grad((*missed, *nodes.wrappers(tensors))):
-            return _record_above_dispatcher(definition, values, run)
+    if number:
+        remedy = f"pass {number}.detach(), or declare it with a Spec"
+        obstacle = f" where it takes {number} as a plain number; {remedy}"
+        return _with_node(definition, run, values, obstacle)
+    if not _native.any_requires_grad(nodes.wrappers(tensors)):
         return run(*values)
-    if not nodes.requires_grad(tensors) or _is_saved_graph():
+    suffix = suffix_for(definition, with_names(definition, values))
+    if has_other_gradient(definition, suffix):
         return run(*values)
-    trace = trace or current_trace()
-    suffix = suffix_for(definition, count_passed(definition, values), trace)
-    if not reason and other_kernels.has_gradient(definition, suffix, tensors[0].device.type):
-        return run(*values)
-    return recording.record(definition, values, run, reason, bool(trace))
+    if not suffix and other_kernels.autocast_rule_applies(definition, tensors):
+        try:  # The node must save the inputs as the rule casts them, which only a call can show.
+            return run(*values)
+        except UnderTransform as error:
+            values = _cast(values, error.dtypes)
+    return _with_node(definition, run, values, "")

@@ -8,12 +8,8 @@ from typing import Any
 
 import torch
 
-from .._names import release_number, require
 from . import sliced_inputs
 from .definition import kept_libraries
-
-# Until then, Inductor drops a clone() of a written tensor though the same call reads it.
-_DROPS_CLONES = release_number() < (2, 16)
 
 
 def _refuse_gradient(gradient: torch.Tensor, reason: str) -> torch.Tensor:
@@ -35,16 +31,16 @@ def _after_write(
         if one is not target:
             target.copy_(one)
     at_risk = [one for one in read if any(one.dtype == other.dtype for other in written)]
-    if _DROPS_CLONES and at_risk:
+    if sliced_inputs.DROPS_CLONES and at_risk:
         still_needed(written, at_risk)
 
 
-def mark_graph(tensors: list[torch.Tensor], stamp: str) -> None:
+def mark_graph(results: list[Any], stamp: str) -> None:
     """Puts the stamp's number into the graphs that key Inductor's cache, forward and backward.
 
     Those keep an assertion, and Inductor emits no code for this one.
     """
-    require("compiling an operator")
+    tensors = [one for one in results if one is not None]
     if not tensors:
         return
     size, device = (0, int(stamp.partition("-")[0])), tensors[0].device
@@ -61,15 +57,6 @@ def mark_graph(tensors: list[torch.Tensor], stamp: str) -> None:
 
 def _nothing(written: list[torch.Tensor], read: list[torch.Tensor]) -> None:
     pass
-
-
-def _require_no_grad(tensors: list[torch.Tensor], name: str) -> None:
-    """Dynamo can be wrong about that, as of a view whose base has since been written."""
-    if torch.is_grad_enabled() and any(one.requires_grad for one in tensors):
-        raise RuntimeError(
-            f"{name} has no gradient for this call, and the compiler had not seen that an argument"
-            " requires grad; detach that, or call the operator outside the compiled code"
-        )
 
 
 def _define(schema: str, kernel: Callable[..., Any], fake: Any = None, tags: Any = ()) -> Any:
@@ -93,8 +80,7 @@ refuse_gradient = _define(
     _zero,
     tags=(torch.Tag.pt2_compliant_tag, torch.Tag.cudagraph_unsafe),
 )
-require_no_grad = _define("require_no_grad(Tensor[] tensors, str name) -> ()", _require_no_grad)
-stamp = _define("stamp(Tensor[] tensors, str stamp) -> ()", mark_graph)
+stamp = _define("stamp(Tensor?[] results, str stamp) -> ()", mark_graph)
 to_write = _define("to_write(Tensor(a) tensor) -> Tensor(a)", sliced_inputs.to_write)
 after_write = _define(
     "after_write(Tensor[] targets, Tensor[] written, Tensor[] read) -> ()", _after_write

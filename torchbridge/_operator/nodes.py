@@ -3,32 +3,18 @@
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
-from typing import Any, NamedTuple, NoReturn, Protocol
+from types import SimpleNamespace
+from typing import Any, NoReturn
 
 import torch
 
 from .. import _native
 
+Run = Callable[..., Any]
 Lengths = list[int | None]
 
 
-class Plan(NamedTuple):
-    """What a node keeps. The indices are into a call's values followed by its results."""
-
-    saved: tuple[int, ...] = ()  # For ctx.saved_tensors, in which a list's items take its place.
-    kept: tuple[int, ...] = ()  # For ctx.kept.
-    finish: Callable[[Any, Sequence[Any], Any], None] | None = None  # Gets ctx, values and results.
-
-
-class Rule(Protocol):
-    name: str
-    plan: Plan
-
-    def gradients(self, ctx: Any, incoming: Sequence[Any]) -> Sequence[Any]:
-        """One for each value. That of a list is a list, or None."""
-
-
-def wrappers(tensors: Sequence[torch.Tensor]) -> Iterator[torch.Tensor]:
+def wrappers(tensors: Iterable[torch.Tensor]) -> Iterator[torch.Tensor]:
     """Each level that a transform of torch.func has put around one of these."""
     for tensor in tensors:
         while (inner := torch.func.debug_unwrap(tensor, recurse=False)) is not tensor:
@@ -38,26 +24,16 @@ def wrappers(tensors: Sequence[torch.Tensor]) -> Iterator[torch.Tensor]:
 
 def requires_grad(tensors: Sequence[torch.Tensor]) -> bool:
     """Under vmap or functionalize, only a tensor inside says what autograd knows of it."""
-    innermost = map(torch.func.debug_unwrap, tensors)
-    return _native.any_requires_grad((*innermost, *wrappers(tensors)))
+    if _native.any_requires_grad(tensors):
+        return True
+    return _native.any_requires_grad((*map(torch.func.debug_unwrap, tensors), *wrappers(tensors)))
 
 
 def each_tensor(function: Callable[[Any], Any], value: Any) -> Any:
-    if isinstance(value, list):
-        return [each_tensor(function, item) for item in value]
-    return None if value is None else function(value)
-
-
-def needs_of(ctx: Any) -> Sequence[Any]:
-    """For each value, whether autograd wants its gradient. That of a list is a list."""
-    if lengths := getattr(ctx, "input_lengths", None):
-        return unflatten(ctx.needs_input_grad[1:], lengths)
-    return ctx.needs_input_grad  # type: ignore[no-any-return]
-
-
-def _needed(gradients: Sequence[Any], needs: Sequence[bool]) -> list[Any]:
-    """Autograd refuses a gradient for an absent input."""
-    return [one if is_needed else None for one, is_needed in zip(gradients, needs, strict=True)]
+    """None stands in the place of anything else."""
+    if isinstance(value, torch.Tensor):
+        return function(value)
+    return [each_tensor(function, item) for item in value] if isinstance(value, list) else None
 
 
 def refuse_forward_mode(name: str) -> NoReturn:
@@ -67,13 +43,64 @@ def refuse_forward_mode(name: str) -> NoReturn:
     )
 
 
-def _node_class(name: str, base: type, **methods: Callable[..., Any]) -> Any:
-    """Autograd's messages and profiles show the class's name."""
-    members = {key: staticmethod(method) for key, method in methods.items()}
-    return type(name.replace("::", "_"), (base,), members)
+class Node:
+    """A kind of node: the two functions of an autograd.Function whose first input runs the call.
+
+    They keep what is not a tensor in `ctx.kept`. Wherever a value or a result is a list, its saved
+    tensors, its needs and its gradients are lists too.
+    """
+
+    forward: Callable[..., Any]  # forward(ctx, run, *values) returns run(*values).
+    backward: Callable[..., Sequence[Any]]
+
+    def __init__(self, name: str, has_lists: bool) -> None:
+        self.name, self.has_lists = name, has_lists
+
+    @functools.cached_property
+    def apply(self) -> Run:
+        """apply(run, *values) returns run(*values), with this node as its history."""
+        if self.has_lists:
+            return self.apply_anywhere
+        return autograd_function(self.name, forward=self.forward, backward=self.backward)
+
+    def apply_anywhere(self, run: Run, *values: Any, is_transformed: bool = False) -> Any:
+        """The same for any values, and also under torch.func. It makes no class for the node."""
+        flat, lengths = _flatten(values)
+        call = _FlatCall(self, lengths)
+        return call.results(_flat_function(self.name, is_transformed)(call, run, *flat))
 
 
-def flatten(values: Iterable[Any]) -> tuple[list[Any], Lengths]:
+def autograd_function(name: str, **methods: Run) -> Any:
+    """Gives its `apply`. Autograd's messages and profiles show the name."""
+    members: dict[str, Any] = {key: staticmethod(method) for key, method in methods.items()}
+    members["jvp"] = staticmethod(lambda ctx, *tangents: refuse_forward_mode(name))
+    members["generate_vmap_rule"] = "setup_context" in methods
+    made: Any = type(name.replace("::", "_"), (torch.autograd.Function,), members)
+    return made.apply
+
+
+@functools.cache
+def _flat_function(name: str, is_transformed: bool) -> Any:
+    def forward(ctx: Any, call: _FlatCall, run: Run, *flat: Any) -> tuple[Any, ...]:
+        results = call.run(run, *flat)
+        call.save(ctx, flat, results)
+        return results
+
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        inputs[0].save(ctx, inputs[2:], output)
+
+    def backward(ctx: Any, *incoming: Any) -> tuple[Any, ...]:
+        return None, *ctx.call.gradients(ctx, incoming)
+
+    if not is_transformed:
+        return autograd_function(name, forward=forward, backward=backward)
+    # torch.func needs this form, which is several times as slow.
+    return autograd_function(
+        name, forward=_FlatCall.run, setup_context=setup_context, backward=backward
+    )
+
+
+def _flatten(values: Iterable[Any]) -> tuple[list[Any], Lengths]:
     flat: list[Any] = []
     lengths: Lengths = []
     for value in values:
@@ -83,100 +110,48 @@ def flatten(values: Iterable[Any]) -> tuple[list[Any], Lengths]:
     return flat, lengths
 
 
-def unflatten(flat: Iterable[Any], lengths: Lengths) -> tuple[Any, ...]:
+def _unflatten(flat: Iterable[Any], lengths: Lengths) -> tuple[Any, ...]:
     items = iter(flat)
     return tuple([next(items) if n is None else list(islice(items, n)) for n in lengths])
 
 
-class _Flattened:
-    """One call, whose values and results may have lists, in which autograd sees no tensor."""
+class _FlatCall:
+    """Autograd looks into no list, so it gets each item. The node gets a `ctx` that hides that."""
 
-    def __init__(self, rule: Rule, run: Callable[..., Any], inputs: Lengths) -> None:
-        self.rule, self._run, self._inputs = rule, run, inputs
+    def __init__(self, node: Node, inputs: Lengths) -> None:
+        self._node, self._inputs = node, inputs
 
-    def run(self, flat: Sequence[Any]) -> tuple[Any, ...]:
-        results = self._run(*unflatten(flat, self._inputs))
+    def run(self, run: Run, *flat: Any) -> tuple[Any, ...]:
+        results = run(*_unflatten(flat, self._inputs))
         self._is_tuple = isinstance(results, tuple)
-        flat_results, self._outputs = flatten(results if self._is_tuple else [results])
+        flat_results, self._outputs = _flatten(results if self._is_tuple else [results])
         return tuple(flat_results)
 
     def results(self, flat: Sequence[Any]) -> Any:
-        results = unflatten(flat, self._outputs)
+        results = _unflatten(flat, self._outputs)
         return results if self._is_tuple else results[0]
 
     def save(self, ctx: Any, flat: Sequence[Any], results: Sequence[Any]) -> None:
-        ctx.rule, ctx.input_lengths, ctx.output_lengths = self.rule, self._inputs, self._outputs
-        values = unflatten(flat, self._inputs)
-        _native.forward(lambda *_: self.results(results), self.rule.plan, ctx, *values)
-
-
-class _General(torch.autograd.Function):
-    """Takes a _Flattened, and then the flat values."""
-
-    @staticmethod
-    def backward(ctx: Any, *incoming: Any) -> tuple[Any, ...]:
-        found = ctx.rule.gradients(ctx, unflatten(incoming, ctx.output_lengths))
-        pairs = zip(found, ctx.input_lengths, strict=True)
-        flat, _ = flatten(
-            [[None] * n if one is None and n is not None else one for one, n in pairs]
+        saved: list[Any] = []
+        own = SimpleNamespace(
+            kept=None,
+            save_for_backward=lambda *tensors: saved.extend(tensors),
+            mark_non_differentiable=ctx.mark_non_differentiable,
+            set_materialize_grads=ctx.set_materialize_grads,
         )
-        return None, *_needed(flat, ctx.needs_input_grad[1:])
+        self._node.forward(own, lambda *_: self.results(results), *_unflatten(flat, self._inputs))
+        saved, ctx.saved_lengths = _flatten(saved)
+        ctx.call, ctx.kept = self, own.kept
+        ctx.save_for_backward(*saved)
 
-    @staticmethod
-    def jvp(ctx: Any, *tangents: Any) -> NoReturn:
-        refuse_forward_mode(ctx.rule.name)
-
-
-class _Untransformed(_General):
-    @staticmethod
-    def forward(ctx: Any, call: _Flattened, *flat: Any) -> tuple[Any, ...]:
-        results = call.run(flat)
-        call.save(ctx, flat, results)
-        return results
-
-
-class _Transformable(_General):
-    """torch.func needs this form, which is several times as slow."""
-
-    generate_vmap_rule = True
-
-    @staticmethod
-    def forward(call: _Flattened, *flat: Any) -> tuple[Any, ...]:
-        return call.run(flat)
-
-    @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-        inputs[0].save(ctx, inputs[1:], output)
-
-
-_general_class = functools.cache(_node_class)
-
-
-def _record_as(form: type, rule: Rule, run: Callable[..., Any], *values: Any) -> Any:
-    flat, lengths = flatten(values)
-    call = _Flattened(rule, run, lengths)
-    return call.results(_general_class(rule.name, form).apply(call, *flat))
-
-
-def record(rule: Rule, run: Callable[..., Any], *values: Any) -> Any:
-    """Returns run(*values), as a node that follows the rule."""
-    form = _Transformable if _native.may_be_transformed() else _Untransformed
-    return _record_as(form, rule, run, *values)
-
-
-def recorder(rule: Rule, run: Callable[..., Any], has_lists: bool) -> Callable[..., Any]:
-    """Gives a function of the values that does the same more quickly, outside torch.func."""
-    if has_lists:
-        return functools.partial(_native.call_uncompiled, _record_as, _Untransformed, rule, run)
-    forward = functools.partial(_native.forward, run, rule.plan)
-
-    def backward(ctx: Any, *incoming: Any) -> tuple[Any, ...]:
-        return tuple(_needed(rule.gradients(ctx, incoming), ctx.needs_input_grad))
-
-    def jvp(ctx: Any, *tangents: Any) -> NoReturn:
-        refuse_forward_mode(rule.name)
-
-    node = _node_class(
-        rule.name, torch.autograd.Function, forward=forward, backward=backward, jvp=jvp
-    )
-    return node.apply  # type: ignore[no-any-return]
+    def gradients(self, ctx: Any, incoming: Sequence[Any]) -> list[Any]:
+        needs, lengths = ctx.needs_input_grad[1:], [None, *self._inputs]
+        own = SimpleNamespace(
+            kept=ctx.kept,
+            saved_tensors=_unflatten(ctx.saved_tensors, ctx.saved_lengths),
+            needs_input_grad=_unflatten(needs, lengths),
+        )
+        found, flat = self._node.backward(own, *_unflatten(incoming, self._outputs)), []
+        for gradient, length in zip(found, lengths, strict=True):
+            flat += [gradient] if length is None else gradient or [None] * length
+        return [one if is_needed else None for one, is_needed in zip(flat, needs, strict=True)]

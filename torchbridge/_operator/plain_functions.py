@@ -1,6 +1,8 @@
-"""A plain decorated function has no gradient, and must not drop one in silence."""
+"""A decorated function that is not an operator has no gradient, and must drop none in silence."""
 
+import contextlib
 import copy
+import dataclasses
 from collections.abc import Callable, Sequence
 from itertools import chain
 from typing import Any
@@ -9,9 +11,14 @@ import torch
 
 from .. import _native
 from .._signature.decorator import Declared
-from .._signature.rules import Rules
-from . import nodes, writes
-from .refusals import Refusal, has_gradients
+from .gradients import choose_node
+from .nodes import Node, refuse_forward_mode
+from .refusals import has_gradients, has_tangent
+
+_OBSTACLE = (
+    ", since it is not an operator; register it with Signature.op and declare @backward, or detach"
+    " its inputs"
+)
 
 
 def _tensors(values: Sequence[Any]) -> list[torch.Tensor]:
@@ -20,46 +27,39 @@ def _tensors(values: Sequence[Any]) -> list[torch.Tensor]:
     return [one for one in chain(values, *lists) if isinstance(one, torch.Tensor)]
 
 
-def _map_result(function: Callable[[torch.Tensor], Any], result: Any) -> Any:
+def _members(result: Any) -> list[Any]:
+    members = list(result) if isinstance(result, (tuple, list)) else []
+    if isinstance(result, dict):
+        members += dict.values(result)
+    if dataclasses.is_dataclass(type(result)):  # It may be a dict as well.
+        members += [getattr(result, field.name, None) for field in dataclasses.fields(result)]
+    return members
+
+
+def _tensors_in_result(result: Any) -> list[torch.Tensor]:
+    if isinstance(result, torch.Tensor):
+        return [result]
+    return [one for member in _members(result) for one in _tensors_in_result(member)]
+
+
+def _replaced(result: Any, by_id: dict[int, torch.Tensor]) -> Any:
     """A container is rebuilt only if one of its tensors is replaced."""
-    if not isinstance(result, (tuple, list, dict)):
-        return function(result) if isinstance(result, torch.Tensor) else result
-    old = list(result.values() if isinstance(result, dict) else result)
-    new = [_map_result(function, one) for one in old]
+    if isinstance(result, torch.Tensor):
+        return by_id.get(id(result), result)
+    old = _members(result)
+    new = [_replaced(member, by_id) for member in old]
     if list(map(id, new)) == list(map(id, old)):
         return result
-    if isinstance(result, dict):
-        (rebuilt := copy.copy(result)).update(zip(result, new, strict=True))
-        return rebuilt
-    return getattr(result, "_make", type(result))(new)  # The first is a named tuple's.
-
-
-def _has_tangent(tensors: Sequence[torch.Tensor]) -> bool:
-    unpack = torch.autograd.forward_ad.unpack_dual
-    return any(unpack(one).tangent is not None for one in tensors)
-
-
-def _aliases(tensors: list[torch.Tensor], *sources: torch.Tensor) -> tuple[torch.Tensor, ...]:
-    return tuple([one.detach() for one in tensors])
-
-
-class _Function:
-    """What is the same in each call. It holds nothing of the function but its name."""
-
-    def __init__(self, rules: Rules, name: str) -> None:
-        self.name, self.gives_views = name, not rules.gives_tensors
-        self.reason = (
-            f"{name} has no gradient, since it is not an operator; register it with Signature.op"
-            " and declare @backward, or detach its inputs"
-        )
-        places = list(enumerate(rules.parameters))
-        arrays = [(i, p) for i, p in places if p.kind in ("array", "output")]
-        self.hidden = [i for i, p in places if p.kind == "scalar"]
-        self.hidden += [i for i, _ in arrays if self.gives_views]
-        self.written = {p.name: i for i, p in arrays if rules.arguments[p.item or 0].spec.writes}
-        self.outputs = {p.name for p in rules.parameters if p.kind == "output"}
-        self.rule = Refusal(name, self.reason)
-        self.record = nodes.recorder(self.rule, _aliases, has_lists=False)
+    if isinstance(result, (tuple, list)):
+        return getattr(result, "_make", type(result))(new)  # The first is a named tuple's.
+    # A frozen class refuses its own setters, and may so refuse to be copied.
+    with contextlib.suppress(Exception):
+        result = copy.copy(result)
+    for key in list(dict.keys(result)) if isinstance(result, dict) else ():
+        dict.__setitem__(result, key, new.pop(0))
+    for field in dataclasses.fields(result) if new else ():
+        object.__setattr__(result, field.name, new.pop(0))
+    return result
 
 
 class GuardedCall:
@@ -76,83 +76,85 @@ class GuardedCall:
         values: tuple[Any, ...],
         others: tuple[Any, ...] | None,
     ) -> None:
-        if declared.for_autograd is None:
-            name = getattr(function, "__qualname__", type(function).__name__)
-            declared.for_autograd = _Function(declared.rules, name)
-        self._function = own = declared.for_autograd
-        self._all = _tensors(values + (others or ()))
-        self._hidden = _tensors([values[i] for i in own.hidden])
-        self._written = {
-            name: _tensors([values[i]]) for name, i in own.written.items() if values[i] is not None
-        }
-        self._targets = list(chain(*self._written.values()))
-        self._histories: list[object] = []
-        self._had_tangents = _native.forward_mode_active() and _has_tangent(self._all)
+        self._name = getattr(function, "__qualname__", type(function).__name__)
+        self._rules = rules = declared.rules
+        self._all, hidden = _tensors(values + (others or ())), []
+        self._written: dict[str, list[torch.Tensor]] = {}
+        for p, value in zip(rules.parameters, values, strict=True):
+            if value is None or p.kind not in ("array", "output", "scalar"):
+                continue
+            if p.kind == "scalar" or not rules.gives_tensors:
+                hidden.append(value)
+            if p.kind != "scalar" and rules.arguments[p.item or 0].spec.writes:
+                self._written[p.name] = _tensors([value])
+        self._hidden = _tensors(hidden)
+        self._had_tangents = _native.forward_mode_active() and has_tangent(self._all)
         self._records = torch.is_grad_enabled() and _native.any_requires_grad(self._all)
-        self._is_lost = self._records and _native.any_requires_grad(self._hidden)
+        self._outputs: list[torch.Tensor] = []
+        self._histories: dict[int, object] = {}
 
-    def _refuse_writes(self) -> None:
-        if targets := set(map(id, chain(*self._written.values()))):
-            own = self._function
-            read = [one for one in self._all if id(one) not in targets]
-            writes.refuse(own.name, own.reason, self._written, read).is_made = True
-            self._written = {}
+    def _node(self, written: dict[str, list[torch.Tensor]]) -> Node:
+        return choose_node(self._name, None, _OBSTACLE, written, has_lists=False)
 
     def checked(self) -> None:
-        """Torch may yet refuse a write. A function that gets tensors must find them unchanged."""
-        if self._is_lost and self._function.gives_views:
-            self._refuse_writes()
-        if self._had_tangents and _has_tangent(self._targets):
-            nodes.refuse_forward_mode(self._function.name)
+        """Nothing has been written yet. A function that gets tensors may record a write itself."""
+        if self._records and self._written and not self._rules.gives_tensors:
+            self._node(self._written)
+        if self._had_tangents and has_tangent(chain(*self._written.values())):
+            refuse_forward_mode(self._name)
 
-    def start(self) -> None:
+    def start(self, outputs: Any) -> None:
         """After the writes were marked, since that gives a view a new grad_fn."""
-        self._histories = [one.grad_fn for one in self._targets]
+        self._outputs = _tensors(outputs if isinstance(outputs, tuple) else [outputs])
+        self._histories = {id(one): one.grad_fn for one in chain(*self._written.values())}
 
     def finish(self, result: Any) -> Any:
-        found: list[torch.Tensor] = []
-        _map_result(lambda one: found.append(one) or one, result)  # type: ignore[func-returns-value]
-        given = set(map(id, self._all))
-        new = [one for one in found if id(one) not in given and has_gradients(one)]
+        found = {id(one): one for one in self._outputs + _tensors_in_result(result)}
+        for one in self._all:
+            found.pop(id(one), None)
+        new = [one for one in found.values() if has_gradients(one)]
         if self._had_tangents:
             self._check_tangents(new)
         if not self._records:
             return result
-        if not self._is_lost:
-            new = self._without_own_graph(new)
-        self._refuse_writes()
+        written = self._written
+        if not _native.any_requires_grad(self._hidden):
+            new, written = self._without_own_graph(new)
+        node = self._node(written)
         if not new:
             return result
+        # An output gains its history in place, so it does not matter what holds it. Any other
+        # tensor may outlive the call, so an alias takes its place.
+        outputs = [one for one in self._outputs if not one.requires_grad]
+        is_output = set(map(id, outputs))
+        results = tuple([one if id(one) in is_output else one.detach() for one in new])
         if _native.may_be_transformed():
-            aliases = nodes.record(self._function.rule, lambda *_: _aliases(new), *self._all)
+            results = node.apply_anywhere(lambda *_: results, *self._all, is_transformed=True)
         else:
-            aliases = self._function.record(new, *self._all)
-        by_id = dict(zip(map(id, new), aliases, strict=True))
-        return _map_result(lambda one: by_id.get(id(one), one), result)
+            results = node.apply(lambda *_: results, *self._all)
+        if result is results[0] and len(results) == 1:
+            return result
+        torch.autograd.graph.increment_version(outputs)  # Their views then gain the history too.
+        return _replaced(result, dict(zip(map(id, new), results, strict=True)))
 
-    def _without_own_graph(self, new: list[torch.Tensor]) -> list[torch.Tensor]:
-        """Gives those of the results, and keeps only those of the written tensors."""
-        pairs = zip(self._targets, self._histories, strict=True)
-        untouched = {id(one) for one, old in pairs if one.grad_fn is old}
-        recorded = [one.grad_fn for one in new + self._targets if id(one) not in untouched]
+    def _without_own_graph(self, new: list[torch.Tensor]) -> tuple[list[torch.Tensor], Any]:
+        """Gives those of the new tensors, and those of the written ones by their arguments."""
+        targets = list(chain(*self._written.values()))
+        untouched = {id(one) for one in targets if one.grad_fn is self._histories[id(one)]}
+        recorded = [one.grad_fn for one in new + targets if id(one) not in untouched]
         if any(isinstance(one, torch.autograd.function.BackwardCFunction) for one in recorded):
-            self._written = {}  # Whoever wrote that autograd.Function answers for the whole call.
-            return []
-        # Beside a graph, a buffer that has no history is state, such as a running mean.
-        keeps_state = any(recorded)
-        self._written = {
-            name: [
-                one
-                for one in tensors
-                if id(one) in untouched
-                and (not keeps_state or one.requires_grad or name in self._function.outputs)
-            ]
-            for name, tensors in self._written.items()
-        }
-        return [one for one in new if not one.requires_grad]
+            return [], {}  # Whoever wrote that autograd.Function answers for the whole call.
+        outputs = [p.name for p in self._rules.parameters if p.kind == "output"]
+        written = {}
+        for name, tensors in self._written.items():
+            written[name] = [one for one in tensors if id(one) in untouched]
+            # Beside a graph, a buffer that has no history is state, such as a running mean.
+            if any(recorded) and name not in outputs:
+                written[name] = [one for one in written[name] if one.requires_grad]
+        return [one for one in new if not one.requires_grad], written
 
     def _check_tangents(self, new: list[torch.Tensor]) -> None:
-        changed = [*new, *filter(has_gradients, self._targets)]
-        is_whole = all(_has_tangent([one]) for one in changed)
-        if changed and (_has_tangent(self._hidden) or not is_whole):
-            nodes.refuse_forward_mode(self._function.name)
+        changed = [*new, *filter(has_gradients, chain(*self._written.values()))]
+        is_whole = all(has_tangent([one]) for one in changed)
+        if changed and (has_tangent(self._hidden) or not is_whole):
+            refuse_forward_mode(self._name)

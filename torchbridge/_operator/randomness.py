@@ -6,10 +6,9 @@ from typing import Any
 
 import torch
 
-from .._names import require
 from . import other_kernels
 from .definition import Definition
-from .schemas import tensors_in
+from .overloads import tensors_in
 
 # A rule still runs under vmap, and answers for the calls that it makes.
 _is_in_rule = ContextVar("is_in_rule", default=False)
@@ -49,9 +48,10 @@ def _under_vmap(
         _is_in_rule.reset(token)
 
 
-def guard_vmap(definition: Definition) -> None:
-    if any(tag.name == "nondeterministic_seeded" for tag in definition.tags):
-        require("a random operator")
-        for suffix in definition.kernels:
-            kernel = functools.partial(_under_vmap, definition, suffix)
-            definition.implement(suffix, kernel, "FuncTorchVmapMode", with_keyset=True)
+def is_random(definition: Definition) -> bool:
+    return torch.Tag.nondeterministic_seeded in definition.tags
+
+
+def guard_vmap(definition: Definition, suffix: str) -> None:
+    kernel = functools.partial(_under_vmap, definition, suffix)
+    definition.implement(suffix, kernel, "FuncTorchVmapMode", with_keyset=True)

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 from typing import NamedTuple
 
 from .._signature.decorator import Declared
-from .schemas import ArgumentType, Overload, outputs_of
+from .overloads import ArgumentType, Overload, outputs_of
 
 
 class Body(NamedTuple):
@@ -23,9 +23,11 @@ def key_text(name: str, key: str) -> str:
     return f"{name.replace('::', '/')}/{key}"
 
 
-def body_record(main: Overload, function: object, devices: tuple[str, ...] | None) -> Body:
+def body_record(
+    main: Overload, declared: Declared, function: object, devices: tuple[str, ...] | None
+) -> Body:
     sources = _places([p.name for p in main.rules.parameters], main.order + main.results)
-    return Body(main.declared, function, devices, sources)
+    return Body(declared, function, devices, sources)
 
 
 def operator_record(name: str, main: Overload) -> object:
@@ -46,9 +48,7 @@ def kernel_record(definition: object, name: str, overload: Overload, main: Overl
         name=name,
         shadowed_keys=(key_text(name, "CompositeExplicitAutograd"),),
         names=tuple(overload.order),
-        types=tuple(overload.types[one] for one in overload.order),
         defaults=overload.defaults,
         slots=_places(main.order + main.results, overload.order),
-        result_types=tuple(map(ArgumentType.parse, overload.returns)),
         results=_places(overload.results, main.results),
     )

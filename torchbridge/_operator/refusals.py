@@ -1,65 +1,70 @@
-"""Makes a backward pass raise where it reaches a call that cannot be differentiated."""
+"""Makes differentiation raise where it reaches a call that has no derivative."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
 
 from .helpers import refuse_gradient
-from .nodes import Plan, each_tensor, needs_of, record
-from .schemas import tensors_in
+from .nodes import Node, Run
+from .overloads import tensors_in
 
 
 def has_gradients(tensor: torch.Tensor) -> bool:
     return tensor.is_floating_point() or tensor.is_complex()
 
 
-class Refusal:
-    """A Rule that raises at any gradient."""
-
-    def __init__(self, name: str, reason: str) -> None:
-        self.name, self.reason, self.plan = name, reason, Plan(finish=self._finish)
-
-    def _finish(self, ctx: Any, values: Sequence[Any], results: Any) -> None:
-        ctx.set_materialize_grads(False)
-
-    def gradients(self, ctx: Any, incoming: Sequence[Any]) -> Sequence[Any]:
-        if tensors_in(incoming):
-            raise RuntimeError(self.reason)
-        return [None] * len(needs_of(ctx))
+def has_tangent(tensors: Iterable[torch.Tensor]) -> bool:
+    unpack = torch.autograd.forward_ad.unpack_dual  # Torch has only one level.
+    return any(has_gradients(one) and unpack(one, level=0).tangent is not None for one in tensors)
 
 
-class RefusalUnlessZero(Refusal):
-    """Compiled code passes zeros for an unused output, and autograd does for an unused slice.
+class Refusal(Node):
+    """Raises at any gradient but zero, which compiled code passes for an output that is not used.
 
-    A trace must succeed, so each gradient depends on an operator that raises only as it runs.
+    A trace must succeed, so each of its gradients depends on an operator that raises as it runs.
     """
 
-    def _finish(self, ctx: Any, values: Sequence[Any], results: Any) -> None:
-        def describe(one: Any) -> Any:
-            return (one.shape, one.dtype, one.device) if isinstance(one, torch.Tensor) else None
+    def __init__(self, name: str, reason: str, has_lists: bool = True) -> None:
+        super().__init__(name, has_lists)
+        self.reason = reason
 
-        ctx.set_materialize_grads(False)
-        ctx.sources = [each_tensor(describe, value) for value in values]
+    def forward(self, ctx: Any, run: Run, *values: Any) -> Any:
+        ctx.kept = _described(values)
+        return run(*values)
 
-    def gradients(self, ctx: Any, incoming: Sequence[Any]) -> Sequence[Any]:
-        zeros = [refuse_gradient(one, self.reason) for one in tensors_in(incoming)]
-        if not zeros:
-            return [None] * len(ctx.sources)
-        zero = sum((one.to(zeros[0].device) for one in zeros[1:]), zeros[0])
+    def backward(self, ctx: Any, *incoming: Any) -> Sequence[Any]:
+        def zeros_for_inputs(first: torch.Tensor, *others: torch.Tensor) -> tuple[Any, ...]:
+            zero = sum((self._zero(one).to(first.device) for one in others), self._zero(first))
+            return None, *_expanded(zero, ctx.kept, ctx.needs_input_grad[1:])
 
-        def like(source: Any) -> torch.Tensor:
-            shape, dtype, device = source
-            return zero.to(device, dtype).expand(shape)  # type: ignore[no-any-return]
+        arrived = [one for one in tensors_in(incoming) if has_gradients(one)]
+        if not torch.is_grad_enabled():
+            return zeros_for_inputs(*arrived)
+        # These zeros are right, but their derivative by what has arrived is just as unknown.
+        return tuple(self.apply_anywhere(zeros_for_inputs, *arrived, is_transformed=True))
 
-        return [each_tensor(like, source) for source in ctx.sources]
+    def _zero(self, gradient: torch.Tensor) -> Any:
+        try:
+            return refuse_gradient(gradient, self.reason)
+        except NotImplementedError as error:  # A subclass such as DTensor may lack that operator.
+            raise RuntimeError(self.reason) from error
 
 
-def refusing(rule: Refusal, tensor: torch.Tensor, sources: Sequence[Any]) -> torch.Tensor:
-    """An alias of the tensor, which autograd takes to be the rule's result for the sources."""
-    return record(rule, lambda own, *_: own.detach(), tensor, *sources)  # type: ignore[no-any-return]
+def _described(values: Sequence[Any]) -> list[Any]:
+    found: list[Any] = []
+    for one in values:
+        if isinstance(one, torch.Tensor):
+            found.append((one.shape, one.dtype, one.device))
+        else:
+            found.append(_described(one) if type(one) is list else None)
+    return found
 
 
-def refuse_tangents(name: str, tensors: Sequence[torch.Tensor]) -> None:
-    """Raises if any has a tangent of forward mode, at whichever level of torch.func."""
-    record(Refusal(name, ""), lambda first, *_: first.new_empty(0), *tensors)
+def _expanded(zero: torch.Tensor, described: Any, needs: Any) -> Any:
+    if isinstance(needs, list | tuple):
+        return [_expanded(zero, *pair) for pair in zip(described, needs, strict=True)]
+    if not needs:
+        return None
+    shape, dtype, device = described
+    return zero.to(device, dtype).expand(shape)

@@ -5,6 +5,7 @@ import inspect
 import keyword
 import os
 import reprlib
+import sys
 from collections.abc import Callable, Iterable
 from types import ModuleType
 from typing import Any
@@ -19,8 +20,10 @@ from .._warn import user_frame, warn
 from . import autograd_kernel, calls, other_kernels, randomness
 from .definition import Definition, Version, definition_of, definitions, lock
 from .formulas import Formula
+from .overloads import Overload, is_unsafe_in_cuda_graph, outputs_of
 from .records import body_record
-from .schemas import Overload, has_host_argument, outputs_of, overloads_of
+from .schemas import overloads_of
+from .writes import WritingFormula
 
 _LAYOUT_TAGS = "flexible_layout", "needs_contiguous_strides", "needs_fixed_stride_order"
 # Until then, torch.ops keeps a freed operator, and fails wherever it goes through all of them.
@@ -53,7 +56,7 @@ def parse_tags(tags: Any) -> frozenset[Any]:
 
 def _with_our_tags(tags: frozenset[Any], main: Overload) -> tuple[Any, ...]:
     tags |= {torch.Tag.pt2_compliant_tag}
-    if has_host_argument(main.rules):
+    if is_unsafe_in_cuda_graph(main.rules):
         tags |= {torch.Tag.cudagraph_unsafe}
     if not any(tag.name in _LAYOUT_TAGS for tag in tags):
         tags |= {torch.Tag.needs_exact_strides}
@@ -72,14 +75,12 @@ def _devices_of(rules: Rules) -> tuple[str, ...] | None:
     return (found,) if found else None
 
 
-def _check(name: str, main: Overload) -> None:
-    outputs = outputs_of(main.rules)
-    returns = inspect.signature(main.function).return_annotation
-    if all(one.counted_by is None for one in outputs) and returns not in (
-        inspect.Parameter.empty,
-        None,
-        "None",
-    ):
+def _check(name: str, main: Overload, function: Callable[..., Any]) -> None:
+    outputs, heading = outputs_of(main.rules), inspect.signature(function)
+    if "stream" in heading.parameters and heading.parameters["stream"].default is not None:
+        raise ValueError("an operator runs on torch's current stream; write stream=None")
+    returns_nothing = heading.return_annotation in (heading.empty, None, "None")
+    if not returns_nothing and all(one.counted_by is None for one in outputs):
         raise ValueError("an operator returns its outputs, so its function must return None")
     if not outputs and not main.mutated:
         raise ValueError(
@@ -87,7 +88,7 @@ def _check(name: str, main: Overload) -> None:
             " argument writes=True or allocate=True"
         )
     for tensor in main.tensors:
-        if tensor not in main.arrays:
+        if not any(one.name == tensor for one in main.rules.arguments):
             form = "[Spec(...)]" if main.types[tensor].is_list else "Spec(...)"
             raise ValueError(
                 f"{name} would take {tensor} unchecked, and compiled code would miss a write to it;"
@@ -141,20 +142,21 @@ def _define(
     name: str, version: Version, overloads: dict[str, Overload], tags: frozenset[Any]
 ) -> None:
     definition = Definition(name, overloads, _with_our_tags(tags, overloads[""]))
+    handled = sys.exception()
     try:
-        definition.define()
         definition.add(version, overloads)
         for suffix in overloads:
-            if overloads[suffix].mutated:  # Torch alone would miss the write in silence.
-                autograd_kernel.install(definition, suffix)
-        randomness.guard_vmap(definition)
+            kernel = definition.define(suffix)
+            autograd_kernel.install(definition, suffix, kernel)
+            if kernel and randomness.is_random(definition):
+                randomness.guard_vmap(definition, suffix)
         definitions[name] = definition
     except BaseException as error:
         definitions.pop(name, None)
         definition.withdraw()
         # The traceback would keep torch's libraries alive, and with them the name.
         cause: BaseException | None = error
-        while cause:
+        while cause is not None and cause is not handled:
             cause = cause.with_traceback(None).__context__
         gc.collect()
         raise
@@ -191,8 +193,8 @@ def _declare_gradient(definition: Definition, function: Callable[..., Any]) -> C
     with lock:
         definition.require_handles()
         replaces = other_kernels.ask_dispatcher(definition, "", "Autograd")
-        formula = Formula(definition, function, replaces)
-        autograd_kernel.install(definition)
+        kind = WritingFormula if definition.main.mutated else Formula
+        formula = kind(definition, function, replaces)
         definition.revise()
         definition.formula = formula
     return function
@@ -211,12 +213,13 @@ def register(
 ) -> Callable[..., Any]:
     """Where there are an extension's `kernels`, `function` only shows how it is called."""
     declared = decorator.declare(signature, function, tensors, by_hand=True)
-    overloads = overloads_of(declared, function)
+    overloads = overloads_of(declared.rules, function)
     main = overloads[""]
-    _check(name, main)
-    body = body_record(main, kernels or function, devices or _devices_of(declared.rules))
+    _check(name, main, function)
+    body = body_record(main, declared, kernels or function, devices or _devices_of(declared.rules))
+    version = Version(body, function, owner or _python_owner())
     with lock:
-        definition = _install(name, Version(body, owner or _python_owner()), overloads, tags)
+        definition = _install(name, version, overloads, tags)
 
     def backward(formula: Callable[..., Any]) -> Callable[..., Any]:
         """Declares the gradient: a function whose parameters name what it needs."""

@@ -10,7 +10,10 @@ from typing import Any
 
 import torch
 
-from .._names import find, require
+from .._names import release_number
+
+# Until then, Inductor drops a clone() though its source or the clone is written later.
+DROPS_CLONES = release_number() < (2, 16)
 
 
 def _is_view(node: Any) -> bool:
@@ -34,17 +37,22 @@ def _may_be_dropped(node: Any) -> bool:
 
 def _is_at_risk(tensor: torch.Tensor) -> bool:
     """A tensor has no public name for its base, but the graph that is being traced shows it."""
-    require("compiling an operator")
-    if (mode := find("fx.experimental.proxy_tensor.get_proxy_mode")()) is None:
+    from torch.fx.experimental.proxy_tensor import get_proxy_mode  # These take a second to load.
+    from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+    if (mode := get_proxy_mode()) is None:
         return False
     (alias := torch.ops.aten.alias.default)(tensor)  # To find its node. The graph drops this one.
     base = next(one for one in reversed(mode.tracer.graph.nodes) if one.target is alias).args[0]
     is_base_itself = not tensor.requires_grad  # Torch clones an input that does.
+    is_copy = False
     while _is_view(base) or _is_in_place(base) or _may_be_dropped(base):
         is_base_itself &= _is_in_place(base)
+        is_copy |= not _is_view(base) and not _is_in_place(base)
         base = base.args[0]
-    is_known = find("fx.experimental.symbolic_shapes.statically_known_true")
-    return not is_base_itself and not is_known(base.meta["val"].storage_offset() == 0)
+    if DROPS_CLONES and is_copy and base.op == "placeholder":
+        return True
+    return not is_base_itself and not statically_known_true(base.meta["val"].storage_offset() == 0)
 
 
 def to_write(tensor: torch.Tensor) -> torch.Tensor:

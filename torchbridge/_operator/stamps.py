@@ -1,150 +1,176 @@
 """Torch's compile caches know an operator only by its name. A stamp in the graph tells the rest.
 
 A stamp is a number for the declarations that a call depends on, a dash, and a hash of the backward
-function. It is the same in every process. Where the gradient depends on something that cannot be
-hashed, the second part is random, so that the cache of traced gradients is never used.
+function. If that reaches anything whose meaning could differ in another process, the second part is
+random, so that the cache of traced gradients is never used.
 """
 
-import contextlib
+import builtins
 import dis
 import functools
 import hashlib
+import inspect
+import itertools
+import math
 import secrets
-import sys
-from collections.abc import Iterator
-from types import CodeType, FunctionType, MethodType, ModuleType
+from collections.abc import Sequence
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-import numpy as np
 import torch
 
 from .._release import VERSION
+from .._signature.wrappers import closure_of
 from . import helpers
 from .definition import Definition, definition_of
 
-_MOST_OBJECTS = 20_000
-# By these, code reaches what it does not name.
-_INDIRECT = {"eval", "exec", "globals", "vars", "open", "environ", "getenv", "import_module"}
-_WRAPPERS = MethodType, staticmethod, classmethod, type(functools.cache(len))
+# An object, and the steps from there to a value: an attribute's name, or an item's key in a tuple.
+Path = tuple[Any, ...]
+
+_CONSTANTS = (type(None), bool, int, float, complex, str, bytes, torch.dtype, torch.memory_format)
+_HANDLES = type(helpers.stamp), type(helpers.stamp.overloadpacket)
+_BUILTINS = "abs all any bool enumerate float int isinstance len list max min range reversed round"
+_BUILTINS += (
+    " slice sorted sum tuple zip AssertionError NotImplementedError RuntimeError ValueError"
+)
+_FACTORIES = "Tensor arange empty empty_strided eye finfo full ones tensor zeros"
 
 
-def _is_library(module: object) -> bool:
-    """Torch's caches go by its own release and by Python's, and the stamp has ours."""
-    package = str(module).partition(".")[0]
-    if package not in sys.stdlib_module_names:
-        return package in ("torch", "numpy", "torchbridge")
-    file = getattr(sys.modules.get(package), "__file__", None)
-    return file is None or file.startswith(sys.base_prefix)
+@functools.cache
+def _known_functions() -> dict[int, str]:
+    """Torch's caches go by its own release and by Python's, so these need only their names."""
+    found = [getattr(builtins, name) for name in _BUILTINS.split()]
+    found += [getattr(torch, name) for name in _FACTORIES.split()]
+    found += filter(inspect.isbuiltin, vars(math).values())
+    for owner, functions in torch.overrides.get_overridable_functions().items():
+        found += functions if isinstance(owner, ModuleType) else ()
+    return {id(one): f"{one.__module__}.{one.__name__}" for one in found}
+
+
+def _is_constant(value: object) -> bool:
+    return all(map(_is_constant, value)) if type(value) is tuple else type(value) in _CONSTANTS
+
+
+def _is_torchs(function: FunctionType) -> bool:
+    return str(function.__globals__.get("__name__")).partition(".")[0] == "torch"
+
+
+def _chains_in(code: CodeType) -> list[list[Any]]:
+    """Each instruction that loads an outer name, and the steps that are then taken from that."""
+    chains: list[list[Any]] = []
+    chain: list[Any] = []
+    for one, following in itertools.pairwise(dis.get_instructions(code)):
+        if one.opname in ("LOAD_GLOBAL", "LOAD_DEREF"):
+            chains.append(chain := [one])
+        elif one.opname in ("LOAD_ATTR", "LOAD_METHOD"):
+            chain.append(one.argval)
+        elif one.opname in ("LOAD_CONST", "LOAD_SMALL_INT") and _takes_item(following):
+            chain.append((one.argval,))
+        elif not _takes_item(one):
+            chain = []
+    return chains
+
+
+def _takes_item(instruction: dis.Instruction) -> bool:
+    return instruction.opname == "BINARY_SUBSCR" or instruction.argrepr == "[]"
+
+
+def follow(path: Path) -> Any:
+    """Dynamo can trace it, and then guards on each step."""
+    value = path[0]
+    for step in path[1:]:
+        value = value[step[0]] if isinstance(step, tuple) else getattr(value, step)
+    return value
+
+
+def _is_plain_step(value: object, step: Any) -> bool:
+    """Whether it can be taken without running the user's code."""
+    if isinstance(step, tuple):
+        return type(value) in (dict, list, tuple)
+    if isinstance(value, ModuleType):
+        return True
+    found = inspect.getattr_static(value, step, property())
+    return isinstance(found, FunctionType) or not hasattr(found, "__get__")
 
 
 class _Reach:
     """Describes a function by its code, and by all that it reaches by name."""
 
     def __init__(self) -> None:
+        self.is_complete = True  # Until something is not on the short list.
         self.definitions: set[Definition] = set()
-        self.is_complete = True
-        self._seen: dict[int, tuple[int, object]] = {}  # It holds each, so that no id comes twice.
-        self._names: set[str] = set()
-        self._modules: list[ModuleType] = []
+        self.paths: list[Path] = []  # To each constant and function, which may yet be replaced.
+        self._seen: list[FunctionType] = []
 
-    def describe_all(self, function: object) -> object:
-        found, done = [self._describe(function)], set()
-        # A module can be handed to any of the functions, so each of their names counts for it.
-        while new := [pair for pair in self._attributes() if pair not in done]:
-            done.update(new)
-            found += [(name, self._describe(vars(module)[name])) for module, name in new]
-        for namespace in self._names & vars(torch.ops).keys():
-            for name in self._names:
-                self._note_operator(f"{namespace}::{name}")
-        if self._names & (_INDIRECT | {"getattr"} if self._modules else _INDIRECT):
-            self.is_complete = False
-        return found
+    def describe(self, path: Path, steps: Sequence[Any] = ()) -> object:
+        """What is at the end of the path, or as many steps further as can be told."""
+        try:
+            value = follow(path)
+        except (AttributeError, LookupError, ValueError):  # The function may never come to it.
+            return self._give_up()
+        if isinstance(value, _HANDLES):
+            return self._operator("::".join(str(value).split(".")[:2])), str(value)
+        if isinstance(value, torch.library.CustomOpDef):  # type: ignore[attr-defined]
+            return str(value)
+        if id(value) in _known_functions():
+            return _known_functions()[id(value)]
+        if steps and not _is_constant(value):
+            self.is_complete &= isinstance(value, ModuleType)
+            if not _is_plain_step(value, steps[0]):
+                return self._give_up()
+            return self.describe((*path, steps[0]), steps[1:])
+        if _is_constant(value):
+            self.paths.append(path)
+            return value
+        if not isinstance(value, FunctionType) or _is_torchs(value):
+            return self._give_up()
+        self.paths.append(path)
+        if definition := closure_of(value).get("definition"):
+            return self._operator(definition.name), value.__defaults__, value.__kwdefaults__
+        return self._function(value, path)
 
-    def _attributes(self) -> Iterator[tuple[ModuleType, str]]:
-        for module in self._modules:
-            names = (self._names | {"__getattr__"}) & vars(module).keys()
-            yield from ((module, name) for name in sorted(names))
+    def _give_up(self) -> object:
+        self.is_complete = False
+        return None
 
-    def _note_operator(self, name: str) -> str:
+    def _operator(self, name: str) -> str:
         if definition := definition_of(name):
             self.definitions.add(definition)
         return name
 
-    def _describe(self, value: Any) -> object:
-        if value is None or type(value) in (bool, int, float, complex, str, bytes):
-            return value
-        if type(value) is tuple:
-            return [self._describe(item) for item in value]
-        if id(value) in self._seen:
-            return {"seen": self._seen[id(value)][0]}
-        self._seen[id(value)] = len(self._seen), value
-        if not isinstance(value, torch.Tensor | np.ndarray) and len(self._seen) < _MOST_OBJECTS:
-            with contextlib.suppress(Exception):  # What cannot be taken apart may raise anything.
-                return type(value).__name__, self._parts_of(value)
-        self.is_complete = False
-        return None
+    def _function(self, function: FunctionType, path: Path) -> object:
+        if function in self._seen:
+            return self._seen.index(function)
+        self._seen.append(function)
+        self.is_complete &= not vars(function)
+        defaults = [("__defaults__", (k,)) for k in range(len(function.__defaults__ or ()))]
+        defaults += [("__kwdefaults__", (name,)) for name in function.__kwdefaults__ or ()]
+        described = [self.describe((*path, *steps)) for steps in defaults]
+        return described, self._code(function.__code__, function, path)
 
-    def _parts_of(self, value: Any) -> object:
-        if type(value) in (set, frozenset):
-            return sorted(repr(self._describe(item)) for item in value)
-        if isinstance(value, CodeType):
-            return self._code(value)
-        if isinstance(value, FunctionType):
-            return self._function(value)
-        if isinstance(value, ModuleType):
-            self._modules += [value] * (not _is_library(value.__name__))
-            return value.__name__
-        if isinstance(value, type):
-            return self._class(value)
-        if isinstance(value, type(helpers.stamp) | type(helpers.stamp.overloadpacket)):
-            return self._note_operator("::".join(str(value).split(".")[:2])), str(value)
-        if isinstance(value, torch.library.CustomOpDef):  # type: ignore[attr-defined]
-            return str(value)
-        if isinstance(value, property):
-            return self._describe(value.fget)
-        if isinstance(value, _WRAPPERS):
-            inner = getattr(value, "__func__", None) or value.__wrapped__  # type: ignore[union-attr]
-            return self._describe((inner, getattr(value, "__self__", None)))
-        parts = value.__reduce_ex__(4)  # As pickle would take it apart, which may leave some out.
-        parts = [tuple(one) if isinstance(one, Iterator) else one for one in parts]
-        return self._describe((*parts, type(value), getattr(value, "__dict__", None)))
-
-    def _code(self, code: CodeType) -> object:
-        for step in dis.get_instructions(code):
-            if step.opname == "IMPORT_NAME" and not _is_library(step.argval):
-                self.is_complete = False
-        self._names.update(code.co_names)
-        counts = code.co_argcount, code.co_kwonlyargcount
-        return code.co_code, code.co_names, code.co_varnames, counts, self._describe(code.co_consts)
-
-    def _function(self, function: FunctionType) -> object:
-        cells = tuple(cell.cell_contents for cell in function.__closure__ or ())
-        defaults = function.__defaults__, function.__kwdefaults__
-        if operators := [one.name for one in cells if isinstance(one, Definition)]:
-            return list(map(self._note_operator, operators)), self._describe(defaults)
-        if _is_library(function.__globals__.get("__name__")):
-            return function.__module__, function.__code__.co_qualname, self._describe(cells)
-        code, scope = self._describe(function.__code__), function.__globals__
-        used = tuple(scope[name] for name in sorted(_names_in(function.__code__) & scope.keys()))
-        return code, self._describe((defaults, cells, used, vars(function)))
-
-    def _class(self, kind: type) -> object:
-        if _is_library(kind.__module__):
-            return kind.__module__, kind.__qualname__
-        # Of its special members, only the methods say anything.
-        members = [
-            (name, member)
-            for name, member in vars(kind).items()
-            if not name.startswith(("__", "_abc"))
-            or callable(member)
-            or type(member) is classmethod
-        ]
-        return self._describe((kind.__bases__, tuple(members)))
-
-
-def _names_in(code: CodeType) -> set[str]:
-    inner = (_names_in(one) for one in code.co_consts if isinstance(one, CodeType))
-    return set(code.co_names).union(*inner)
+    def _code(self, code: CodeType, function: FunctionType, path: Path) -> object:
+        steps, cells = list(dis.get_instructions(code)), function.__code__.co_freevars
+        self.is_complete &= all(one.opname not in ("IMPORT_NAME", "LOAD_NAME") for one in steps)
+        stored = [one.argval for one in steps if one.opname in ("STORE_GLOBAL", "STORE_DEREF")]
+        found: list[object] = []
+        for load, *rest in _chains_in(code):
+            name = load.argval
+            if load.opname == "LOAD_GLOBAL":
+                scope = function.__globals__ if name in function.__globals__ else vars(builtins)
+                start: Path = scope, (name,)
+            elif name in cells:
+                start = *path, "__closure__", (cells.index(name),), "cell_contents"
+            else:
+                continue  # One of the function's own variables.
+            # A counter is no constant, and must not make each step compile again.
+            found.append(self._give_up() if name in stored else self.describe(start, rest))
+        for one in code.co_consts:
+            if isinstance(one, CodeType):
+                found.append(self._code(one, function, path))
+            else:
+                found.append(sorted(map(repr, one)) if isinstance(one, frozenset) else one)
+        heading = code.co_argcount, code.co_kwonlyargcount, code.co_flags, code.co_varnames
+        return code.co_code, code.co_exceptiontable, code.co_names, heading, found
 
 
 def _declaration(definition: Definition) -> object:
@@ -157,16 +183,16 @@ def _hash(described: object) -> str:
 
 
 def stamp_of(definition: Definition, with_gradient: bool) -> str:
-    reach, gradient = _Reach(), ""
-    if with_gradient:
-        # Without a formula, any gradient is torch.library's, which we cannot see.
-        described = definition.formula and reach.describe_all(definition.formula.function)
-        gradient = (
-            _hash(described)[:32] if described and reach.is_complete else secrets.token_hex(16)
-        )
+    """Also leaves on the formula the paths that Dynamo must guard on."""
+    reach, gradient, formula = _Reach(), "", definition.formula
+    if with_gradient and formula is not None:
+        described = reach.describe((formula.function,)), torch.get_default_dtype()
+        formula.paths = [path for path in reach.paths if len(path) > 1]
+        gradient = _hash(described)[:32] if reach.is_complete else secrets.token_hex(16)
+    elif with_gradient:  # It is from torch.library, so we cannot see it.
+        gradient = secrets.token_hex(16)
     for one in reach.definitions:
         one.dependents.add(definition)
-    declarations = map(
-        _declaration, [definition, *sorted(reach.definitions, key=lambda one: one.name)]
-    )
-    return f"{int(_hash(list(declarations))[:15], 16)}-{gradient}"
+    used = sorted(reach.definitions, key=lambda one: one.name)
+    declarations = [_declaration(one) for one in (definition, *used)]
+    return f"{int(_hash(declarations)[:15], 16)}-{gradient}"

@@ -20,8 +20,7 @@ _EMPTY = inspect.Parameter.empty
 class Declared(_native.DecoratedBase):
     """A signature with all the parameters of one function, in that function's order."""
 
-    __slots__ = ("for_autograd", "rules", "signature")
-    for_autograd: Any  # What _operator/plain_functions.py keeps between calls.
+    __slots__ = ("rules", "signature")
     rules: Rules
     signature: "Signature"
 
@@ -30,7 +29,7 @@ class Declared(_native.DecoratedBase):
     ) -> Self:
         rules = signature._rules._replace(parameters=parameters, gives_tensors=tensors)
         self = super().__new__(cls, rules)
-        self.rules, self.signature, self.for_autograd = rules, signature, None
+        self.rules, self.signature = rules, signature
         return self
 
     def __reduce__(self) -> tuple[object, ...]:

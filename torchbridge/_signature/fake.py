@@ -5,7 +5,6 @@ from typing import Any
 
 import torch
 
-from .._names import require
 from .rules import Rules
 from .symbolic import Array
 from .traced_plans import Planner
@@ -103,7 +102,6 @@ def _plan(
 
 def planned_value(rules: Rules, named: dict[str, Any], name: int) -> Any:
     """Of a dimension, as a decorated function would get it."""
-    require("tracing an operator")
     call, _, items = _plan(rules, named, is_exact=True)
     if scope := rules.dimensions[name].scope:
         return tuple(item.values.get(name) for item in items[scope])
@@ -112,7 +110,6 @@ def planned_value(rules: Rules, named: dict[str, Any], name: int) -> Any:
 
 def plan_on_meta(rules: Rules, named: dict[str, Any]) -> Planner:
     """Checks a call as if its tensors were on whichever device the rules ask for."""
-    require("tracing an operator")
     moved = {
         name: torch.empty_strided(one.shape, one.stride(), dtype=one.dtype, device="meta")
         for name, one in named.items()
@@ -146,7 +143,6 @@ def _tensor(array: Array | None) -> torch.Tensor | None:
 
 def new_outputs(rules: Rules, named: dict[str, Any], wanted: list[str]) -> list[Any]:
     """Each of the wanted outputs, or None if it was passed or does not exist in this call."""
-    require("tracing an operator")
     call, lists, _ = _plan(rules, named)
     arrays = call.arrays
     _refuse_writes_from_meta(rules, arrays, lists)
@@ -161,7 +157,6 @@ def new_outputs(rules: Rules, named: dict[str, Any], wanted: list[str]) -> list[
             continue
         array = arrays.get(i)
         if array and output.counted_by is not None:
-            require("tracing a size that depends on data")
             if output.counted_by not in counts:
                 room = (
                     array.shape[0] if type(array.shape[0]) is int and array.shape[0] > 1 else None

@@ -1,13 +1,13 @@
 """Arithmetic on sizes and strides that may be symbolic, as csrc/contract does it on numbers."""
 
 import functools
+import importlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import torch
 
-from .._names import find
 from .expressions import ARITHMETIC, COMPARISONS, DIVISIONS, Node
 from .rules import Pattern
 
@@ -15,14 +15,20 @@ from .rules import Pattern
 Judge: TypeAlias = Callable[[Any], bool]
 
 
+@functools.cache
+def _symbolic_shapes() -> Any:
+    """It loads SymPy, which an operator that is never traced should not wait for."""
+    return importlib.import_module("torch.fx.experimental.symbolic_shapes")
+
+
 def surely(condition: Any) -> bool:
     """Adds no guard."""
-    return bool(find("fx.experimental.symbolic_shapes.statically_known_true")(condition))
+    return bool(_symbolic_shapes().statically_known_true(condition))
 
 
 def guarded(condition: Any) -> bool:
     """For this trace, which then serves only sizes that agree. False where data decides."""
-    return bool(find("fx.experimental.symbolic_shapes.guard_or_false")(condition))
+    return bool(_symbolic_shapes().guard_or_false(condition))
 
 
 def decide(judge: Judge, condition: Any) -> bool | None:

@@ -53,7 +53,7 @@ def _step(case: Case, trained: Sequence[str], function: Any) -> Tensors:
     return found
 
 
-def _compiled(operator: Any) -> Any:
+def _compiled(operator: Any, may_break: bool) -> Any:
     def call(*args: Any, **kwargs: Any) -> Any:
         return operator(*args, **kwargs)
 
@@ -61,7 +61,7 @@ def _compiled(operator: Any) -> Any:
     fresh = FunctionType(
         call.__code__.replace(), {"__builtins__": builtins}, closure=call.__closure__
     )
-    return torch.compile(fresh, fullgraph=True, backend="aot_eager")
+    return torch.compile(fresh, fullgraph=not may_break, backend="aot_eager")
 
 
 def _opcheck(case: Case, named: Named, has_nan: bool, progress: Progress) -> None:
@@ -69,9 +69,7 @@ def _opcheck(case: Case, named: Named, has_nan: bool, progress: Progress) -> Non
     main, handle = case.subject.definition.main, case.subject.definition.handles[""]
     values = clean_arguments(case.subject.definition, *map(named.get, main.order))
     tests = ["test_schema", "test_autograd_registration", "test_faketensor"]
-    # That one takes NaN for a difference, and cannot trace a write with a list of outputs.
-    writes_and_lists = main.mutated and "_lists" in case.subject.definition.handles
-    if not (case.subject.is_random or has_nan or writes_and_lists):
+    if not (case.subject.is_random or has_nan):  # That one takes NaN for a difference.
         tests.append("test_aot_dispatch_dynamic")
 
     def run(test: str, /, *args: Any, **kwargs: Any) -> None:
@@ -80,7 +78,7 @@ def _opcheck(case: Case, named: Named, has_nan: bool, progress: Progress) -> Non
 
     for test in tests:
         try:
-            main.call(functools.partial(run, test), values)
+            main.call(functools.partial(run, test), *values)
         except Exception as error:
             cause = error.__cause__ or error
             if isinstance(
@@ -97,9 +95,8 @@ def check_compiled(case: Case, trained: Sequence[str], progress: Progress) -> No
     definition = case.subject.definition
     if definition is None:
         return progress.cannot_run("compile", "it is not an operator")
-    lists = [
-        case.named[name] or () for name in definition.main.mutated if name in definition.main.lists
-    ]
+    main = definition.main
+    lists = [case.named[name] or () for name in main.mutated if main.types[name].is_list]
     if any(item is None for one in lists for item in one):
         return progress.cannot_run("compile", "torch cannot trace a write to a list that has None")
     tensors = _inputs(case)
@@ -111,7 +108,7 @@ def check_compiled(case: Case, trained: Sequence[str], progress: Progress) -> No
     )
     _opcheck(case, case.arguments(tensors), has_nan, progress)
     try:
-        found = _step(case, trained, _compiled(case.subject.function))
+        found = _step(case, trained, _compiled(case.subject.function, case.subject.is_random))
     except Exception as error:
         raise Failure(
             "compile",

@@ -47,12 +47,12 @@ def trained_inputs(case: Case) -> list[str]:
     if definition is None:
         return []
     formula = definition.formula
-    if formula is None and not other_kernels.has_gradient(definition, "", case.device.type):
+    if formula is None and not other_kernels.is_registered(definition, "", "Autograd"):
         return []
     possible, marked = [], []
     for label, values in case.values.items():
         (name, spec, *_), item, *_ = case.arrays[label]
-        is_constant = spec.writes and f"grad_{name}" not in getattr(formula, "names", ())
+        is_constant = spec.writes and f"grad_{name}" not in getattr(formula, "takes", ())
         if is_inexact(values.dtype) and values.dtype.itemsize > 1 and not is_constant:
             given = case.named[name] if item is None else case.named[name][item]
             possible.append(label)
@@ -194,7 +194,7 @@ class GradientCheck:
     def _noise_of_saved_results(self, first: _Pass) -> float:
         """Those were rounded, which shows where the gradient cancels, as that of softmax does."""
         assert self._case.subject.definition is not None
-        names = getattr(self._case.subject.definition.formula, "names", ())
+        names = getattr(self._case.subject.definition.formula, "takes", ())
         return max(
             (
                 2

@@ -11,8 +11,8 @@ import torch
 from .. import _native
 from .._operator import calls
 from .._operator.definition import Definition, definitions
+from .._operator.overloads import ArgumentType
 from .._operator.records import Body
-from .._operator.schemas import ArgumentType
 from .._signature import wrappers
 from .._signature.decorator import Declared, decorate
 from .._signature.signature import Signature, with_changed_specs
@@ -110,7 +110,7 @@ class Subject:
         self.name, self.tags = definition.name, {tag.name for tag in definition.tags}
         self.kernels = [Kernel(b.declared, b.function, self.name, b.devices) for b in bodies]
         if lacks_function:
-            self.function = calls.function_for(definition, main, main.function)
+            self.function = calls.function_for(definition, main, definition.versions[0].function)
 
     def read(self, args: Sequence[Any], kwargs: Named) -> Named:
         """With the defaults. Raises TypeError as a call would."""
