@@ -32,7 +32,7 @@ struct Replacement {
 };
 
 // The arguments of one call, against a signature's rules. The scalars must have their values.
-// torchbridge/_signature/symbolic.py does the same for symbolic sizes.
+// torchbridge/_signature/traced_checks.py does the same for symbolic sizes.
 class Checker : public CallState {
  public:
   Checker(const CallState& call, CurrentDevice current) : CallState(call), current_(current) {}

@@ -81,7 +81,10 @@ def run_programs(release: Release, folder: Path, headers: str) -> None:
         if (program := code_in(page, "python")) and (has_gpu or page.name != "streams.md"):
             print(f"--- {page.name}", flush=True)
             exec(compile(program, page.name, "exec"), {})
-    for example in release.examples.split() + ["cuda_kernel"] * has_gpu:
+    examples = release.examples.split()
+    if has_gpu:
+        examples.append("cuda_kernel")
+    for example in examples:
         print(f"--- examples/{example}.py", flush=True)
         runpy.run_path(str(folder / f"examples/{example}.py"), run_name="__main__")
     if release.tests:

@@ -96,6 +96,12 @@ def test_a_packages_modules_read_from_the_top_down(package):
                 assert set(imported) <= set(order[:place]), name
 
 
+def test_signatures_know_of_operators_only_at_their_entry_points():
+    folder = Path(torchbridge.__file__).with_name("_signature")
+    users = [one.name for one in folder.glob("*.py") if ".._operator" in one.read_text("utf-8")]
+    assert users == ["signature.py"]
+
+
 @pytest.mark.parametrize("pattern", PARTICULAR.values(), ids=PARTICULAR)
 def test_two_files_have_all_that_is_particular_to_a_system_or_compiler(pattern):
     assert re.search(pattern, "".join(map(code_of, PLATFORM)))

@@ -95,7 +95,7 @@ def refused_cases():
 
 def features():
     """Each takes the package, and returns whether the result is right."""
-    x, meta, array = torch.arange(4.0), torch.ones(4, device="meta"), np.arange(4, dtype="f4")
+    x, array = torch.arange(4.0), np.arange(4, dtype="f4")
     cpu_stream = torch.cpu.Stream()
 
     def output(bridge, dtype, **rules):
@@ -107,9 +107,6 @@ def features():
             x=bridge.Spec(shape="N", strides="s"), out=bridge.Spec(like="x", allocate=True)
         )
         return signature(lambda x, out=None: None), signature
-
-    def operator(bridge):
-        return doubler(bridge)[1].op("names::double")(lambda x, out=None: None)
 
     def copied(bridge, source):
         signature = bridge.Signature(x=bridge.Spec(contiguous=True, copy=True))
@@ -139,8 +136,6 @@ def features():
         "pinned": lambda b: not b.view(x).is_device_accessible,
         "host stream": lambda b: b.view(x, stream=cpu_stream).stream is None,
         "decorator": lambda b: b.view(doubler(b)[0](x)).shape == (4,),
-        "operator": lambda b: b.view(operator(b)(x)).shape == (4,),
-        "traced operator": lambda b: operator(b)(meta).size() == (4,),
     }
     if not torch.cuda.is_available():
         return found

@@ -1,4 +1,4 @@
-"""torchbridge outlives each of torch's Python names, which one table lists."""
+"""The import and views outlive each of torch's Python names, which one table lists."""
 
 import ast
 import itertools
@@ -55,8 +55,6 @@ def test_each_name_can_go(part):
         "Tensor.flip": ["copy", "copied input", "copy on a stream"][
             : 2 + torch.cuda.is_available()
         ],
-        "library.infer_schema": ["operator", "traced operator"],
-        "sym_max": ["traced operator"],
         "jit": [],
         "bits8": [],
         "overrides.has_torch_function": [],
@@ -154,6 +152,10 @@ def unlisted(names):
     return {re.sub(not_torchs, "", name) for name in names} - known - {""}
 
 
+# Only operators and `check` import these, and they use torch's public names directly.
+LOADED_LATER = {"_operator", "_cuda", "testing", "fake", "symbolic", "traced_plans", "values"}
+
+
 def test_the_python_half_uses_no_other_name():
     sample = "import torch.fft; from torch.nn import Linear\n"
     sample += "torch.jit.script(x.sigmoid()); find('zeros')"
@@ -167,7 +169,7 @@ def test_the_python_half_uses_no_other_name():
     files = [
         one
         for one in Path(torchbridge.__file__).parent.rglob("*.py")
-        if one.parent.name != "testing"
+        if not LOADED_LATER.intersection([one.parent.name, one.stem])
     ]
     assert (
         unlisted(name for file in files for name in torch_names_in(file.read_text("utf-8")))
@@ -201,5 +203,5 @@ def test_nothing_is_loaded_for_operators_tracing_or_cuda():
         view(t), Signature(x=Spec(writes=True))(lambda x: None)(t)
         print(*set(sys.modules) - before)
     """
-    late = r"torch\.|cuda|_operator|fake|tracing|streams|driver"
+    late = "|".join([r"torch\.|cuda|tracing|streams|driver", *LOADED_LATER])
     assert [name for name in run_quietly(program).split() if re.search(late, name)] == []

@@ -70,12 +70,13 @@ def _options(request: Request) -> list[str]:
     older = [one for one in tools.architectures if one < number]
     is_too_new = older and number not in tools.architectures
     # The code serves one kind of device, so it may use that kind's own instructions, as wgmma is.
-    own = request.arch + "a" * (number >= 90)
+    own = f"{request.arch}a" if number >= 90 else request.arch
     options = [f"-arch={f'compute_{max(older)}' if is_too_new else own}"]
     options += ["--pre-include=torchbridge_prelude.cuh", "--device-as-default-execution-space"]
     options += [f"--pre-include={header}" for header in request.headers]
     # NVRTC's own cache would start the driver, after which a process cannot fork.
-    options += ["--no-cache"] * (tools.version >= (12, 9))
+    if tools.version >= (12, 9):
+        options.append("--no-cache")
     return [*options, *request.source.options, *(f"-I{folder}" for folder in tools.folders)]
 
 

@@ -41,7 +41,7 @@ class Source(NamedTuple):
         def with_whole_paths(text: str, own_folder: Path) -> str:
             def replaced(include: re.Match[str]) -> str:
                 directive, quoted, bracketed = include.groups()
-                for folder in [own_folder] * bool(quoted) + folders:
+                for folder in [own_folder, *folders] if quoted else folders:
                     if os.path.isfile(path := folder / (quoted or bracketed)):
                         pending.append(path := path.parent.resolve() / path.name)
                         if not re.search(r'["\r\n]', name := path.as_posix()):

@@ -41,7 +41,10 @@ def _is_at_risk(tensor: torch.Tensor) -> bool:
     from torch.fx.experimental.symbolic_shapes import statically_known_true
 
     if (mode := get_proxy_mode()) is None:
-        return False
+        # Torch first runs the code with no graph, on tensors of its own class. The view that it
+        # makes there may have a wrong shape, which the checks would refuse.
+        is_symbolic = type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+        return is_symbolic and not statically_known_true(tensor.storage_offset() == 0)
     (alias := torch.ops.aten.alias.default)(tensor)  # To find its node. The graph drops this one.
     base = next(one for one in reversed(mode.tracer.graph.nodes) if one.target is alias).args[0]
     is_base_itself = not tensor.requires_grad  # Torch clones an input that does.

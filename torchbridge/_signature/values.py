@@ -36,10 +36,10 @@ class Reader:
                 " lacks; give each device's signature that dimension"
             )
         self._rules, self._names = rules, names
-        self._axes = {
-            name: [(names.index(array), axis) for array, axis in _axes_with(rules, name)]
-            for name in map(known.index, dimensions)
-        }
+        self._axes: dict[int, list[tuple[int, int | slice]]] = {}
+        for dimension in dimensions:
+            name = known.index(dimension)
+            self._axes[name] = [(names.index(one), axis) for one, axis in _axes_with(rules, name)]
 
     def _value(self, name: int, values: Sequence[Any]) -> Any:
         for place, axis in self._axes[name]:

@@ -66,8 +66,9 @@ def _case_of(subject: Subject, options: Options, example: Any) -> Case:
         ) from None
 
 
-def _raise(failure: Failure, case: Case, sizes: str) -> None:
-    raise AssertionError(failure.message(case.subject.name, sizes)) from failure.__cause__
+def _raise(failure: Failure, case: Case, heading: str, sizes: str) -> None:
+    last_line = f"{heading}: {sizes}" if sizes else ""
+    raise AssertionError(failure.message(case.subject.name, last_line)) from failure.__cause__
 
 
 def _in_words(sizes: Sizes) -> str:
@@ -131,7 +132,7 @@ class _Sweep:
                         break
                 except ValueError:
                     continue
-        _raise(failure, case, f"The smallest sizes that show it: {_in_words(sizes)}" * bool(sizes))
+        _raise(failure, case, "The smallest sizes that show it", _in_words(sizes))
 
     def _try(self, sizes: Sizes, is_thorough: bool, is_first: bool = False) -> bool:
         """False if larger sizes would cost too much."""
@@ -224,7 +225,7 @@ def _check_example(subject: Subject, options: Options, progress: Progress, examp
     try:
         _check_case(case, progress, compiles=True)
     except Failure as failure:
-        _raise(failure, case, f"The example's sizes: {case.sizes()}" * bool(case.sizes()))
+        _raise(failure, case, "The example's sizes", case.sizes())
 
 
 def _check_generated(subject: Subject, options: Options, progress: Progress) -> None:

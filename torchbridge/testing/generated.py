@@ -31,7 +31,8 @@ def _named_shape(argument: Argument) -> tuple[Any, ...] | None:
     if shape is None:
         fixed = [one for one in spec.strides or () if not is_rest(one)]
         is_open = spec.strides is None or len(fixed) < len(spec.strides)
-        shape = (None,) * _RANKS.get(spec.contiguous, max(len(fixed), 2 * is_open))
+        rank = max(len(fixed), 2) if is_open else len(fixed)
+        shape = (None,) * _RANKS.get(spec.contiguous, rank)
     return tuple(
         f"{name}_{k}" if one is None else f"*{name}_axes" if one is ... else one
         for k, one in enumerate(shape)

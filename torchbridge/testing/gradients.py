@@ -56,7 +56,8 @@ def trained_inputs(case: Case) -> list[str]:
         if is_inexact(values.dtype) and values.dtype.itemsize > 1 and not is_constant:
             given = case.named[name] if item is None else case.named[name][item]
             possible.append(label)
-            marked += [label] * getattr(given, "requires_grad", False)
+            if getattr(given, "requires_grad", False):
+                marked.append(label)
     return marked or possible
 
 

@@ -49,7 +49,8 @@ class MemoryChecks:
             if isinstance(error, AttributeError) and isinstance(error.obj, StridedView):
                 advice = "The function receives views. To receive tensors, pass tensors=True."
                 blame = Failure(blame.check, blame.fault, advice, blame.arrays)
-            raise blame.about(f"{'it ' * bool(blame.fault)}raises {error_text(error)}") from error
+            raises = "it raises" if blame.fault else "raises"
+            raise blame.about(f"{raises} {error_text(error)}") from error
 
     def _difference(self, found: Tensors, expected: Tensors) -> str | None:
         if found.keys() != expected.keys():
@@ -188,13 +189,16 @@ class MemoryChecks:
             refused = []
             for name in by_name:
                 is_admitted, buffers = self._place([by_name[name]], seen)
-                yield from [(kind, [name], buffers)] if buffers else ()
+                if buffers:
+                    yield kind, [name], buffers
                 spec = self._case.arrays[next(iter(by_name[name]))].argument.spec
-                refused += [name] * (not is_admitted and spec.contiguous in (False, "like"))
+                if not is_admitted and spec.contiguous in (False, "like"):
+                    refused.append(name)
             for count in range(2, len(refused) + 1) if len(refused) <= 4 else (2, len(refused)):
                 for names in itertools.combinations(refused, count):
                     _, buffers = self._place([by_name[name] for name in names], seen)
-                    yield from [(kind, list(names), buffers)] if buffers else ()
+                    if buffers:
+                        yield kind, list(names), buffers
 
     def _place(
         self, offers: list[dict[str, list[Layout]]], seen: set[object]

@@ -43,7 +43,7 @@ class Report:
     notes: tuple[str, ...]  # What was left out of a check that ran.
 
     def __repr__(self) -> str:
-        examples = f"{self.examples} example{'s' * (self.examples != 1)}"
+        examples = "1 example" if self.examples == 1 else f"{self.examples} examples"
         lines = [f"{self.kernel} passed on {examples}: {', '.join(self.ran)}"]
         lines += [f"{check} did not run: {reason}" for check, reason in self.not_run.items()]
         return "\n  ".join([*lines, *self.notes])

@@ -122,7 +122,8 @@ class Tolerance:
             close = torch.isclose(_wide(found), _wide(expected), self._rtol or 0, self._atol or 0)
             return first_index(np.asarray(~close.numpy()))
         rtol, atol = self._limits(self._narrowest(found.dtype, steps), expected, steps or 1)
-        atol += noise * (self._atol is None)
+        if self._atol is None:
+            atol += noise
         for k, (ours, theirs) in enumerate(zip(_chunks(found), _chunks(expected), strict=True)):
             common = torch.promote_types(ours.dtype, theirs.dtype)
             close = torch.isclose(ours.to(common), theirs.to(common), rtol, atol, equal_nan=True)
