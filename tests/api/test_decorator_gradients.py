@@ -1,6 +1,7 @@
 """A decorated function that is no operator has no gradient, and says so."""
 
 import collections
+import dataclasses
 import gc
 import weakref
 
@@ -67,14 +68,39 @@ def by_other_keywords(x):
     return signature(lambda out, **more: doubling(view(more["x"]), out))(x=x)
 
 
-LOSSES = {
+@dataclasses.dataclass(frozen=True)
+class Record:
+    y: torch.Tensor
+
+
+class FrozenDict(dict):
+    def update(self, *args):
+        raise TypeError("frozen")
+
+    __setitem__ = update
+
+
+def returning(container, unpack):
+    """A declared output, in a container of the function's choice."""
+
+    def function(x, out):
+        unseen_double.__wrapped__(x, out)
+        return container(out)
+
+    return lambda x: unpack(one_to_one(function, tensors=True)(x))
+
+
+RESULTS = {
     "an output": double,
-    "a passed output": into_a_buffer(double),
-    "in place": written(double_),
-    "in a view": written(double_, lambda y: y[:]),
     "its own output": reading(own_output),
     "in a named tuple": lambda x: reading(lambda x: Pair(1, own_output(x)))(x).values,
     "in a dict": lambda x: reading(lambda x: {"y": [own_output(x)]})(x)["y"][0],
+    "in a frozen dict": lambda x: reading(lambda x: FrozenDict(y=own_output(x)))(x)["y"],
+    "in a dataclass": lambda x: reading(lambda x: Record(own_output(x)))(x).y,
+    "an output in a dataclass": returning(Record, lambda found: found.y),
+    "an output in a frozen dict": returning(lambda y: FrozenDict(y=y), lambda found: found["y"]),
+    "an output in a closure": returning(lambda y: lambda: y, lambda found: found()),
+    "a view of an output": returning(lambda y: y[:], lambda found: found),
     "a list": lambda x: double_each([x.detach(), x])[1],
     "an iterable": lambda x: double_each(iter([x]))[0],
     "a wrapped function": one_to_one(torch.no_grad()(doubling)),
@@ -84,28 +110,53 @@ LOSSES = {
     "tensors, beside a graph": lambda x: reading(
         lambda x: (own_output(x.detach()), x.view(-1)), tensors=True
     )(x)[0],
+}
+WRITES = {
+    "a passed output": into_a_buffer(double),
+    "in place": written(double_),
+    "in a view": written(double_, lambda y: y[:]),
     "tensors, returned as a view": lambda x: writing(
         lambda x: double_(x.detach()) or x[:], tensors=True
     )(x * 1),
     "tensors, and a passed output": into_a_buffer(unseen_double),
     "tensors, in place": written(writing(lambda x: double_(x.detach()), tensors=True)),
 }
-every_loss = pytest.mark.parametrize("function", LOSSES.values(), ids=LOSSES)
+every_loss = pytest.mark.parametrize("function", (RESULTS | WRITES).values(), ids=RESULTS | WRITES)
+eager_and_compiled = pytest.mark.parametrize(
+    "form", [lambda f: f, lambda f: torch.compile(f, backend="aot_eager")], ids=["eager", "compiled"]
+)
 
 
-@every_loss
-@pytest.mark.parametrize("compiled", [False, True], ids=["eager", "compiled"])
+@pytest.mark.parametrize("function", RESULTS.values(), ids=RESULTS)
+@eager_and_compiled
 @pytest.mark.filterwarnings("ignore:Converting a tensor with requires_grad", "ignore:The .grad")
-def test_it_runs_forwards_and_raises_backwards(function, compiled):
-    def model(x):
-        return function(x) + x
-
+def test_it_runs_forwards_and_raises_backwards(function, form):
     torch.compiler.reset()
-    x = torch.ones(3, requires_grad=True)
-    result = (torch.compile(model, backend="aot_eager") if compiled else model)(x)
+    result = form(lambda x: function(x) + x)(torch.ones(3, requires_grad=True))
     assert result.tolist() == [3, 3, 3]
     with pytest.raises(RuntimeError, match=REFUSAL):
         result.sum().backward()
+
+
+@pytest.mark.parametrize("function", WRITES.values(), ids=WRITES)
+@eager_and_compiled
+@pytest.mark.filterwarnings("ignore:The .grad")
+def test_a_write_raises_at_the_call(function, form):
+    torch.compiler.reset()
+    with pytest.raises(RuntimeError, match=f"cannot write .* {REFUSAL}"):
+        form(lambda x: function(x) + x)(leaf(3))
+
+
+@eager_and_compiled
+@pytest.mark.filterwarnings("ignore:The .grad")
+def test_a_step_may_return_a_result_that_it_does_not_differentiate(form):
+    def step(x):
+        metric = double(y := x * 3).mean()
+        return y.sum(), metric
+
+    torch.compiler.reset()
+    loss, metric = form(step)(x := torch.ones(2, requires_grad=True))
+    assert (torch.autograd.grad(loss, x)[0].tolist(), metric.item()) == ([3, 3], 6)
 
 
 @every_loss
@@ -200,16 +251,14 @@ def test_what_has_no_gradient_anyway_is_left_alone():
     assert not one_to_one.bind(x).outputs[0].requires_grad
 
 
-def test_a_parameter_may_be_updated_and_stays_a_leaf():
-    double_(weight := torch.nn.Parameter(torch.ones(2)))
-    assert weight.is_leaf and weight.tolist() == [2, 2]
-
-
-def test_a_write_that_torch_could_not_record_raises_before_it_is_made():
-    chunk = (torch.ones(4, requires_grad=True) * 1).chunk(2)[0]
+def test_a_parameter_is_written_only_where_autograd_does_not_record():
+    weight = torch.nn.Parameter(torch.ones(2))
     with pytest.raises(RuntimeError, match="double_ cannot write x while autograd records"):
-        double_(chunk)
-    assert (chunk.tolist(), chunk._version) == ([1, 1], 0)
+        double_(weight)
+    assert (weight.tolist(), weight._version) == ([1, 1], 0)
+    with torch.no_grad():
+        double_(weight)
+    assert weight.is_leaf and weight.tolist() == [2, 2]
 
 
 def test_a_wrong_call_leaves_autograd_as_it_was():

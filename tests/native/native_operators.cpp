@@ -70,9 +70,9 @@ const Operator report =
           add(call.data<void>("blank") != nullptr);
         });
 
-// The same with no dtype, and so with a boxed kernel.
-const Operator boxed =
-    Operator("small::boxed", Spec("x").shape("N"), Scalar<int64_t>("count").optional(),
+// Takes what may be absent, in each form that torch passes.
+const Operator tally =
+    Operator("small::tally", Spec("x").shape("N"), Scalar<int64_t>("count").optional(),
              Scalar<double>("real").optional(), Scalar<std::vector<int64_t>>("size"),
              Scalar<bool>("flag"),
              Spec("more").list().dtype("float32").shape("2").contiguous().copy().optional(),
@@ -227,7 +227,7 @@ Operator locating(const char* name) {
 
 TORCHBRIDGE_MODULE(
     native_operators, elementwise("native_double", [](float x) { return 2 * x; }),
-    elementwise("native_square", [](float x) { return x * x; }), triple, negate, report, boxed,
+    elementwise("native_square", [](float x) { return x * x; }), triple, negate, report, tally,
     step, misused, waiting, threads, convert,
     locating("small::on_both").on(TORCHBRIDGE_CPU, locate<1>).on(TORCHBRIDGE_CUDA, locate<2>),
     locating("small::on_cuda").on(TORCHBRIDGE_CUDA, locate<2>),

@@ -290,17 +290,6 @@ def test_an_operator_in_c(define):
         scale(x, -1)
 
 
-def test_more_operators_than_there_are_boxed_kernels(define):
-    run_quietly(f"""
-        import pathlib, toolchain, torch
-        define = toolchain.import_library(pathlib.Path({define.__self__.__file__!r})).define
-        for i in range(600):
-            define(f"many::op{{i}}")
-        for i in range(600):
-            assert getattr(torch.ops.many, f"op{{i}}")(torch.ones(1), i + 1) == i + 1
-    """)
-
-
 def test_python_and_c_can_serve_one_name_but_not_one_device(define):
     scale = define(name := next(names))
 
@@ -316,7 +305,7 @@ def test_python_and_c_can_serve_one_name_but_not_one_device(define):
         in_python("cpu")
     for f in in_python("cuda"), scale, getattr(torch.ops.small, name.partition("::")[2]):
         assert f(ones(2)).tolist() == [2, 2]
-    with no_fast_path(), pytest.raises(RuntimeError, match="^the first$"):
+    with no_fast_path(), pytest.raises(ZeroDivisionError, match="^the first$"):
         scale(ones(2), 0)
 
 
@@ -347,23 +336,22 @@ def test_a_second_extension_cannot_take_a_name_but_an_edit_of_the_first_can(tmp_
     assert load("first_v1").fill() == torch.ops.owned.fill() == 3
 
 
-def test_the_boxed_kernel_reads_every_kind_of_slot(native):
-    """`report` has a dtype parameter, so its kernel is not boxed."""
-    f, x = torch.ops.small.boxed, ones(3)
+def test_every_kind_of_argument_by_torch_ops(native):
+    f, x = torch.ops.small.tally, ones(3)
     facts, extra = f(x, None, None, [], False)
     assert (facts.tolist(), extra) == ([3, -1, -1, 0], None)
     facts, extra = f(x, 7, 0.5, [4, 5], True, [torch.arange(4.0)[::2], None])
     assert (facts.tolist(), extra.shape) == ([5, 7, 0.5, 2], (4, 5))
     given = torch.zeros(4, dtype=torch.float64)
     with no_fast_path():
-        found = native.boxed(x, 1, None, (2,), True, [], facts=given)
+        found = native.tally(x, 1, None, (2,), True, [], facts=given)
     assert (found[0] is given, given.tolist(), given._version, found[1].shape) == (
         True,
         [3, 1, -1, 1],
         1,
         (2,),
     )
-    with pytest.raises(RuntimeError, match="size has more than 64"):
+    with pytest.raises(ValueError, match="size has more than 64"):
         f(x, None, None, [1] * 65, False)
 
 

@@ -56,8 +56,19 @@ def each_(xs):
 each_.backward(lambda grad_xs, xs: [g * x for g, x in zip(grad_xs, xs, strict=True)])
 
 
+@Signature(first=WRITTEN, second=WRITTEN, x=Spec()).op("writes::split_", tensors=True)
+def split_(first, second, x):
+    first.copy_(x[:, :2]), second.copy_(2 * x[:, 2:])
+
+
+@split_.backward
+def _(grad_first, grad_second):
+    return None, None, torch.cat([grad_first, 2 * grad_second], 1)
+
+
 class Ours:
     both_, exp_, add_and_square, each_ = map(staticmethod, (both_, exp_, add_and_square, each_))
+    split_ = staticmethod(split_)
 
 
 class Torchs:
@@ -65,6 +76,7 @@ class Torchs:
     exp_ = staticmethod(lambda x: x.copy_(x.exp()))
     add_and_square = staticmethod(lambda total, x: total.add_(x).square())
     each_ = staticmethod(lambda xs: [x.copy_(x.exp()) for x in xs])
+    split_ = staticmethod(split_.__wrapped__)
 
 
 def two_tensors(ops, x):
@@ -90,6 +102,17 @@ def one_that_needs_no_gradient(ops, x):
     q, k = x * 1, torch.ones_like(x)
     ops.both_(q, k)
     return q * k
+
+
+def two_slices_of_zeros(ops, x):
+    buffer = torch.zeros_like(x)
+    ops.split_(buffer[:, 2:], buffer[:, :2], x)
+    return buffer.sin()
+
+
+def a_slice_of_a_frozen_result(ops, x):
+    p = x.detach() * 2
+    return ops.add_and_square(p[:, 2:], x[:, :2]).sum() + p
 
 
 def its_new_value(ops, x):
@@ -130,6 +153,8 @@ MODELS = (
     slices_of_one_buffer,
     used_through_the_slices,
     one_that_needs_no_gradient,
+    two_slices_of_zeros,
+    a_slice_of_a_frozen_result,
     its_new_value,
     the_new_value_of_a_slice,
     with_an_output,
@@ -191,7 +216,7 @@ def test_a_write_to_an_input_of_the_graph(form):
     torch.testing.assert_close(torch.autograd.grad(y.sum(), x)[0], 0.5 * (0.5 * x).exp())
 
 
-@pytest.mark.parametrize("model", [both_, lambda q, k: each_([q, k])], ids=["plain", "saving"])
+@pytest.mark.parametrize("model", [both_, lambda q, k: exp_(q)], ids=["plain", "saving"])
 def test_eager_code_copies_nothing(model):
     buffer = leaf(256, 4, dtype=torch.float64) * 1
     address = buffer.data_ptr()
@@ -289,6 +314,73 @@ def test_under_torch_func_a_later_write_leaves_the_saved_value():
         return y.add_(1).sum()
 
     assert torch.func.grad(model)(torch.zeros(2)).tolist() == [1, 1]
+
+
+SAVING = {
+    "alone": lambda ops, y: ops.exp_(y),
+    "a slice": lambda ops, y: ops.exp_(y[1:]),
+    "a list": lambda ops, y: ops.each_([y[:1], y[1:]]),
+}
+
+
+@pytest.mark.parametrize("route", [contextlib.nullcontext, no_fast_path])
+@pytest.mark.parametrize("write", SAVING.values(), ids=SAVING)
+def test_a_saved_new_value_may_be_written_again_where_torch_allows_that(write, route):
+    def gradient(ops):
+        with torch.autograd.graph.allow_mutation_on_saved_tensors():
+            write(ops, y := x * 0.5)
+            return torch.autograd.grad(y.add_(1).sum(), x)
+
+    x = leaf(3)
+    with route():
+        torch.testing.assert_close(gradient(Ours), gradient(Torchs))
+
+
+@pytest.mark.parametrize("route", [contextlib.nullcontext, no_fast_path])
+@pytest.mark.parametrize("write", SAVING.values(), ids=SAVING)
+def test_a_hook_gets_the_new_value_and_nothing_else(write, route):
+    def gradient(ops):
+        y, packed = x + 1, []
+        with torch.autograd.graph.saved_tensors_hooks(
+            lambda t: packed.append(t.tolist()) or packed[-1], torch.tensor
+        ):
+            write(ops, y)
+        return packed, torch.autograd.grad(y.sum(), x)
+
+    x = leaf(3)
+    with route():
+        torch.testing.assert_close(gradient(Ours), gradient(Torchs))
+
+
+def test_an_operator_that_writes_and_returns_a_list():
+    signature = Signature(xs=[Spec()], calls=WRITTEN, outs=[Spec(like="xs", allocate=True)])
+
+    @signature.op(name := next(names), tensors=True)
+    def squares(xs, calls, outs=None):
+        calls += 1
+        for x, out in zip(xs, outs, strict=True):
+            torch.square(x, out=out)
+
+    @squares.backward
+    def _(grad_outs, xs):
+        return [2 * x * grad for x, grad in zip(xs, grad_outs, strict=True)], None
+
+    class Model(torch.nn.Module):
+        def __init__(self, operator):
+            super().__init__()
+            self.operator = operator
+
+        def forward(self, x):
+            calls = torch.zeros(())
+            return sum(self.operator([x, x * 2], calls)) + calls
+
+    x, by_ops = leaf(3), getattr(torch.ops.small, name.partition("::")[2])
+    for model in Model(squares), Model(by_ops):
+        exported = torch.export.export(model, (x,)).module()
+        for run in *(form(model) for form in FORMS.values()), exported:
+            torch.testing.assert_close(
+                with_gradient(run, x), with_gradient(lambda x: 5 * x * x + 1, x)
+            )
 
 
 def test_compiled_autograd():

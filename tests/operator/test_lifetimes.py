@@ -85,12 +85,14 @@ def test_calls_that_autograd_records_leave_the_heap_as_it_was(route, native):
         pytest.skip("needs glibc's count of the heap")
     heap.restype = HeapUse
     x, count = ones(3, requires_grad=True), 1000
+    halve_ = Signature(x=Spec(writes=True)).op(next(names))(lambda x: None)
+    halve_.backward(lambda grad_x: grad_x / 2)
 
     def growth():
         gc.collect()
         before = heap().used
         for _ in range(count):
-            double(x), square(x), native.native_square(x), triple_(x * 1)
+            double(x), square(x), native.native_square(x), halve_(x * 1)
         gc.collect()
         return heap().used - before
 

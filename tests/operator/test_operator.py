@@ -285,8 +285,8 @@ def test_in_an_optional_list_where_torch_does_not_look_it_is_refused(native):
         for lazy in z[:1], z[:1].imag:
             with pytest.raises(BufferError, match=r"^xs\[0\]: .* bit set.*call resolve_"):
                 f([lazy, None])
-    for f in native.boxed, torch.ops.small.boxed:
-        with pytest.raises(RuntimeError, match=r"^more\[0\]: .*resolve_neg"):
+    for f in native.tally, torch.ops.small.tally:
+        with pytest.raises(BufferError, match=r"^more\[0\]: .*resolve_neg"):
             f(ones(1), None, None, [], False, [z.imag])
 
 
