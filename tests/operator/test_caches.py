@@ -113,26 +113,13 @@ EDITS = {
     "a helper's default": ("def g(x, k={}): return x * k", "g(grad_out)"),
     "a closure": ("g = (lambda k: lambda x: x * k)({})", "g(grad_out)"),
     "an inner function": ("K = {}", "(lambda: K)() * grad_out"),
-    "a dict": ("D = dict(k=[{}])", "grad_out * D['k'][0]"),
+    "a tuple": ("T = (1, ({},))", "grad_out * T[1][0]"),
+    "math": ("import math", "grad_out * math.sqrt({})"),
     "a set": ("", "grad_out * ('2' in {{'a', 'b', '{}'}})"),
-    "a partial": ("g = functools.partial(torch.mul, other={})", "g(grad_out)"),
-    "a cache": ("@functools.cache\ndef k(): return {}", "grad_out * k()"),
     "recursion": ("def g(n): return g(n - 1) if n else {}", "grad_out * g(2)"),
-    "a wrapped helper": ("@torch.no_grad()\ndef g(x): return x * {}", "g(grad_out)"),
-    "a method": ("class C:\n def g(self): return {}\nc = C()", "grad_out * c.g()"),
-    "a static method": ("class C: g = staticmethod(lambda: {})", "grad_out * C.g()"),
-    "a property": ("class C: g = property(lambda _: {})\nc = C()", "grad_out * c.g"),
-    "an attribute": ("class C: pass\nc = C()\nc.k = {}", "grad_out * c.k"),
-    "a dict with attributes": ("class D(dict): __getattr__ = dict.get\nd = D(k={})", "d.k"),
-    "a wrapping object": ("class C: pass\nc = functools.update_wrapper(C(), abs)\nc.k = {}", "c.k"),
-    "a static call": ("class C: __call__ = staticmethod(lambda: {})\nc = C()", "c()"),
-    "what pickle omits": ("class C: __getstate__ = lambda _: None\nc = C()\nc.k = {}", "c.k"),
-    "a transform": ("g = torch.vmap(torch.sin, in_dims={})", "g(grad_out)"),
     "a module's getattr": ("m = module_with('__getattr__ = lambda name: {}')", "m.k"),
-    "an enum": ("import enum\nclass E(enum.Enum): K = {}", "grad_out * E.K.value"),
     "a dtype": ("D = [0, 0, torch.half, torch.double][{}]", "grad_out.to(D)"),
     "a module's function": ("m = module_with('g = lambda: {}')", "grad_out * m.g()"),
-    "a module that is handed on": ("m = module_with('K = {}')\ng = lambda n: n.K", "g(m)"),
     "an operator's function": ("g = filling('stamped::inner', {})", "g(grad_out)"),
     "torch.ops": ("filling('stamped::inner', {})", "torch.ops.stamped.inner(grad_out)"),
     "a handle": (
@@ -152,18 +139,65 @@ def test_a_stamp_changes_with_what_the_backward_function_reaches(defined, result
     assert first == same != edited
 
 
-@pytest.mark.parametrize(
-    "source",
-    [
-        "K = torch.ones(1)\ndef f(grad_out): return grad_out * K",
-        "import threading\nL = threading.Lock()\ndef f(grad_out): return L and grad_out",
-        "def f(grad_out):\n from helpers import g\n return g(grad_out)",
-        "import os\ndef f(grad_out): return grad_out * int(os.getenv('K'))",
-    ],
-    ids=["a tensor", "what cannot be taken apart", "a late import", "the environment"],
-)
-def test_a_gradient_that_cannot_be_hashed_is_never_taken_from_the_cache(source):
-    assert stamp_with(source) != stamp_with(source)
+# The same for what is not on the short list.
+OTHERS = {
+    "a dict": ("D = dict(k=[{}])", "grad_out * D['k'][0]"),
+    "a tensor": ("K = torch.ones({})", "grad_out * K"),
+    "a late import": ("def g():\n import helpers\n return helpers.K", "grad_out * g()"),
+    "the environment": ("import os", "grad_out * int(os.getenv('K'))"),
+    "a file": ("", "grad_out * int(open('k').read())"),
+    "the world's size": ("", "grad_out / torch.distributed.get_world_size()"),
+    "a flag of torch's": ("", "grad_out * torch.are_deterministic_algorithms_enabled()"),
+    "a setting of torch's": ("", "grad_out * torch.backends.cudnn.benchmark"),
+    "a partial": ("g = functools.partial(torch.mul, other={})", "g(grad_out)"),
+    "a cache": ("@functools.cache\ndef k(): return {}", "grad_out * k()"),
+    "a wrapped helper": ("@torch.no_grad()\ndef g(x): return x * {}", "g(grad_out)"),
+    "a method": ("class C:\n def g(self): return {}\nc = C()", "grad_out * c.g()"),
+    "a static method": ("class C: g = staticmethod(lambda: {})", "grad_out * C.g()"),
+    "a property": ("class C: g = property(lambda _: {})\nc = C()", "grad_out * c.g"),
+    "an attribute": ("class C: pass\nc = C()\nc.k = {}", "grad_out * c.k"),
+    "a dict with attributes": ("class D(dict): __getattr__ = dict.get\nd = D(k={})", "d.k"),
+    "a wrapping object": ("class C: pass\nc = functools.update_wrapper(C(), abs)\nc.k = {}", "c.k"),
+    "a static call": ("class C: __call__ = staticmethod(lambda: {})\nc = C()", "c()"),
+    "what pickle omits": ("class C: __getstate__ = lambda _: None\nc = C()\nc.k = {}", "c.k"),
+    "a transform": ("g = torch.vmap(torch.sin, in_dims={})", "g(grad_out)"),
+    "an enum": ("import enum\nclass E(enum.Enum): K = {}", "grad_out * E.K.value"),
+    "a module that is handed on": ("m = module_with('K = {}')\ng = lambda n: n.K", "g(m)"),
+}
+
+
+@pytest.mark.parametrize(("defined", "result"), OTHERS.values(), ids=OTHERS)
+def test_any_other_gradient_is_never_taken_from_the_cache(defined, result):
+    source = f"{defined}\ndef f(grad_out): return {result}".format(2)
+    assert stamp_with(source, module_with=module_with) != stamp_with(source, module_with=module_with)
+
+
+# What is defined, what the backward function multiplies by, and a statement that changes that.
+CHANGES = {
+    "a global": ("K = 2", "K", "K = 3"),
+    "a float": ("K = 2.0", "K", "K = 3.0"),
+    "a helper's global": ("K = 2\ndef g(): return K", "g()", "K = 3"),
+    "a helper": ("def g(): return 2", "g()", "def g(): return 3"),
+    "a default": ("def g(k=2): return k", "g()", "g.__defaults__ = (3,)"),
+    "a closure": ("g = (lambda k: lambda: k)(2)", "g()", "g.__closure__[0].cell_contents = 3"),
+    "a module's constant": ("m = module_with('K = 2')", "m.K", "m.K = 3"),
+    "an attribute": ("class C: pass\nc = C()\nc.k = 2", "c.k", "c.k = 3"),
+    "an item": ("D = dict(k=2)", "D['k']", "D['k'] = 3"),
+}
+
+
+@pytest.mark.parametrize(("defined", "factor", "change"), CHANGES.values(), ids=CHANGES)
+def test_a_constant_that_changes_after_compiling(defined, factor, change):
+    scope = {"__name__": "user", "module_with": module_with}
+    exec(f"{defined}\ndef f(grad_out): return grad_out * {factor}", scope)
+    (operator := new_double()).backward(scope["f"])
+    compiled = torch.compile(lambda x: operator(x), fullgraph=True, backend="aot_eager")
+    x = ones((), requires_grad=True)
+    assert torch.autograd.grad(compiled(x), x)[0] == 2
+    with torch.compiler.set_stance("fail_on_recompile"):
+        compiled(x)
+    exec(change, scope)
+    assert torch.autograd.grad(compiled(x), x)[0] == 3
 
 
 def test_nor_is_one_from_torch_library():

@@ -76,7 +76,12 @@ class Torchs:
     exp_ = staticmethod(lambda x: x.copy_(x.exp()))
     add_and_square = staticmethod(lambda total, x: total.add_(x).square())
     each_ = staticmethod(lambda xs: [x.copy_(x.exp()) for x in xs])
-    split_ = staticmethod(split_.__wrapped__)
+
+    @staticmethod
+    def split_(first, second, x):
+        first.copy_(x[:, :2])
+        assert second.grad_fn  # Until it is asked, torch takes this view for a leaf.
+        second.copy_(2 * x[:, 2:])
 
 
 def two_tensors(ops, x):
@@ -111,7 +116,7 @@ def two_slices_of_zeros(ops, x):
 
 
 def a_slice_of_a_frozen_result(ops, x):
-    p = x.detach() * 2
+    p = torch.ones_like(x) * 2
     return ops.add_and_square(p[:, 2:], x[:, :2]).sum() + p
 
 
@@ -318,7 +323,7 @@ def test_under_torch_func_a_later_write_leaves_the_saved_value():
 
 SAVING = {
     "alone": lambda ops, y: ops.exp_(y),
-    "a slice": lambda ops, y: ops.exp_(y[1:]),
+    "a slice": lambda ops, y: ops.exp_(y[:2]),
     "a list": lambda ops, y: ops.each_([y[:1], y[1:]]),
 }
 

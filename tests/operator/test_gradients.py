@@ -206,7 +206,11 @@ def test_a_tuple_or_a_list_of_numbers_displaces_no_gradient(size):
     def mix(x, size, y, more: list[float], out=None):
         out.numpy()[:] = 2 * x.numpy() + 5 * y.numpy()
 
-    mix.backward(lambda grad_out: (2 * grad_out, 5 * grad_out))
+    @mix.backward
+    def _(grad_out, size, more):
+        assert (size, type(size), type(more)) == (torch.Size(size), tuple, list)
+        return 2 * grad_out, 5 * grad_out
+
     by_ops = getattr(torch.ops.small, name.partition("::")[2])
     for f in mix, mix, by_ops, torch.compile(mix, fullgraph=True, backend="aot_eager"):
         x, y = ones(1, requires_grad=True), ones(1, requires_grad=True)

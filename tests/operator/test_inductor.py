@@ -178,20 +178,122 @@ def test_a_widely_aligned_output_is_as_a_trace_takes_it_to_be(align):
     assert set(torch.library.opcheck(handle, (x,)).values()) == {"SUCCESS"}
 
 
-@pytest.mark.parametrize(
-    "requires_grad", [False, pytest.param(True, marks=torchs_fault(RELEASE < (2, 14)))]
-)
-def test_a_random_kernel_is_neither_merged_nor_replayed(requires_grad):
+def noisy(writes):
+    """Its numbers count its calls, so that a merged or a repeated call shows."""
     calls = []
 
-    @one_to_one.op(next(names), tags=torch.Tag.nondeterministic_seeded)
-    def noise(x, out=None):
+    def draw(x, out=None):
         calls.append(None)
-        out.numpy()[:] = len(calls)
+        (x if writes else out).numpy()[:] = x.numpy() * len(calls)
 
+    signature = Signature(x=WRITTEN) if writes else one_to_one
+    body = (lambda x: draw(x)) if writes else draw
+    return signature.op(next(names), tags=torch.Tag.nondeterministic_seeded)(body), calls
+
+
+@pytest.mark.parametrize("requires_grad", [False, True])
+def test_two_calls_of_a_random_kernel_are_not_merged(requires_grad):
+    noise, _ = noisy(writes=False)
     noise.backward(lambda grad_out, out: grad_out * out)
     x = torch.ones(2, requires_grad=requires_grad)
-    result = torch.compile(lambda x: noise(x) + noise(x), fullgraph=True)(x)
+    result = torch.compile(lambda x: noise(x) + noise(x))(x)
     assert result.tolist() == [3, 3]
     if requires_grad:
         assert torch.autograd.grad(result.sum(), x)[0].tolist() == [3, 3]
+
+
+def test_a_random_write_is_not_repeated_for_the_backward_pass():
+    noise_, calls = noisy(writes=True)
+    noise_.backward(lambda grad_x, x: grad_x * x)
+
+    def model(x):
+        noise_(y := x * 1)
+        return y.square()
+
+    x = torch.ones(2, requires_grad=True)
+    with torch._functorch.config.patch(activation_memory_budget=0):  # Saves as little as it can.
+        result = torch.compile(model)(x)
+    assert (torch.autograd.grad(result.sum(), x)[0].tolist(), len(calls)) == ([2, 2], 1)
+    with pytest.raises(Exception, match="could repeat a random operator"):
+        torch.compile(lambda x: model(x), fullgraph=True)(x)
+
+
+@pytest.mark.parametrize("writes", [False, True])
+def test_a_random_kernel_is_in_the_graph_for_inference(writes):
+    noise, calls = noisy(writes)
+    with torch.no_grad():
+        torch.compile(lambda x: (noise(x), noise(x)), fullgraph=True)(torch.ones(2))
+    assert len(calls) == 2
+
+
+def test_a_write_with_an_output_to_a_slice_of_a_frozen_result():
+    signature = Signature(p=WRITTEN, x=Spec(like="p"), out=Spec(like="p", allocate=True))
+    add = signature.op(next(names), tensors=True)(lambda p, x, out: torch.mul(p.add_(x), 3, out=out))
+    add.backward(lambda grad_p, grad_out: (grad_p + 3 * grad_out,) * 2)
+
+    def model(a, x):
+        p = a * 2
+        return add(p[:, 3:], x), p
+
+    a, x = torch.arange(24.0).view(4, 6), torch.ones(4, 3, requires_grad=True)
+    out, p = torch.compile(model, fullgraph=True)(a, x)
+    assert out.equal(3 * (2 * a[:, 3:] + 1)) and p.equal(2 * a + (torch.arange(6) >= 3))
+    assert torch.autograd.grad(out.sum() + p.sum(), x)[0].equal(4 * x)
+
+
+@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+def test_a_checked_write_to_a_slice_of_a_layer_with_dynamic_sizes(backend):
+    signature = Signature(x=WRITTEN, y=Spec(like="x"))
+    add = signature.op(next(names), tensors=True)(lambda x, y: add_to_both(x, y.clone()))
+
+    def step(layer, y):
+        add(layer[:2], y[:2])
+        add(layer[:, 3:], y[:, :3])
+
+    cache, expected = torch.zeros(3, 4, 6), torch.zeros(3, 4, 6)
+    torch.compile(step, fullgraph=True, dynamic=True, backend=backend)(cache[1], torch.ones(4, 6))
+    step(expected[1], torch.ones(4, 6))
+    assert cache.equal(expected)
+
+
+@pytest.mark.parametrize(
+    "operator", [add_, pytest.param(add_twin, marks=torchs_fault(RELEASE < (2, 16)))]
+)
+def test_a_written_clone_survives_a_later_write_to_its_source(operator):
+    def model(x):
+        operator(y := x.clone())
+        x.zero_()
+        return y
+
+    assert torch.compile(model, fullgraph=True)(torch.ones(2)).tolist() == [101, 101]
+
+
+@pytest.mark.xfail(RELEASE < (2, 12), reason="torch's own", strict=True)
+def test_a_write_beside_a_tensor_of_scales():
+    operator = Signature(x=WRITTEN, scales=Spec()).op(next(names), tensors=True)(
+        lambda x, scales: add(x)
+    )
+    x, scales = torch.zeros(2), torch.ones(2).to(torch.float8_e8m0fnu)
+    torch.compile(lambda x, scales: operator(x, scales), fullgraph=True)(x, scales)
+    assert x.tolist() == [100, 100]
+
+
+@torchs_fault()
+def test_aotinductor_writes_a_part_whose_offset_depends_on_a_size(tmp_path):
+    class Model(torch.nn.Module):
+        def forward(self, x):
+            add_((y := x * 2)[1, 1:])
+            return y
+
+    sizes = ({1: torch.export.Dim("width", min=3)},)
+    program = torch.export.export(Model(), (torch.zeros(3, 4),), dynamic_shapes=sizes)
+    path = torch._inductor.aoti_compile_and_package(program, package_path=str(tmp_path / "m.pt2"))
+    x = torch.zeros(3, 6)
+    assert torch._inductor.aoti_load_package(path)(x).equal(Model()(x))
+
+
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this torch has no TorchScript")
+def test_torchscript_would_lose_a_write_to_a_list():
+    each_ = Signature(xs=[WRITTEN]).op(next(names), tensors=True)(lambda xs: add(xs[0]))
+    with pytest.raises(RuntimeError, match="writes a list of tensors.*use torch.export"):
+        torch.jit.trace(lambda x: each_([y := x * 1]) or y, torch.ones(2))

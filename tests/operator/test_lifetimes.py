@@ -8,7 +8,7 @@ import weakref
 
 import pytest
 import torch
-from operators import double, names, no_fast_path, one_to_one, square, triple_
+from operators import RELEASE, double, names, no_fast_path, one_to_one, square, triple_
 from torch import ones
 
 from torchbridge import Signature, Spec, view
@@ -69,6 +69,43 @@ def test_no_call_keeps_anything(route, native):
     gc.collect()
     assert (sys.getrefcount(x), x._use_count()) == before
     assert [out() for out in outputs] == [None] * 4
+
+
+@contextlib.contextmanager
+def no_collector():
+    gc.collect()
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+
+
+@every_route
+def test_a_graph_for_a_second_derivative_is_freed_at_once(route):
+    new = Spec(like="x", allocate=True)
+    operator = Signature(x=Spec(), out=new, slope=new).op(next(names))(lambda x, out, slope: None)
+    operator.backward(lambda grad_out, x, slope: grad_out * x * slope)
+    source = ones(2, requires_grad=True)
+    with no_collector(), route():
+        watch = weakref.ref((x := source * 2).untyped_storage())
+        torch.autograd.grad(operator(x)[0].sum(), source, create_graph=True)
+        del x
+        assert watch() is None
+
+
+@pytest.mark.skipif(RELEASE < (2, 14), reason="a schema cannot change")
+def test_a_body_is_freed_when_its_schema_is_replaced():
+    def body(x, out):
+        pass
+
+    operator, watch = one_to_one.op(name := next(names))(body), weakref.ref(body)
+    operator.backward(lambda grad_out: grad_out)
+    operator(ones(1, requires_grad=True))
+    with no_collector():
+        del body, operator
+        Signature(x=Spec(writes=True)).op(name)(lambda x: None)
+        assert watch() is None
 
 
 class HeapUse(ctypes.Structure):

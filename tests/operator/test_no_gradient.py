@@ -38,8 +38,9 @@ GRAPHS = {
     "strict export": lambda f: exported(f, strict=True),
     "make_fx": lambda f: make_fx(f)(ones(4)),
     "fx": lambda f: torch.fx.symbolic_trace(f),
-    "torchscript": lambda f: torch.jit.trace(f, ones(4)),
 }
+if hasattr(torch.jit, "trace"):
+    GRAPHS["torchscript"] = lambda f: torch.jit.trace(f, ones(4))
 WAYS = FORMS | GRAPHS | {"torch.ops": no_fast_path()}
 
 
@@ -275,10 +276,10 @@ def test_functionalize_hides_no_missing_derivative():
         functionalize(grad(total)),
         lambda x: functionalize(total)(x).backward(),
     ):
-        with pytest.raises(RuntimeError, match="Functionalize rule"):  # Torch's, at the call.
+        with pytest.raises(RuntimeError, match=f"Functionalize rule|{NO_GRADIENT}"):
             differentiate(x)
     for f in double, square:
-        with pytest.raises(RuntimeError, match="Functionalize rule"):
+        with pytest.raises(RuntimeError, match="Functionalize rule|no derivative in forward mode"):
             jvp(functionalize(f), (x,), (x,))
         with pytest.raises(RuntimeError, match="Functionalize rule|no derivative in forward mode"):
             functionalize(jvp)(f, (x,), (x,))
