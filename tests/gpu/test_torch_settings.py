@@ -66,6 +66,15 @@ def test_reduce_overhead_replays_an_operator(inductor):
     assert len(calls) < 6
 
 
+def test_reduce_overhead_takes_a_widely_aligned_output(inductor):
+    signature = Signature(x=Spec(), out=Spec(like="x", align=4096, allocate=True))
+    copied = signature.op(next(names), tensors=True)(lambda x, out: out.copy_(x))
+    compiled, x = torch.compile(lambda x: copied(x), mode="reduce-overhead"), zeros()
+    for value in 0, 1, 2, 3:
+        result = compiled(fill(x, value))
+        assert (set(result.cpu().tolist()), result.data_ptr() % 4096) == ({value}, 0)
+
+
 def test_a_copy_for_another_stream_is_recorded_whatever_the_allocator(monkeypatch):
     seen = []
 

@@ -41,6 +41,17 @@ def test_a_refusal_by_torch_leaves_nothing():
     assert new_double(name=name)(ones(1)) == 2
 
 
+def test_a_refusal_leaves_the_exception_that_is_being_handled():
+    name = next(names)
+    lasting_library("small").define(f"{name.partition('::')[2]}_into() -> ()")
+    try:
+        raise KeyError
+    except KeyError as handled:
+        with pytest.raises(RuntimeError, match="multiple times"):
+            new_double(name=name)
+        assert handled.__traceback__ is not None
+
+
 def test_an_interrupt_anywhere_leaves_it_whole_or_absent(capfd):
     new_double()
     seen, kept = set(), []
