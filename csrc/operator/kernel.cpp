@@ -23,7 +23,7 @@ struct Overload : Immovable {
   Ref shadowed_keys;                 // A kernel under one of these would be hidden by ours.
   std::vector<Ref> names, defaults;  // For each of the schema's arguments. A default may be null.
   std::vector<int> slots;            // For each value, its place among those, or kAny.
-  std::vector<int> results;          // For each of the schema's results, its place among the outputs.
+  std::vector<int> results;  // For each of the schema's results, its place among the outputs.
 };
 
 Overload::Overload(const Record& record)

@@ -10,7 +10,8 @@
 namespace bridge {
 namespace {
 
-const Name kDeviceAttribute("device"), kTypeAttribute("type"), kApplyNode("apply_node"), kRun("run");
+const Name kDeviceAttribute("device"), kTypeAttribute("type"), kApplyNode("apply_node"),
+    kRun("run");
 
 // One object for each of a body's parameters, after a spare slot for vectorcall.
 class BodyObjects {

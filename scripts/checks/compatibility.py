@@ -55,6 +55,15 @@ RELEASES = {
             *("-k", "not (reaches_python or callers_mistakes or replace_each_others)"),
         ),
     ),
+    "0.4.0": Release(
+        "90892647a64fb71d05f98586922dcdf79c78dd7b",
+        "first_view extensions rmsnorm gated_activation rotary attention",
+        (
+            "tests/project/test_manual.py::test_a_native_example_compiles",
+            "tests/operator/test_entry_points.py::test_in_eager_code",
+            "tests/operator/test_gradient_parameters.py",
+        ),
+    ),
 }
 
 

@@ -123,7 +123,9 @@ WRITES = {
 }
 every_loss = pytest.mark.parametrize("function", (RESULTS | WRITES).values(), ids=RESULTS | WRITES)
 eager_and_compiled = pytest.mark.parametrize(
-    "form", [lambda f: f, lambda f: torch.compile(f, backend="aot_eager")], ids=["eager", "compiled"]
+    "form",
+    [lambda f: f, lambda f: torch.compile(f, backend="aot_eager")],
+    ids=["eager", "compiled"],
 )
 
 

@@ -24,7 +24,7 @@ from torchbridge import Signature, Spec, to_torch, view
 writing = Signature(x=Spec(writes=True))
 DECLARATIONS = {
     "bind": lambda x, _: writing.bind(x),
-    "decorator": lambda x, _: writing(lambda x: None)(x),
+    "decorator": torch.no_grad()(lambda x, _: writing(lambda x: None)(x)),
     "C borrow": lambda x, probe: probe.describe(x, probe.WRITES),
     "C unchecked": lambda x, probe: probe.describe(x, probe.WRITES | probe.UNCHECKED),
     "C acquire": lambda x, probe: probe.on_thread(*probe.acquire(x, probe.WRITES)[1]),

@@ -68,6 +68,16 @@ def test_each_dtype_and_size(way):
         assert torch.equal(run(counting(count, dtype)).cpu(), 3 * torch.arange(count).to(dtype))
 
 
+@pytest.mark.parametrize("way", WAYS.values(), ids=WAYS)
+def test_running_out_of_memory_raises_torchs_error(way):
+    signature = Signature(x=Spec("float32"), n=int, out=Spec(like="x", shape="n", allocate=True))
+    operator = signature.cuda(next(names), SCALE, "scale<float><<<1, 1>>>(x, out, 0, 1.0)")(
+        lambda x, n: None
+    )
+    with pytest.raises(torch.OutOfMemoryError):
+        way(lambda x: operator(x, 2**42))(counting(2))
+
+
 def test_a_passed_output_export_and_a_gradient():
     scale, out = new_scale(), counting(3)
     scale.backward(lambda grad_out, a: scale(grad_out, a))

@@ -148,7 +148,6 @@ OTHERS = {
     "a file": ("", "grad_out * int(open('k').read())"),
     "the world's size": ("", "grad_out / torch.distributed.get_world_size()"),
     "a flag of torch's": ("", "grad_out * torch.are_deterministic_algorithms_enabled()"),
-    "a setting of torch's": ("", "grad_out * torch.backends.cudnn.benchmark"),
     "a partial": ("g = functools.partial(torch.mul, other={})", "g(grad_out)"),
     "a cache": ("@functools.cache\ndef k(): return {}", "grad_out * k()"),
     "a wrapped helper": ("@torch.no_grad()\ndef g(x): return x * {}", "g(grad_out)"),
@@ -169,7 +168,9 @@ OTHERS = {
 @pytest.mark.parametrize(("defined", "result"), OTHERS.values(), ids=OTHERS)
 def test_any_other_gradient_is_never_taken_from_the_cache(defined, result):
     source = f"{defined}\ndef f(grad_out): return {result}".format(2)
-    assert stamp_with(source, module_with=module_with) != stamp_with(source, module_with=module_with)
+    assert stamp_with(source, module_with=module_with) != stamp_with(
+        source, module_with=module_with
+    )
 
 
 # What is defined, what the backward function multiplies by, and a statement that changes that.

@@ -172,10 +172,9 @@ FAILURES = [
 @pytest.mark.parametrize("how", range(len(FAILURES)))
 def test_whatever_a_kernel_does_wrong_or_throws_reaches_python(how, where, native):
     error, message = FAILURES[how]
-    with pytest.raises(KeyError if how == 25 and not where else error, match=message):
-        native.misused(ones(2), how, where)
-    with pytest.raises(RuntimeError, match=message):
-        torch.ops.small.misused(ones(2), how, where)
+    for f in native.misused, torch.ops.small.misused:
+        with pytest.raises(KeyError if how == 25 and not where else error, match=message):
+            f(ones(2), how, where)
     assert native.misused(ones(2), 99, where).tolist() == [0]
 
 

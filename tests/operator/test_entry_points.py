@@ -3,6 +3,7 @@ import copy
 import pytest
 import torch
 from entry_points import ENTRIES
+from operators import RELEASE
 
 each_entry = pytest.mark.parametrize("name", ENTRIES)
 
@@ -35,6 +36,7 @@ def test_in_eager_code(name):
 
 
 @each_entry
+@torch.no_grad()
 def test_in_compiled_code(name):
     operator, _, calls = ENTRIES[name]
     compiled = torch.compile(lambda **named: operator(**named), fullgraph=True, dynamic=True)
@@ -62,8 +64,9 @@ TRAINED = {
 @pytest.mark.parametrize("name", TRAINED)
 def test_gradients(name, is_compiled):
     (operator, reference, calls), (trained, count) = ENTRIES[name], TRAINED[name]
+    is_whole = name != "attention" or RELEASE >= (2, 14)  # That one is tagged as random.
     compiled = torch.compile(
-        lambda **named: operator(**named), fullgraph=True, dynamic=True, backend="aot_eager"
+        lambda **named: operator(**named), fullgraph=is_whole, dynamic=True, backend="aot_eager"
     )
     for arguments in calls(5)[:2]:
         inputs = [one.requires_grad_() for key in trained.split() for one in listed(arguments[key])]

@@ -109,8 +109,8 @@ def test_ctrl_c_in_a_loop_of_failing_calls(call, native):
             for _ in range(times):
                 try:
                     torch.ops.small.{call}
-                except (ValueError, RuntimeError) as error:
-                    assert re.search("expected dtype|sparse|mine|interrupted", str(error))
+                except (ValueError, BufferError) as error:
+                    assert re.search("expected dtype|sparse|mine", str(error))
         fail(2)
         signal.signal(signal.SIGALRM, signal.default_int_handler)
         interrupts = 0

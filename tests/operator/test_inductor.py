@@ -207,13 +207,13 @@ def test_a_random_write_is_not_repeated_for_the_backward_pass():
     noise_.backward(lambda grad_x, x: grad_x * x)
 
     def model(x):
-        noise_(y := x * 1)
+        noise_(y := x * 2)
         return y.square()
 
     x = torch.ones(2, requires_grad=True)
     with torch._functorch.config.patch(activation_memory_budget=0):  # Saves as little as it can.
         result = torch.compile(model)(x)
-    assert (torch.autograd.grad(result.sum(), x)[0].tolist(), len(calls)) == ([2, 2], 1)
+    assert (torch.autograd.grad(result.sum(), x)[0].tolist(), len(calls)) == ([16, 16], 1)
     with pytest.raises(Exception, match="could repeat a random operator"):
         torch.compile(lambda x: model(x), fullgraph=True)(x)
 
@@ -228,7 +228,9 @@ def test_a_random_kernel_is_in_the_graph_for_inference(writes):
 
 def test_a_write_with_an_output_to_a_slice_of_a_frozen_result():
     signature = Signature(p=WRITTEN, x=Spec(like="p"), out=Spec(like="p", allocate=True))
-    add = signature.op(next(names), tensors=True)(lambda p, x, out: torch.mul(p.add_(x), 3, out=out))
+    add = signature.op(next(names), tensors=True)(
+        lambda p, x, out: torch.mul(p.add_(x), 3, out=out)
+    )
     add.backward(lambda grad_p, grad_out: (grad_p + 3 * grad_out,) * 2)
 
     def model(a, x):

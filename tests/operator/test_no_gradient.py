@@ -2,11 +2,13 @@
 
 import contextlib
 import gc
+import textwrap
 import weakref
 
 import pytest
 import torch
 from operators import FORMS, double, leaf, names, no_fast_path, square, triple_
+from support import run_python
 from torch import ones
 from torch.autograd import forward_ad, functional
 from torch.fx.experimental.proxy_tensor import make_fx
@@ -62,6 +64,24 @@ def test_the_same_by_torch_ops_and_under_torch_func():
         (torch.ops.small.double(x := leaf(2)) + x).sum().backward()
     with pytest.raises(RuntimeError, match=NO_GRADIENT):
         torch.func.grad(lambda x: no_formula(x).sum())(ones(4))
+
+
+@pytest.mark.skipif(not torch.distributed.is_available(), reason="needs torch.distributed")
+def test_the_same_for_a_dtensor():
+    program = """
+        import pytest, torch, torch.distributed as dist
+        from operators import double, leaf
+        from torch.distributed.tensor import Shard, distribute_tensor, init_device_mesh
+        from torch.distributed.tensor.experimental import register_sharding
+        register_sharding(torch.ops.small.double.default)(lambda x: [([Shard(0)], [Shard(0)])])
+        dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+        x = distribute_tensor(leaf(2), init_device_mesh("cpu", (1,)), [Shard(0)])
+        result = double(x).sum()
+        with pytest.raises(RuntimeError, match="small::double has no gradient"):
+            result.backward()
+        dist.destroy_process_group()
+    """
+    run_python("-c", textwrap.dedent(program))
 
 
 @every_form
@@ -184,7 +204,7 @@ def test_a_refused_write_changes_nothing(make, route):
         lambda: torch.ops.refusals.copy_(x, target),
         lambda: torch.ops.small.square_into(x, target),
     ):
-        with route(), pytest.raises(RuntimeError, match="cannot write .* while autograd records"):
+        with route(), pytest.raises(RuntimeError, match="cannot write .+ while autograd records"):
             call()
     assert state() == before
     with route(), torch.inference_mode() if target.is_inference() else torch.no_grad():

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 from operators import RELEASE, double, doubling, lasting_library, names, new_double, one_to_one
-from support import run_python
+from support import run_python, run_quietly
 from torch import ones
 
 from torchbridge import Signature, Spec
@@ -173,6 +173,24 @@ def test_a_redefinition_may_change_the_schema_where_torch_allows():
             stale(x)
     with pytest.raises(RuntimeError):
         handle(x)
+
+
+@pytest.mark.skipif(RELEASE < (2, 14), reason="a schema cannot change")
+@pytest.mark.xfail(reason="torch's own", strict=True, raises=AssertionError)
+def test_a_call_by_torch_ops_outlives_its_schema():
+    """Torch reads the new schema as the call returns. That may crash, so it has its own process."""
+    run_quietly("""
+        import threading, torch
+        from operators import one_to_one
+        from torchbridge import Signature, Spec
+        inside, changed = threading.Event(), threading.Event()
+        one_to_one.op("racing::f")(lambda x, out: (inside.set(), changed.wait(), None)[-1])
+        thread = threading.Thread(target=torch.ops.racing.f, args=[torch.ones(1)])
+        thread.start()
+        inside.wait()
+        Signature(x=Spec(writes=True)).op("racing::f")(lambda x: None)
+        changed.set()
+    """)
 
 
 def test_torch_can_go_through_all_operators_after_a_redefinition():

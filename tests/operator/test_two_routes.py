@@ -4,8 +4,8 @@ So does a twin that torch.library.custom_op makes, wherever that can.
 """
 
 import contextlib
-import threading
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import pytest
@@ -186,11 +186,8 @@ def dual_by_hand(f, x):
 
 
 def on_a_thread(f, x):
-    results = []
-    thread = threading.Thread(target=lambda: results.append(f(x)))
-    thread.start()
-    thread.join()
-    return results[0]
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(f, x).result()
 
 
 def hooked(f, x):
@@ -201,13 +198,20 @@ def hooked(f, x):
 class Context(NamedTuple):
     """Unless it `raises`, the result and its gradient are those of the reference.
 
-    The gradient of a kind that has none is an error.
+    The gradient of a kind that has none is an error, and so is its write while autograd `records`.
     """
 
     run: Callable
     raises: Callable = lambda kind, records: None  # Gives a type and a message.
     is_fast: bool = False
     has_twin: bool = True
+    records: bool = True  # The call, if `x` requires grad.
+
+    def error(self, kind, requires_grad):
+        is_refused = kind in WRITING and requires_grad and self.records
+        if is_refused and self.raises not in (FROM_THE_MODE, NO_FORWARD_MODE):
+            return RuntimeError, "cannot write .* while autograd records"
+        return self.raises(kind, requires_grad)
 
 
 def always(error, message):
@@ -219,9 +223,7 @@ def without_a_gradient(kind, records):
 
 
 def under_functionalize(kind, records):
-    """Torch functionalizes no operator that writes, and takes no autograd.Function there."""
-    if records and kind != "has a gradient":
-        return RuntimeError, "Functionalize rule"
+    """Torch functionalizes no operator that writes."""
     return (RuntimeError, "(?i)functionaliz") if kind in WRITING else None
 
 
@@ -234,19 +236,19 @@ FROM_THE_MODE = always(Mine, "from the mode")
 NO_FORWARD_MODE = always(NotImplementedError, "has no derivative in forward mode")
 CONTEXTS = {
     "plain": Context(lambda f, x: f(x), is_fast=True),
-    "no_grad": Context(in_context(torch.no_grad), is_fast=True),
-    "inference_mode": Context(in_context(torch.inference_mode), is_fast=True),
+    "no_grad": Context(in_context(torch.no_grad), is_fast=True, records=False),
+    "inference_mode": Context(in_context(torch.inference_mode), is_fast=True, records=False),
     "autocast": Context(in_context(lambda: torch.autocast("cpu")), is_fast=True),
     "anomaly detection": Context(in_context(torch.autograd.detect_anomaly), is_fast=True),
-    "Parameter": Context(lambda f, x: f(torch.nn.Parameter(x, False)), is_fast=True),
-    "Parameter subclass": Context(lambda f, x: f(Weight(x, False)), is_fast=True),
+    "Parameter": Context(lambda f, x: f(torch.nn.Parameter(x, False)), is_fast=True, records=False),
+    "Parameter subclass": Context(lambda f, x: f(Weight(x, False)), is_fast=True, records=False),
     "thread": Context(on_a_thread, is_fast=True),
     "saved tensor hooks": Context(hooked, is_fast=True),
     "checkpoint": Context(
         lambda f, x: checkpoint(lambda x: f(x.sin()), x, use_reentrant=False), is_fast=True
     ),
     "reentrant checkpoint": Context(
-        lambda f, x: checkpoint(f, x, use_reentrant=True), is_fast=True
+        lambda f, x: checkpoint(f, x, use_reentrant=True), is_fast=True, records=False
     ),
     "a default device": Context(in_context(lambda: torch.device("meta"))),
     "function mode": Context(under_mode(TorchFunctionMode, "__torch_function__")),
@@ -258,16 +260,22 @@ CONTEXTS = {
         under_mode(TorchDispatchMode, "__torch_dispatch__", True), FROM_THE_MODE
     ),
     "function subclass": Context(with_function_subclass),
-    "dispatch subclass": Context(lambda f, x: f(TwoTensor(x.detach(), x.detach() + 1)).b),
+    "dispatch subclass": Context(
+        lambda f, x: f(TwoTensor(x.detach(), x.detach() + 1)).b, records=False
+    ),
     "fake": Context(faked),
     "meta": Context(lambda f, x: f(x.to("meta")).shape),
     "negated": Context(lambda f, x: f(torch.complex(x, x).conj().imag), is_fast=None),
-    "zero tensor": Context(lambda f, x: f(torch._efficientzerotensor(3)) + 0, is_fast=None),
+    "zero tensor": Context(
+        lambda f, x: f(torch._efficientzerotensor(3)) + 0, is_fast=None, records=False
+    ),
     # From torch 2.14, a profile has no event for a custom_op.
     "profiler": Context(profiled(lambda profile: profile), has_twin=False),
     "profiler by hand": Context(profiled(by_hand), has_twin=False),
-    "make_fx": Context(traced_by(lambda f, x: make_fx(f)(x))),
-    "pre-dispatch": Context(traced_by(lambda f, x: make_fx(f, pre_dispatch=True)(x))),
+    "make_fx": Context(traced_by(lambda f, x: make_fx(f)(x)), records=False),
+    "pre-dispatch": Context(
+        traced_by(lambda f, x: make_fx(f, pre_dispatch=True)(x)), records=False
+    ),
     "vmap": Context(lambda f, x: torch.func.vmap(f)(x[:, None]), under_vmap),
     "functionalize": Context(lambda f, x: torch.func.functionalize(f)(x), under_functionalize),
     # There a custom_op raises for every kind, or loses the tangent.
@@ -281,7 +289,7 @@ CONTEXTS = {
     "dual by hand": Context(dual_by_hand, NO_FORWARD_MODE, has_twin=False),
 }
 if hasattr(torch.jit, "trace"):
-    CONTEXTS["jit.trace"] = Context(traced_by(torch.jit.trace))
+    CONTEXTS["jit.trace"] = Context(traced_by(torch.jit.trace), records=False)
 ROUTES = {"either": contextlib.nullcontext, "torch.ops": no_fast_path}
 
 
@@ -298,7 +306,7 @@ def test_the_outcome(name, kind, language, requires_grad, functions):
     context, f = CONTEXTS[name], functions[language][kind]
     for route in ROUTES.values():
         x, source = leaf(requires_grad), leaf(requires_grad)
-        error = context.raises(kind, requires_grad)
+        error = context.error(kind, requires_grad)
         if error and (language != "custom_op" or name != "functionalize"):
             with route(), pytest.raises(error[0], match=error[1]):
                 context.run(f, x)
@@ -331,7 +339,7 @@ def test_the_outcome(name, kind, language, requires_grad, functions):
         for kind, language in OURS
         for requires_grad in (False, True)
         # A clone of a negated tensor, or of a zero tensor, is a plain one.
-        if not context.raises(kind, requires_grad) and (context.is_fast, kind) != (None, "writes")
+        if not context.error(kind, requires_grad) and (context.is_fast, kind) != (None, "writes")
     ],
 )
 def test_the_route(name, kind, language, requires_grad, functions):
@@ -351,14 +359,13 @@ def test_the_route(name, kind, language, requires_grad, functions):
     ids=["a wrong dtype", "sparse", "freed storage"],
 )
 def test_a_refusal_has_one_message_on_every_route(make, error, message, native, quiet):
-    """By torch.ops, a C++ body fails with RuntimeError, as torch's own C++ operators do."""
     x = make()
-    for f, by_ops in (double, error), (native.native_double, RuntimeError):
-        with pytest.raises(by_ops if x.is_sparse else error, match=message) as fast:
+    for f in double, native.native_double:
+        with pytest.raises(error, match=message) as fast:
             f(x)
-        with no_fast_path(), pytest.raises(by_ops) as slow:
+        with no_fast_path(), pytest.raises(error) as slow:
             f(x)
-        assert (slow.type, str(slow.value)) == (by_ops, str(fast.value))
+        assert (slow.type, str(slow.value)) == (fast.type, str(fast.value))
 
 
 @pytest.mark.parametrize(

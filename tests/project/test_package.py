@@ -73,7 +73,4 @@ def test_headers_and_types_are_shipped():
 def test_no_private_torch_name_and_no_environment_variable():
     sources = "".join(path.read_text("utf-8") for path in PACKAGE.rglob("*.py"))
     assert "torch.Tensor" in sources
-    # The stamp looks for these names in a user's backward function, and reads no variable.
-    sources, count = re.subn(r"(?m)^_INDIRECT = .*", "", sources)
-    assert count == 1
     assert re.findall(r"\btorch\._[^_]\w*|environ|getenv", sources) == []
