@@ -71,7 +71,7 @@ def test_each_dtype_and_size(way):
 @pytest.mark.parametrize("way", WAYS.values(), ids=WAYS)
 def test_running_out_of_memory_raises_torchs_error(way):
     signature = Signature(x=Spec("float32"), n=int, out=Spec(like="x", shape="n", allocate=True))
-    operator = signature.cuda(next(names), SCALE, "scale<float><<<1, 1>>>(x, out, 0, 1.0)")(
+    operator = signature.cuda(next(names), SCALE, "scale<float><<<1, 1>>>(x, out, 0, 1)")(
         lambda x, n: None
     )
     with pytest.raises(torch.OutOfMemoryError):

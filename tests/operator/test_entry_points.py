@@ -36,10 +36,11 @@ def test_in_eager_code(name):
 
 
 @each_entry
-@torch.no_grad()
 def test_in_compiled_code(name):
     operator, _, calls = ENTRIES[name]
     compiled = torch.compile(lambda **named: operator(**named), fullgraph=True, dynamic=True)
+    if name == "attention":  # It is tagged as random.
+        compiled = torch.no_grad()(compiled)
     for arguments in calls(5):
         assert_agrees(compiled, name, arguments)
     # The first size may have been equal to another by chance, which torch takes to be a rule.

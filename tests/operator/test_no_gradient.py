@@ -1,4 +1,4 @@
-"""A call with no gradient raises: at once if it would write, and else when a gradient reaches it."""
+"""A call with no gradient raises: at once if it would write, or else in the backward pass."""
 
 import contextlib
 import gc

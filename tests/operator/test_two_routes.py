@@ -205,11 +205,11 @@ class Context(NamedTuple):
     raises: Callable = lambda kind, records: None  # Gives a type and a message.
     is_fast: bool = False
     has_twin: bool = True
-    records: bool = True  # The call, if `x` requires grad.
+    records: bool = True  # The call reaches autograd, with a tensor that requires grad if `x` does.
 
     def error(self, kind, requires_grad):
         is_refused = kind in WRITING and requires_grad and self.records
-        if is_refused and self.raises not in (FROM_THE_MODE, NO_FORWARD_MODE):
+        if is_refused and self.raises is not NO_FORWARD_MODE:
             return RuntimeError, "cannot write .* while autograd records"
         return self.raises(kind, requires_grad)
 
@@ -254,7 +254,7 @@ CONTEXTS = {
     "function mode": Context(under_mode(TorchFunctionMode, "__torch_function__")),
     "dispatch mode": Context(under_mode(TorchDispatchMode, "__torch_dispatch__")),
     "function mode that raises": Context(
-        under_mode(TorchFunctionMode, "__torch_function__", True), FROM_THE_MODE
+        under_mode(TorchFunctionMode, "__torch_function__", True), FROM_THE_MODE, records=False
     ),
     "dispatch mode that raises": Context(
         under_mode(TorchDispatchMode, "__torch_dispatch__", True), FROM_THE_MODE
@@ -276,8 +276,10 @@ CONTEXTS = {
     "pre-dispatch": Context(
         traced_by(lambda f, x: make_fx(f, pre_dispatch=True)(x)), records=False
     ),
-    "vmap": Context(lambda f, x: torch.func.vmap(f)(x[:, None]), under_vmap),
-    "functionalize": Context(lambda f, x: torch.func.functionalize(f)(x), under_functionalize),
+    "vmap": Context(lambda f, x: torch.func.vmap(f)(x[:, None]), under_vmap, records=False),
+    "functionalize": Context(
+        lambda f, x: torch.func.functionalize(f)(x), under_functionalize, records=False
+    ),
     # There a custom_op raises for every kind, or loses the tangent.
     "grad": Context(
         lambda f, x: torch.func.grad(lambda x: (f(x) + x).sum())(x.detach()),

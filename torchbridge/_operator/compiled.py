@@ -96,7 +96,7 @@ def _call_under_transform(name: str, values: Sequence[Any], stamp: str) -> Any:
     return results
 
 
-def _as_constant(value: Any, kinds: tuple[type, ...]) -> Any:
+def _as_constant(value: Any, kinds: tuple[type[float], ...]) -> Any:
     """Has Dynamo compile for this one value of each number of these kinds."""
     if isinstance(value, (list, tuple)):
         return [_as_constant(item, kinds) for item in value]

@@ -37,9 +37,8 @@ class _Roles(NamedTuple):
     kept: list[str]  # The other values, and then the dimensions.
     dimensions: list[str]
     constants: list[str]  # The outputs whose gradients it does not take.
-    frozen: dict[
-        int, str
-    ]  # What the kernel wrote and it takes with no gradient, by place in saved.
+    # What the kernel wrote and the function takes with no gradient, by its place in `saved`.
+    frozen: dict[int, str]
 
 
 def _variables(names: Iterable[str], prefix: str = "v_") -> str:

@@ -97,9 +97,8 @@ def _learned_number(definition: Definition, values: Sequence[Any]) -> str | None
     for name, value in zip(definition.main.order, values, strict=False):
         if definition.main.types[name].kind != "Tensor" and (numbers := tensors_in([value])):
             if _native.forward_mode_active():  # A node raises at a tangent of any transform.
-                Refusal(definition.name, "").apply_anywhere(
-                    lambda *_: None, numbers, is_transformed=True
-                )
+                refusal = Refusal(definition.name, "")
+                refusal.apply_anywhere(lambda *_: None, numbers, is_transformed=True)
             if nodes.requires_grad(numbers):
                 return name
     return None

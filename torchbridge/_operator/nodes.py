@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from types import SimpleNamespace
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 import torch
 
@@ -70,17 +70,17 @@ class Node:
         return call.results(_flat_function(self.name, is_transformed)(call, run, *flat))
 
 
-def autograd_function(name: str, **methods: Run) -> Any:
+def autograd_function(name: str, **methods: Run) -> Run:
     """Gives its `apply`. Autograd's messages and profiles show the name."""
     members: dict[str, Any] = {key: staticmethod(method) for key, method in methods.items()}
     members["jvp"] = staticmethod(lambda ctx, *tangents: refuse_forward_mode(name))
     members["generate_vmap_rule"] = "setup_context" in methods
-    made: Any = type(name.replace("::", "_"), (torch.autograd.Function,), members)
-    return made.apply
+    made = type(name.replace("::", "_"), (torch.autograd.Function,), members)
+    return cast(type[torch.autograd.Function], made).apply
 
 
 @functools.cache
-def _flat_function(name: str, is_transformed: bool) -> Any:
+def _flat_function(name: str, is_transformed: bool) -> Run:
     def forward(ctx: Any, call: _FlatCall, run: Run, *flat: Any) -> tuple[Any, ...]:
         results = call.run(run, *flat)
         call.save(ctx, flat, results)
@@ -151,7 +151,8 @@ class _FlatCall:
             saved_tensors=_unflatten(ctx.saved_tensors, ctx.saved_lengths),
             needs_input_grad=_unflatten(needs, lengths),
         )
-        found, flat = self._node.backward(own, *_unflatten(incoming, self._outputs)), []
+        found = self._node.backward(own, *_unflatten(incoming, self._outputs))
+        flat: list[Any] = []
         for gradient, length in zip(found, lengths, strict=True):
             flat += [gradient] if length is None else gradient or [None] * length
         return [one if is_needed else None for one, is_needed in zip(flat, needs, strict=True)]

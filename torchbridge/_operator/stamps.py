@@ -143,7 +143,8 @@ class _Reach:
             return self._seen.index(function)
         self._seen.append(function)
         self.is_complete &= not vars(function)
-        defaults = [("__defaults__", (k,)) for k in range(len(function.__defaults__ or ()))]
+        count = len(function.__defaults__ or ())
+        defaults: list[Path] = [("__defaults__", (k,)) for k in range(count)]
         defaults += [("__kwdefaults__", (name,)) for name in function.__kwdefaults__ or ()]
         described = [self.describe((*path, *steps)) for steps in defaults]
         return described, self._code(function.__code__, function, path)

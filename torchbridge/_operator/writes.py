@@ -24,9 +24,8 @@ class WritingFormula(Formula):
         main = definition.main
         self.places = {name: main.order.index(name) for name in self.written}
         self._dirtying = None
-        if main.mutated == self.written == main.tensors[:1] and not (
-            main.results or self.has_lists
-        ):
+        is_only_effect = main.mutated == self.written and not (main.results or self.has_lists)
+        if is_only_effect and self.written == main.tensors[:1]:
             self._dirtying = autograd_function(
                 self.name, forward=self._mark_dirty, backward=self.backward
             )
@@ -48,9 +47,8 @@ class WritingFormula(Formula):
     def apply_anywhere(self, run: Run, *values: Any, is_transformed: bool = False) -> Any:
         main = self.definition.main
         for name in main.mutated:
-            if name not in self.written and requires_grad(
-                tensors_in([values[main.order.index(name)]])
-            ):
+            tensors = tensors_in([values[main.order.index(name)]])
+            if name not in self.written and requires_grad(tensors):
                 raise RuntimeError(
                     f"{self.name} has no gradient for what it writes to {name}, which requires"
                     f" grad; have its backward function take grad_{name}"
