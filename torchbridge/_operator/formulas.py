@@ -58,15 +58,16 @@ class Formula(Node):
         self.paths: list[Any] = []  # To what the function reads by name; see stamps.py.
         self._arrays = [p.name for p in main.rules.parameters if p.kind == "array"]
         self._readers: dict[object, Reader] = {}
-        roles = self._roles()
-        source = "\n".join(
-            "\n ".join(lines) for lines in (self._forward(roles), self._backward(roles))
-        )
-        scope: dict[str, Any] = {"formula": self, "tensors_in": tensors_in, "anchors": _anchors}
-        exec(compile(source, f"<the gradient of {self.name}>", "exec"), scope)
-        self.forward, self.backward = scope["forward"], scope["backward"]
+        self._roles = self._find_roles()
+        self.forward = self._generate("forward", self._forward())
+        self.backward = self._generate("backward", self._backward())
 
-    def _roles(self) -> _Roles:
+    def _generate(self, name: str, lines: list[str]) -> Any:
+        scope: dict[str, Any] = {"formula": self, "tensors_in": tensors_in, "anchors": _anchors}
+        exec(compile("\n ".join(lines), f"<the gradient of {self.name}>", "exec"), scope)
+        return scope[name]
+
+    def _find_roles(self) -> _Roles:
         main, takes = self.definition.main, self.takes
         values, changed = main.order + main.results, main.results + main.mutated
         dimensions = [d.name for d in main.rules.dimensions if d.name and d.name not in values]
@@ -93,17 +94,20 @@ class Formula(Node):
             frozen={k: one for k, one in enumerate(saved) if one in without_gradient},
         )
 
-    def _only_source(self, roles: _Roles) -> str | None:
+    def _only_source(self) -> str | None:
         """With one gradient to wait for, autograd need make no zeros for the constants."""
-        results = self.definition.main.results + self.written
+        results, roles = self.definition.main.results + self.written, self._roles
         sources = [one for one in results if one not in roles.constants]
         return sources[0] if roles.constants and len(sources) == 1 and not self.has_lists else None
 
-    def _forward(self, roles: _Roles) -> list[str]:
-        main = self.definition.main
+    def _forward(self, marks_dirty: bool = False) -> list[str]:
+        main, roles = self.definition.main, self._roles
         inputs, saved = _variables(main.order), [f"v_{one}" for one in roles.saved]
         lines = [f"def forward(ctx, run, {inputs}):"]
-        lines.append(f"{_variables(main.results + self.written)} = results = run({inputs})")
+        if marks_dirty:
+            lines += [f"run({inputs})", f"ctx.mark_dirty(results := {_variables(self.written)})"]
+        else:
+            lines.append(f"{_variables(main.results + self.written)} = results = run({inputs})")
         for one in roles.kept:
             if main.declared_kinds.get(one) == "tuple":  # Torch passes it as a list.
                 lines.append(f"v_{one} = None if v_{one} is None else tuple(v_{one})")
@@ -116,7 +120,7 @@ class Formula(Node):
             lines.append(
                 f"ctx.mark_non_differentiable(*tensors_in([{_variables(roles.constants)}]))"
             )
-        if self._only_source(roles):
+        if self._only_source():
             lines.append("ctx.set_materialize_grads(False)")
         if roles.frozen and (unsaved := [one for one in self._arrays if one not in roles.saved]):
             saved.append(f"*anchors({_variables(unsaved)})")
@@ -124,8 +128,8 @@ class Formula(Node):
             lines.append(f"ctx.save_for_backward({', '.join(saved)})")
         return [*lines, "return results"]
 
-    def _backward(self, roles: _Roles) -> list[str]:
-        main, arrays = self.definition.main, self._arrays
+    def _backward(self) -> list[str]:
+        main, arrays, roles = self.definition.main, self._arrays, self._roles
         needs = {one: f"needs[{1 + main.order.index(one)}]" for one in arrays}
         meanings = {f"grad_{one}": f"g_{one}" for one in main.results + self.written}
         meanings |= {f"needs_{one}": needs[one] for one in arrays}
@@ -137,7 +141,7 @@ class Formula(Node):
         ]
         lines = [f"def backward(ctx, {_variables(main.results + self.written, 'g_')}):"]
         lines.append("needs, saved = ctx.needs_input_grad, ctx.saved_tensors")
-        if source := self._only_source(roles):
+        if source := self._only_source():
             lines.append(f"if g_{source} is None: return (None,) * len(needs)")
         if roles.frozen:
             lines.append(f"saved = formula.refusing_second_order(saved, {roles.frozen})")

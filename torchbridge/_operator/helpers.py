@@ -29,7 +29,7 @@ def _after_write(
     """Each of `written` is what to_write gave for a target."""
     for target, one in zip(targets, written, strict=True):
         if one is not target:
-            _ = target.grad_fn  # Until then, a view does not know that its base has gained one.
+            _ = target.is_leaf  # Until then, a view does not know that its base has a history.
             target.copy_(one)
     at_risk = [one for one in read if any(one.dtype == other.dtype for other in written)]
     if sliced_inputs.DROPS_CLONES and at_risk:

@@ -75,8 +75,8 @@ def autograd_function(name: str, **methods: Run) -> Run:
     members: dict[str, Any] = {key: staticmethod(method) for key, method in methods.items()}
     members["jvp"] = staticmethod(lambda ctx, *tangents: refuse_forward_mode(name))
     members["generate_vmap_rule"] = "setup_context" in methods
-    made = type(name.replace("::", "_"), (torch.autograd.Function,), members)
-    return cast(type[torch.autograd.Function], made).apply
+    made: Any = type(name.replace("::", "_"), (torch.autograd.Function,), members)
+    return cast(Run, made.apply)
 
 
 @functools.cache
@@ -135,6 +135,7 @@ class _FlatCall:
         saved: list[Any] = []
         own = SimpleNamespace(
             kept=None,
+            needs_input_grad=self._needs(ctx),
             save_for_backward=lambda *tensors: saved.extend(tensors),
             mark_non_differentiable=ctx.mark_non_differentiable,
             set_materialize_grads=ctx.set_materialize_grads,
@@ -145,14 +146,17 @@ class _FlatCall:
         ctx.save_for_backward(*saved)
 
     def gradients(self, ctx: Any, incoming: Sequence[Any]) -> list[Any]:
-        needs, lengths = ctx.needs_input_grad[1:], [None, *self._inputs]
         own = SimpleNamespace(
             kept=ctx.kept,
             saved_tensors=_unflatten(ctx.saved_tensors, ctx.saved_lengths),
-            needs_input_grad=_unflatten(needs, lengths),
+            needs_input_grad=self._needs(ctx),
         )
         found = self._node.backward(own, *_unflatten(incoming, self._outputs))
         flat: list[Any] = []
-        for gradient, length in zip(found, lengths, strict=True):
+        for gradient, length in zip(found, [None, *self._inputs], strict=True):
             flat += [gradient] if length is None else gradient or [None] * length
-        return [one if is_needed else None for one, is_needed in zip(flat, needs, strict=True)]
+        pairs = zip(flat, ctx.needs_input_grad[1:], strict=True)
+        return [one if is_needed else None for one, is_needed in pairs]
+
+    def _needs(self, ctx: Any) -> tuple[Any, ...]:
+        return _unflatten(ctx.needs_input_grad[1:], [None, *self._inputs])

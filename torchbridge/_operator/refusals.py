@@ -30,13 +30,13 @@ class Refusal(Node):
         self.reason = reason
 
     def forward(self, ctx: Any, run: Run, *values: Any) -> Any:
-        ctx.kept = _described(values)
+        ctx.kept = _described(values, ctx.needs_input_grad[1:])
         return run(*values)
 
     def backward(self, ctx: Any, *incoming: Any) -> Sequence[Any]:
         def zeros_for_inputs(first: torch.Tensor, *others: torch.Tensor) -> tuple[Any, ...]:
             zero = sum((self._zero(one).to(first.device) for one in others), self._zero(first))
-            return None, *_expanded(zero, ctx.kept, ctx.needs_input_grad[1:])
+            return None, *_expanded(zero, ctx.kept)
 
         arrived = [one for one in tensors_in(incoming) if has_gradients(one)]
         if not torch.is_grad_enabled():
@@ -51,20 +51,19 @@ class Refusal(Node):
             raise RuntimeError(self.reason) from error
 
 
-def _described(values: Sequence[Any]) -> list[Any]:
-    found: list[Any] = []
-    for one in values:
-        if isinstance(one, torch.Tensor):
-            found.append((one.shape, one.dtype, one.device))
-        else:
-            found.append(_described(one) if type(one) is list else None)
+def _described(values: Sequence[Any], needs: Sequence[Any]) -> list[Any]:
+    """What the gradient of each value must be like, or None where none is needed."""
+    found: list[Any] = [None] * len(needs)
+    for k, is_needed in enumerate(needs):
+        if is_needed is True:
+            found[k] = values[k].shape, values[k].dtype, values[k].device
+        elif is_needed:
+            found[k] = _described(values[k], is_needed)
     return found
 
 
-def _expanded(zero: torch.Tensor, described: Any, needs: Any) -> Any:
-    if isinstance(needs, list | tuple):
-        return [_expanded(zero, *pair) for pair in zip(described, needs, strict=True)]
-    if not needs:
-        return None
-    shape, dtype, device = described
-    return zero.to(device, dtype).expand(shape)
+def _expanded(zero: torch.Tensor, described: Any) -> Any:
+    if isinstance(described, tuple):
+        shape, dtype, device = described
+        return zero.to(device, dtype).expand(shape)
+    return described and [_expanded(zero, one) for one in described]

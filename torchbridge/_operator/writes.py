@@ -26,9 +26,8 @@ class WritingFormula(Formula):
         self._dirtying = None
         is_only_effect = main.mutated == self.written and not (main.results or self.has_lists)
         if is_only_effect and self.written == main.tensors[:1]:
-            self._dirtying = autograd_function(
-                self.name, forward=self._mark_dirty, backward=self.backward
-            )
+            forward = self._generate("forward", self._forward(marks_dirty=True))
+            self._dirtying = autograd_function(self.name, forward=forward, backward=self.backward)
 
     def apply(self, run: Run, *values: Any) -> Any:
         if self._dirtying:
@@ -38,11 +37,6 @@ class WritingFormula(Formula):
                 self._dirtying(run, *values)
                 return None
         return self.apply_anywhere(run, *values)
-
-    def _mark_dirty(self, ctx: Any, run: Run, *values: Any) -> Any:
-        run(*values)
-        ctx.mark_dirty(target := values[self.places[self.written[0]]])
-        return self.forward(ctx, lambda *_: target, *values)
 
     def apply_anywhere(self, run: Run, *values: Any, is_transformed: bool = False) -> Any:
         main = self.definition.main
@@ -110,7 +104,7 @@ class WritingFormula(Formula):
     def _ask_torch(self, name: str, target: torch.Tensor, alias: torch.Tensor | None) -> None:
         """Has autograd record a write that changes nothing, with the history of any alias."""
         try:
-            _ = target.grad_fn  # Until then, a view does not know that its base has gained one.
+            _ = target.is_leaf  # Until then, a view does not know that its base has a history.
             if alias is None:
                 target.transpose_(0, 0)
             else:
