@@ -183,13 +183,17 @@ CHANGES = {
     "a closure": ("g = (lambda k: lambda: k)(2)", "g()", "g.__closure__[0].cell_contents = 3"),
     "a module's constant": ("m = module_with('K = 2')", "m.K", "m.K = 3"),
     "an attribute": ("class C: pass\nc = C()\nc.k = 2", "c.k", "c.k = 3"),
+    "a slot": ("class C: __slots__ = 'k',\nc = C()\nc.k = 2", "c.k", "c.k = 3"),
+    "a decorated helper's": ("K = 2\n@torch.no_grad()\ndef g(): return K", "g()", "K = 3"),
+    "a partial's": ("K = 2\ng = functools.partial(lambda: K)", "g()", "K = 3"),
+    "a method's": ("K = 2\nclass C: g = lambda _: K\nc = C()", "c.g()", "K = 3"),
     "an item": ("D = dict(k=2)", "D['k']", "D['k'] = 3"),
 }
 
 
 @pytest.mark.parametrize(("defined", "factor", "change"), CHANGES.values(), ids=CHANGES)
 def test_a_constant_that_changes_after_compiling(defined, factor, change):
-    scope = {"__name__": "user", "module_with": module_with}
+    scope = {"__name__": "user", "module_with": module_with, "functools": functools, "torch": torch}
     exec(f"{defined}\ndef f(grad_out): return grad_out * {factor}", scope)
     (operator := new_double()).backward(scope["f"])
     compiled = torch.compile(lambda x: operator(x), fullgraph=True, backend="aot_eager")

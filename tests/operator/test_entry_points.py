@@ -39,7 +39,7 @@ def test_in_eager_code(name):
 def test_in_compiled_code(name):
     operator, _, calls = ENTRIES[name]
     compiled = torch.compile(lambda **named: operator(**named), fullgraph=True, dynamic=True)
-    if name == "attention":  # It is tagged as random.
+    if name in ("attention", "sample"):  # These are tagged as random.
         compiled = torch.no_grad()(compiled)
     for arguments in calls(5):
         assert_agrees(compiled, name, arguments)

@@ -5,6 +5,7 @@ import contextlib
 import pytest
 import torch
 from operators import FORMS, checkpointed, leaf, names, no_fast_path
+from torch.fx.experimental.proxy_tensor import make_fx
 
 from torchbridge import Signature, Spec
 
@@ -386,6 +387,72 @@ def test_an_operator_that_writes_and_returns_a_list():
             torch.testing.assert_close(
                 with_gradient(run, x), with_gradient(lambda x: 5 * x * x + 1, x)
             )
+
+
+@pytest.mark.parametrize("route", [contextlib.nullcontext, no_fast_path])
+@pytest.mark.parametrize("kind", ["alone", "with its new value", "a buffer"])
+def test_a_saved_input_that_is_also_written_is_refused(kind, route):
+    if kind == "a buffer":
+        signature = Signature(x=WRITTEN, y=Spec(), z=Spec(), out=Spec(like="z", allocate=True))
+        scaled = signature.op(next(names), tensors=True)(
+            lambda x, y, z, out: (torch.mul(y, z, out=out), x.add_(1))[0]
+        )
+        scaled.backward(lambda grad_out, y: (None, None, grad_out * y))
+
+        def model(a):
+            return scaled(state := torch.ones(1), state, a).sum()
+    else:
+        add_square_ = Signature(x=WRITTEN, y=Spec()).op(next(names), tensors=True)(
+            lambda x, y: (x.add_(y * y), None)[1]
+        )
+        if kind == "alone":
+            add_square_.backward(lambda grad_x, y: (grad_x, 2 * y * grad_x))
+        else:
+            add_square_.backward(lambda grad_x, x, y: (grad_x, 2 * y * grad_x))
+
+        def model(a):
+            add_square_(p := a * 1, p[:])
+            return p.sum()
+
+    with route(), pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        model(leaf(1)).backward()
+    with route(), pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        torch.func.grad(model)(torch.ones(1))
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.complex128], ids=str)
+@pytest.mark.parametrize("part", [lambda y: y, lambda y: y[1:]], ids=["whole", "a slice"])
+def test_a_tensor_that_retains_its_gradient(part, dtype):
+    double_ = Signature(x=WRITTEN).op(next(names), tensors=True)(lambda x: (x.mul_(2), None)[1])
+    double_.backward(lambda grad_x: 2 * grad_x)
+
+    def outcome(write):
+        x = torch.ones(3, dtype=dtype, requires_grad=True)
+        (y := x * (3j if dtype.is_complex else 3)).retain_grad()
+        write(part(y))
+        y.abs().sum().backward()
+        return y, y.grad, x.grad
+
+    torch.testing.assert_close(outcome(double_), outcome(lambda y: y.mul_(2)))
+
+
+@pytest.mark.parametrize("mode", ["real", "fake"])
+@pytest.mark.parametrize("model", MODELS)
+def test_in_a_graph_from_make_fx(model, mode):
+    x = leaf(3, 4, dtype=torch.float64)
+    graph = make_fx(lambda x: model(Ours, x), tracing_mode=mode)(x)
+    torch.testing.assert_close(
+        with_gradient(graph, x), with_gradient(lambda x: model(Torchs, x), x)
+    )
+
+
+def test_a_tuple_for_a_list_under_a_compiled_transform():
+    def model(x):
+        each_((y := x * 2,))
+        return y.sum()
+
+    gradient = FORMS["aot_eager"](torch.func.grad(model))
+    assert gradient(torch.zeros(2)).tolist() == [2, 2]
 
 
 def test_compiled_autograd():

@@ -345,3 +345,10 @@ def test_a_redefinition_drops_a_gradient_from_torch_library_too():
         operator(x).backward()
     operator.backward(lambda grad_out: 5 * grad_out)
     assert torch.autograd.grad(operator(x), x)[0] == 5
+
+
+def test_torch_func_passes_a_call_whose_gradient_was_dropped():
+    new_double(name=(name := next(names)))
+    torch.library.register_autograd(name, lambda ctx, grad: 2 * grad)
+    operator = new_double(name=name)
+    assert torch.func.grad(lambda x: (x.sum(), operator(x)), has_aux=True)(ones(1)) == (1, 2)

@@ -59,8 +59,9 @@ class ParameterType(NamedTuple):
         if self.element is _OTHER:
             return f"a pointer to {name}" if self.is_pointer else name
         if self.lanes:
-            return f"{'a pointer to ' * self.is_pointer}a vector of {self.lanes} {name}"
-        return name + "*" * self.is_pointer
+            vector = f"a vector of {self.lanes} {name}"
+            return f"a pointer to {vector}" if self.is_pointer else vector
+        return f"{name}*" if self.is_pointer else name
 
     @property
     def kind(self) -> str:

@@ -127,11 +127,11 @@ def call_from_outside(definition: Definition, *values: Any, is_compiled: bool | 
     if not _native.any_requires_grad(nodes.wrappers(tensors)):
         return run(*values)
     suffix = suffix_for(definition, with_names(definition, values))
-    if has_other_gradient(definition, suffix):
-        return run(*values)
-    if not suffix and other_kernels.autocast_rule_applies(definition, tensors):
-        try:  # The node must save the inputs as the rule casts them, which only a call can show.
+    may_be_cast = not suffix and other_kernels.autocast_rule_applies(definition, tensors)
+    if has_other_gradient(definition, suffix) or may_be_cast:
+        # Only a call can show whether the node is ours to make, and how a rule casts its inputs.
+        try:
             return run(*values)
         except UnderTransform as error:
-            values = _cast(values, error.dtypes)
+            values = _cast(values, error.dtypes) if may_be_cast else values
     return _with_node(definition, run, values, "")

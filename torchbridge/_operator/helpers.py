@@ -89,5 +89,8 @@ after_write = _define(
 still_needed = _define(
     "still_needed(Tensor(a!)[] written, Tensor[] read) -> ()", _nothing, _nothing
 )
+torch.library.register_vmap(
+    refuse_gradient, lambda info, dims, *args: (refuse_gradient(*args), None)
+)
 torch.library.register_vmap(after_write, lambda info, dims, *lists: (after_write(*lists), None))
 torch.library.register_vmap(to_write, lambda info, dims, tensor: (to_write(tensor), dims[0]))

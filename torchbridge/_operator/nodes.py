@@ -33,7 +33,9 @@ def each_tensor(function: Callable[[Any], Any], value: Any) -> Any:
     """None stands in the place of anything else."""
     if isinstance(value, torch.Tensor):
         return function(value)
-    return [each_tensor(function, item) for item in value] if isinstance(value, list) else None
+    if isinstance(value, list | tuple):
+        return [each_tensor(function, item) for item in value]
+    return None
 
 
 def refuse_forward_mode(name: str) -> NoReturn:

@@ -14,7 +14,7 @@ import itertools
 import math
 import secrets
 from collections.abc import Sequence
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FunctionType, MemberDescriptorType, ModuleType
 from typing import Any
 
 import torch
@@ -90,7 +90,7 @@ def _is_plain_step(value: object, step: Any) -> bool:
     if isinstance(value, ModuleType):
         return True
     found = inspect.getattr_static(value, step, property())
-    return isinstance(found, FunctionType) or not hasattr(found, "__get__")
+    return isinstance(found, FunctionType | MemberDescriptorType) or not hasattr(found, "__get__")
 
 
 class _Reach:
@@ -123,6 +123,9 @@ class _Reach:
             self.paths.append(path)
             return value
         if not isinstance(value, FunctionType) or _is_torchs(value):
+            for inner in "__wrapped__", "__func__", "func":  # Only for its constants' guards.
+                if _is_plain_step(value, inner):
+                    self.describe((*path, inner))
             return self._give_up()
         self.paths.append(path)
         if definition := closure_of(value).get("definition"):

@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 
+from .. import _native
 from .definition import Definition
 from .formulas import Formula
 from .nodes import Node, Run, autograd_function, each_tensor, requires_grad
@@ -23,6 +24,9 @@ class WritingFormula(Formula):
         super().__init__(definition, function, replaces)
         main = definition.main
         self.places = {name: main.order.index(name) for name in self.written}
+        self._mutated = [main.order.index(name) for name in main.mutated]
+        read = [name for name in main.tensors if name in self.takes and name not in main.mutated]
+        self._saved_inputs = [main.order.index(name) for name in read]
         self._dirtying = None
         is_only_effect = main.mutated == self.written and not (main.results or self.has_lists)
         if is_only_effect and self.written == main.tensors[:1]:
@@ -32,23 +36,36 @@ class WritingFormula(Formula):
     def apply(self, run: Run, *values: Any) -> Any:
         if self._dirtying:
             target = values[self.places[self.written[0]]]
-            if type(target) is torch.Tensor and target.requires_grad:
+            if _is_plain(target) and target.requires_grad and not target.is_complex():
                 self._ask_torch(self.written[0], target, None)
                 self._dirtying(run, *values)
+                if self._saved_inputs:
+                    self._invalidate_overwritten(values)
                 return None
         return self.apply_anywhere(run, *values)
 
+    def _invalidate_overwritten(self, values: Sequence[Any]) -> None:
+        """An input that is saved after the kernel has run may have been written too.
+
+        Autograd must then refuse to use it, as it does after one of torch's own writes.
+        """
+        saved = [_storage(one) for one in tensors_in([values[i] for i in self._saved_inputs])]
+        for tensor in tensors_in([values[i] for i in self._mutated]):
+            if any(one is _storage(tensor) for one in saved):
+                torch.autograd.graph.increment_version(tensor)
+
     def apply_anywhere(self, run: Run, *values: Any, is_transformed: bool = False) -> Any:
         main = self.definition.main
-        for name in main.mutated:
-            tensors = tensors_in([values[main.order.index(name)]])
-            if name not in self.written and requires_grad(tensors):
+        for name, place in zip(main.mutated, self._mutated, strict=True):
+            if name not in self.written and requires_grad(tensors_in([values[place]])):
                 raise RuntimeError(
                     f"{self.name} has no gradient for what it writes to {name}, which requires"
                     f" grad; have its backward function take grad_{name}"
                 )
         if not self.written:
-            return super().apply_anywhere(run, *values, is_transformed=is_transformed)
+            results = super().apply_anywhere(run, *values, is_transformed=is_transformed)
+            self._invalidate_overwritten(values)
+            return results
         if main.results or any(name in self.takes for name in main.mutated):
             return self._after_kernel(run, values, is_transformed)
         # The node needs nothing from the kernel, so making it is how torch is asked.
@@ -67,7 +84,7 @@ class WritingFormula(Formula):
             results = [outputs] if count == 1 else list(outputs or ())
             for name, place in self.places.items():
                 # One that is saved must be a clone, since copy_ counts as a change to an alias.
-                new_value = torch.Tensor.clone if name in self.takes else torch.Tensor.detach
+                new_value = torch.Tensor.clone if name in self.takes else _alias
                 results.append(each_tensor(new_value, values[place]))
             return packed(results)
 
@@ -80,6 +97,7 @@ class WritingFormula(Formula):
         results = write.apply_anywhere(with_new_values, *values, is_transformed=is_transformed)
         results = results if isinstance(results, tuple) else (results,)
         self._pass_on(values, results[count:])
+        self._invalidate_overwritten(values)
         return packed(results[:count])
 
     def _announce(
@@ -88,9 +106,7 @@ class WritingFormula(Formula):
         """Makes the node the history of the written tensors, which are yet to be written."""
 
         def aliases(*values: Any) -> Any:
-            return packed(
-                [each_tensor(torch.Tensor.detach, values[i]) for i in self.places.values()]
-            )
+            return packed([each_tensor(_alias, values[i]) for i in self.places.values()])
 
         found = node.apply_anywhere(aliases, *sources, is_transformed=is_transformed)
         self._pass_on(values, found if isinstance(found, tuple) else (found,))
@@ -106,7 +122,7 @@ class WritingFormula(Formula):
         try:
             _ = target.is_leaf  # Until then, a view does not know that its base has a history.
             if alias is None:
-                target.transpose_(0, 0)
+                target.conj_physical_()  # For real numbers, it does nothing.
             else:
                 target.copy_(alias)
         except RuntimeError as error:
@@ -151,7 +167,26 @@ class _Write(_Unchanged):
         return self.formula.backward(ctx, *incoming)
 
 
+def _storage(tensor: torch.Tensor) -> object:
+    return torch.func.debug_unwrap(tensor).untyped_storage()
+
+
+def _is_plain(tensor: torch.Tensor | None) -> bool:
+    """Or a fake of one. The tensors on which the compiler traces both passes are neither."""
+    return type(tensor) is torch.Tensor or hasattr(tensor, "fake_mode")
+
+
+def _alias(tensor: torch.Tensor) -> torch.Tensor:
+    """In a graph from make_fx, detach() would cut the history, so that gets a copy."""
+    if _native.may_be_transformed() and _is_plain(tensor):
+        from torch.fx.experimental.proxy_tensor import get_proxy_mode  # It takes a second to load.
+
+        if get_proxy_mode() is not None:
+            return tensor.clone()
+    return tensor.detach()
+
+
 def _requires_grad(value: Any) -> Any:
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return [_requires_grad(item) for item in value]
     return value is not None and requires_grad([value])

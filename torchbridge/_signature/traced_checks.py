@@ -141,7 +141,8 @@ class Checker:
         expected = self.explain(node) or wanted
         if item.kind == "expression":
             expected = f"{pattern.expressions[item.value].text} = {wanted} with {expected}"
-        self.fail(i, f"{'the stride of ' * of_strides}axis {axis} is {expected}, got {found}")
+        subject = f"the stride of axis {axis}" if of_strides else f"axis {axis}"
+        self.fail(i, f"{subject} is {expected}, got {found}")
 
     def _is_stride_unused(self, array: Array, axis: int) -> bool | None:
         unused = array.is_stride_unused(axis, self.chooser)
@@ -197,7 +198,9 @@ class Checker:
                 self.provisional.remove((name, k))
             is_same &= bool(unused[k]) or not judge(known[k] != found[k])
         if not is_same:
-            axes = f"{'the strides of ' * of_strides}the axes from {pattern.rest_at}"
+            axes = f"the axes from {pattern.rest_at}"
+            if of_strides:
+                axes = f"the strides of {axes}"
             self.fail(i, f"{axes} are {self.explain(Node('name', name))}, got {found}")
         self.values[name] = tuple(known)
 
