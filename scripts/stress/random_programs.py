@@ -14,6 +14,7 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import torch
+import torch._inductor.config
 from torch import Tensor
 
 from torchbridge import Signature, Spec
@@ -240,6 +241,8 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0, help="that of the first program")
     parser.add_argument("--backend", default="inductor")
     options = parser.parse_args()
+    # Vector code is slow to compile, and torch 2.11 gets it wrong for slices of float64.
+    torch._inductor.config.cpp.vec_isa_ok = False
     ours, verdicts = define_operators(), Counter[str]()
     for seed in itertools.count(options.seed):
         if verdicts.total() == options.programs:

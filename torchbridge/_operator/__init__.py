@@ -7,7 +7,7 @@ schemas          works those out from a declared function
 records          what the extension is told of them
 definition       all that the dispatcher knows under one name
 other_kernels    what anyone else has registered under that name
-sliced_inputs    a write that compiled code would lose
+traced_writes    a write that torch would compile wrongly
 helpers          small operators of our own, for compiled graphs
 arguments        other spellings of a declared argument
 dispatch         a call by torch.ops

@@ -68,9 +68,12 @@ def call_operator(definition: Definition, *values: Any, is_compiled: bool | None
         is_compiled = torch.compiler.is_compiling() and not torch.compiler.is_exporting()
     targets = written_in(definition, named) if is_compiled else {}
     named.update({name: _to_write(value) for name, value in targets.items()})
+    written = tensors_in([named[name] for name in targets])
+    read = tensors_in([named[name] for name in main.order if name not in targets])
+    if written:
+        helpers.before_write(tensors_in(list(targets.values())), written, read)
     call_overload(definition, suffix_for(definition, named), named)
-    if written := tensors_in([named[name] for name in targets]):
-        read = tensors_in([named[name] for name in main.order if name not in targets])
+    if written:
         helpers.after_write(tensors_in(list(targets.values())), written, read)
     named.update(targets)
     return packed([named[name] for name in main.results])

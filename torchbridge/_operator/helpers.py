@@ -8,8 +8,10 @@ from typing import Any
 
 import torch
 
-from . import sliced_inputs
+from . import traced_writes
 from .definition import kept_libraries
+
+Tensors = list[torch.Tensor]
 
 
 def _refuse_gradient(gradient: torch.Tensor, reason: str) -> torch.Tensor:
@@ -23,17 +25,25 @@ def _zero(gradient: torch.Tensor, reason: str) -> torch.Tensor:
     return gradient.new_zeros((), dtype=torch.float32)
 
 
-def _after_write(
-    targets: list[torch.Tensor], written: list[torch.Tensor], read: list[torch.Tensor]
-) -> None:
-    """Each of `written` is what to_write gave for a target."""
+def _before_write(targets: Tensors, written: Tensors, read: Tensors) -> None:
+    """Each of `written` is what to_write gave for a target.
+
+    Inductor computes what is pending from a tensor only after a custom operator has written it. So
+    one that changes nothing comes first.
+    """
+    pairs = zip(targets, written, strict=True)
+    if any(one is target and traced_writes.has_been_read(one) for target, one in pairs):
+        barrier(written, read)
+
+
+def _after_write(targets: Tensors, written: Tensors, read: Tensors) -> None:
     for target, one in zip(targets, written, strict=True):
         if one is not target:
             _ = target.is_leaf  # Until then, a view does not know that its base has a history.
             target.copy_(one)
     at_risk = [one for one in read if any(one.dtype == other.dtype for other in written)]
-    if sliced_inputs.DROPS_CLONES and at_risk:
-        still_needed(written, at_risk)
+    if traced_writes.DROPS_CLONES and at_risk:
+        barrier(written, at_risk)
 
 
 def mark_graph(results: list[Any], stamp: str) -> None:
@@ -56,7 +66,7 @@ def mark_graph(results: list[Any], stamp: str) -> None:
             tensor.register_hook(mark)
 
 
-def _nothing(written: list[torch.Tensor], read: list[torch.Tensor]) -> None:
+def _nothing(written: Tensors, read: Tensors) -> None:
     pass
 
 
@@ -82,15 +92,14 @@ refuse_gradient = _define(
     tags=(torch.Tag.pt2_compliant_tag, torch.Tag.cudagraph_unsafe),
 )
 stamp = _define("stamp(Tensor?[] results, str stamp) -> ()", mark_graph)
-to_write = _define("to_write(Tensor(a) tensor) -> Tensor(a)", sliced_inputs.to_write)
-after_write = _define(
-    "after_write(Tensor[] targets, Tensor[] written, Tensor[] read) -> ()", _after_write
-)
-still_needed = _define(
-    "still_needed(Tensor(a!)[] written, Tensor[] read) -> ()", _nothing, _nothing
-)
+to_write = _define("to_write(Tensor(a) tensor) -> Tensor(a)", traced_writes.to_write)
+_LISTS = "(Tensor[] targets, Tensor[] written, Tensor[] read) -> ()"
+before_write = _define("before_write" + _LISTS, _before_write)
+after_write = _define("after_write" + _LISTS, _after_write)
+barrier = _define("barrier(Tensor(a!)[] written, Tensor[] read) -> ()", _nothing, _nothing)
 torch.library.register_vmap(
     refuse_gradient, lambda info, dims, *args: (refuse_gradient(*args), None)
 )
+torch.library.register_vmap(before_write, lambda info, dims, *lists: (before_write(*lists), None))
 torch.library.register_vmap(after_write, lambda info, dims, *lists: (after_write(*lists), None))
 torch.library.register_vmap(to_write, lambda info, dims, tensor: (to_write(tensor), dims[0]))

@@ -1,0 +1,85 @@
+"""Tells from the graph that is being traced where torch would compile a write wrongly.
+
+For any custom operator, torch makes a written view again from its base, and counts the base's
+offset twice. Inductor may put the base in the place of a clone of it, and then miss the offset. It
+also loses a dynamic offset into what it has yet to compute. So the kernel writes a copy in these
+cases, and torch's own copy_ takes that back.
+"""
+
+import operator
+from typing import Any
+
+import torch
+
+from .._names import release_number
+
+# Until then, Inductor drops a clone() though its source or the clone is written later.
+DROPS_CLONES = release_number() < (2, 16)
+
+
+def _is_view(node: Any) -> bool:
+    source = node.args[0] if node.target is operator.getitem else node
+    return bool(getattr(source.target, "is_view", False))
+
+
+def _is_in_place(node: Any) -> bool:
+    """Or the form that torch has given such a write, to make the graph functional."""
+    return str(getattr(node.target, "overloadpacket", "")).endswith(("_", "_scatter", ".copy"))
+
+
+def _may_be_dropped(node: Any) -> bool:
+    """As clone() and `* 1` are."""
+    tensors = [one for one in node.all_input_nodes if isinstance(one.meta.get("val"), torch.Tensor)]
+    if len(tensors) != 1 or tensors[0] is not node.args[0]:
+        return False
+    new, old = node.meta["val"], tensors[0].meta["val"]
+    return isinstance(new, torch.Tensor) and (new.dtype, new.dim()) == (old.dtype, old.dim())
+
+
+def _lineage(tensor: torch.Tensor) -> list[Any]:
+    """Its node, and those that it may share memory with, back to the first. Empty with no graph."""
+    from torch.fx.experimental.proxy_tensor import get_proxy_mode  # It takes a second to load.
+
+    if (mode := get_proxy_mode()) is None:
+        return []
+    (alias := torch.ops.aten.alias.default)(tensor)  # To find its node. The graph drops this one.
+    found = [next(one for one in reversed(mode.tracer.graph.nodes) if one.target is alias).args[0]]
+    while _is_view(found[-1]) or _is_in_place(found[-1]) or _may_be_dropped(found[-1]):
+        found.append(found[-1].args[0])
+    return found
+
+
+def _has_offset(tensor: torch.Tensor) -> bool:
+    from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+    return not statically_known_true(tensor.storage_offset() == 0)
+
+
+def _is_at_risk(tensor: torch.Tensor) -> bool:
+    if not (lineage := _lineage(tensor)):
+        # Torch first runs the code with no graph, on tensors of its own class. The view that it
+        # makes there may have a wrong shape, which the checks would refuse.
+        is_symbolic = type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+        return is_symbolic and _has_offset(tensor)
+    *steps, base = lineage
+    is_copy = any(not _is_view(one) and not _is_in_place(one) for one in steps)
+    if DROPS_CLONES and is_copy and base.op == "placeholder":
+        return True
+    is_in_memory = base.op == "placeholder" or base.target is operator.getitem
+    if type(tensor.storage_offset()) is not int and not (is_in_memory and all(map(_is_view, steps))):
+        return True
+    # Torch clones an input that requires grad.
+    is_base_itself = not tensor.requires_grad and all(map(_is_in_place, steps))
+    return not is_base_itself and _has_offset(base.meta["val"])
+
+
+def has_been_read(tensor: torch.Tensor) -> bool:
+    return any(len(one.users) > 1 for one in _lineage(tensor))
+
+
+def to_write(tensor: torch.Tensor) -> torch.Tensor:
+    if not _is_at_risk(tensor):
+        return tensor
+    shape, strides = tensor.shape, tensor.stride()  # The declaration may demand these strides.
+    span = 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+    return tensor.new_zeros(torch.sym_max(span, 0)).as_strided(shape, strides).copy_(tensor)
