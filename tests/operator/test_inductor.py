@@ -270,6 +270,57 @@ def test_a_written_clone_survives_a_later_write_to_its_source(operator):
     assert torch.compile(model, fullgraph=True)(torch.ones(2)).tolist() == [101, 101]
 
 
+DYNAMIC_PARTS = {
+    "a row": lambda x: x[2],
+    "part of a row": lambda x: x[1, 1:],
+    "the last columns": lambda x: x[:, -2:],
+}
+
+
+@pytest.mark.parametrize("operator", [add_, pytest.param(add_twin, marks=torchs_fault())])
+@pytest.mark.parametrize("part", DYNAMIC_PARTS.values(), ids=DYNAMIC_PARTS)
+def test_a_write_at_an_offset_that_depends_on_a_size(part, operator):
+    def model(cache):
+        operator(part(cache)), operator(part(y := cache * 2))
+        return y
+
+    cache, expected = torch.zeros(4, 6), torch.zeros(4, 6)
+    found = torch.compile(model, fullgraph=True, dynamic=True)(cache)
+    assert found.equal(model(expected)) and cache.equal(expected)
+
+
+def test_a_slice_at_a_dynamic_position_is_written_in_place():
+    addresses, cache = [], torch.zeros(3, 8, 4)
+    noting = Signature(x=WRITTEN).op(next(names))(lambda x: addresses.append(x.ptr))
+    step = torch.compile(
+        lambda cache, at: noting(cache[:, at : at + 1]), fullgraph=True, dynamic=True
+    )
+    step(cache, 2), step(cache, 5)
+    assert addresses == [cache[:, 2].data_ptr(), cache[:, 5].data_ptr()]
+
+
+def add_other(x: torch.Tensor, other: torch.Tensor) -> None:
+    x += other
+
+
+@pytest.mark.parametrize(
+    "operator",
+    [
+        Signature(x=WRITTEN, other=Spec()).op(next(names), tensors=True)(add_other),
+        pytest.param(custom_op_twin(add_other, ["x"]), marks=torchs_fault()),
+    ],
+    ids=["ours", "custom_op"],
+)
+def test_what_was_computed_before_a_write_keeps_its_values(operator):
+    def model(x):
+        operator(x, squares := x * x)
+        return squares + 1
+
+    x = torch.arange(3.0)
+    assert torch.compile(model, fullgraph=True)(x).tolist() == [1, 2, 5]
+    assert x.tolist() == [0, 2, 6]
+
+
 @pytest.mark.xfail(RELEASE < (2, 12), reason="torch's own", strict=True)
 def test_a_write_beside_a_tensor_of_scales():
     operator = Signature(x=WRITTEN, scales=Spec()).op(next(names), tensors=True)(

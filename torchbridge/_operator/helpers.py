@@ -25,6 +25,19 @@ def _zero(gradient: torch.Tensor, reason: str) -> torch.Tensor:
     return gradient.new_zeros((), dtype=torch.float32)
 
 
+def _empty_like(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.new_empty_strided(tensor.shape, tensor.stride())  # A declaration may demand them.
+
+
+def _copy(tensor: torch.Tensor) -> torch.Tensor:
+    """Inductor can neither drop this operator nor see into it, as it can with torch's own."""
+    return _empty_like(tensor).copy_(tensor)
+
+
+def _to_write(tensor: torch.Tensor) -> Any:
+    return copy(tensor) if traced_writes.needs_copy(tensor) else tensor
+
+
 def _before_write(targets: Tensors, written: Tensors, read: Tensors) -> None:
     """Each of `written` is what to_write gave for a target.
 
@@ -70,12 +83,16 @@ def _nothing(written: Tensors, read: Tensors) -> None:
     pass
 
 
-def _define(schema: str, kernel: Callable[..., Any], fake: Any = None, tags: Any = ()) -> Any:
+def _define(
+    schema: str, kernel: Callable[..., Any], fake: Any = None, tags: Any = (), backward: Any = None
+) -> Any:
     """Without a fake kernel, a trace runs the real one and keeps only what that calls."""
     name = schema.partition("(")[0]
     if name not in kept_libraries:  # An import that failed later may have defined it.
         library = torch.library.Library("torchbridge", "FRAGMENT")
         library.define(schema, tags=tags)
+        if backward:
+            torch.library.register_autograd(f"torchbridge::{name}", backward, lib=library)
         kept_libraries[name] = library
     library = kept_libraries[name]
     key = "CompositeExplicitAutograd" if fake else "CompositeImplicitAutograd"
@@ -92,7 +109,14 @@ refuse_gradient = _define(
     tags=(torch.Tag.pt2_compliant_tag, torch.Tag.cudagraph_unsafe),
 )
 stamp = _define("stamp(Tensor?[] results, str stamp) -> ()", mark_graph)
-to_write = _define("to_write(Tensor(a) tensor) -> Tensor(a)", traced_writes.to_write)
+copy = _define(
+    "copy(Tensor tensor) -> Tensor",
+    _copy,
+    _empty_like,
+    tags=(torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides),
+    backward=lambda ctx, gradient: gradient,
+)
+to_write = _define("to_write(Tensor(a) tensor) -> Tensor(a)", _to_write)
 _LISTS = "(Tensor[] targets, Tensor[] written, Tensor[] read) -> ()"
 before_write = _define("before_write" + _LISTS, _before_write)
 after_write = _define("after_write" + _LISTS, _after_write)

@@ -2,8 +2,8 @@
 
 For any custom operator, torch makes a written view again from its base, and counts the base's
 offset twice. Inductor may put the base in the place of a clone of it, and then miss the offset. It
-also loses a dynamic offset into what it has yet to compute. So the kernel writes a copy in these
-cases, and torch's own copy_ takes that back.
+also takes an offset to be 0 if that is computed from dynamic sizes. So the kernel writes a copy in
+these cases, and torch's own copy_ takes that back.
 """
 
 import operator
@@ -27,13 +27,24 @@ def _is_in_place(node: Any) -> bool:
     return str(getattr(node.target, "overloadpacket", "")).endswith(("_", "_scatter", ".copy"))
 
 
+def _changes_values(node: Any) -> bool:
+    """For an elementwise function of one tensor. Torch drops the rounding of integers."""
+    is_neutral = any(isinstance(one, int | float) and one in (0, 1) for one in node.args)
+    is_clone = node.target is torch.ops.aten.clone.default
+    return not (is_neutral or is_clone) and bool(node.meta["val"].is_floating_point())
+
+
 def _may_be_dropped(node: Any) -> bool:
     """As clone() and `* 1` are."""
     tensors = [one for one in node.all_input_nodes if isinstance(one.meta.get("val"), torch.Tensor)]
     if len(tensors) != 1 or tensors[0] is not node.args[0]:
         return False
+    if getattr(node.target, "namespace", None) not in ("aten", "prims"):
+        return False
     new, old = node.meta["val"], tensors[0].meta["val"]
-    return isinstance(new, torch.Tensor) and (new.dtype, new.dim()) == (old.dtype, old.dim())
+    if not isinstance(new, torch.Tensor) or (new.dtype, new.dim()) != (old.dtype, old.dim()):
+        return False
+    return torch.Tag.pointwise not in node.target.tags or not _changes_values(node)
 
 
 def _lineage(tensor: torch.Tensor) -> list[Any]:
@@ -55,7 +66,17 @@ def _has_offset(tensor: torch.Tensor) -> bool:
     return not statically_known_true(tensor.storage_offset() == 0)
 
 
-def _is_at_risk(tensor: torch.Tensor) -> bool:
+def _has_computed_start(tensor: torch.Tensor, views: list[Any]) -> bool:
+    """Torch notes a plain slice by its first index, and any other view by its offset."""
+    start = tensor.storage_offset()
+    if len(views) == 1 and views[0].target is torch.ops.aten.slice.Tensor:
+        _, axis, *bounds = views[0].args
+        if bounds[2:] in ([], [1]):
+            start //= tensor.stride(axis)
+    return isinstance(start, torch.SymInt) and not start.node.expr.is_Atom
+
+
+def needs_copy(tensor: torch.Tensor) -> bool:
     if not (lineage := _lineage(tensor)):
         # Torch first runs the code with no graph, on tensors of its own class. The view that it
         # makes there may have a wrong shape, which the checks would refuse.
@@ -65,8 +86,7 @@ def _is_at_risk(tensor: torch.Tensor) -> bool:
     is_copy = any(not _is_view(one) and not _is_in_place(one) for one in steps)
     if DROPS_CLONES and is_copy and base.op == "placeholder":
         return True
-    is_in_memory = base.op == "placeholder" or base.target is operator.getitem
-    if type(tensor.storage_offset()) is not int and not (is_in_memory and all(map(_is_view, steps))):
+    if _has_computed_start(tensor, list(filter(_is_view, steps))):
         return True
     # Torch clones an input that requires grad.
     is_base_itself = not tensor.requires_grad and all(map(_is_in_place, steps))
@@ -75,11 +95,3 @@ def _is_at_risk(tensor: torch.Tensor) -> bool:
 
 def has_been_read(tensor: torch.Tensor) -> bool:
     return any(len(one.users) > 1 for one in _lineage(tensor))
-
-
-def to_write(tensor: torch.Tensor) -> torch.Tensor:
-    if not _is_at_risk(tensor):
-        return tensor
-    shape, strides = tensor.shape, tensor.stride()  # The declaration may demand these strides.
-    span = 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
-    return tensor.new_zeros(torch.sym_max(span, 0)).as_strided(shape, strides).copy_(tensor)
