@@ -380,7 +380,7 @@ def test_an_operator_that_writes_and_returns_a_list():
             calls = torch.zeros(())
             return sum(self.operator([x, x * 2], calls)) + calls
 
-    x, by_ops = leaf(3), getattr(torch.ops.small, name.partition("::")[2])
+    x, by_ops = leaf(3, dtype=torch.float64), getattr(torch.ops.small, name.partition("::")[2])
     for model in Model(squares), Model(by_ops):
         exported = torch.export.export(model, (x,)).module()
         for run in *(form(model) for form in FORMS.values()), exported:

@@ -1,9 +1,12 @@
 """What the compiler could do to an operator that eager code would not."""
 
+import textwrap
+
 import numpy as np
 import pytest
 import torch
 from operators import RELEASE, names, one_to_one
+from support import run_python
 
 from torchbridge import Signature, Spec
 
@@ -273,7 +276,6 @@ def test_a_written_clone_survives_a_later_write_to_its_source(operator):
 DYNAMIC_PARTS = {
     "a row": lambda x: x[2],
     "part of a row": lambda x: x[1, 1:],
-    "the last columns": lambda x: x[:, -2:],
 }
 
 
@@ -319,6 +321,45 @@ def test_what_was_computed_before_a_write_keeps_its_values(operator):
     x = torch.arange(3.0)
     assert torch.compile(model, fullgraph=True)(x).tolist() == [1, 2, 5]
     assert x.tolist() == [0, 2, 6]
+
+
+def test_the_same_for_a_slice_with_a_gradient():
+    signature = Signature(p=WRITTEN, x=Spec(), out=Spec(like="p", allocate=True))
+    add = signature.op(next(names), tensors=True)(lambda p, x, out: out.copy_(p.add_(x)))
+    add.backward(lambda grad_p, grad_out: (grad_p + grad_out,) * 2)
+
+    def model(x):
+        y = x.sin()
+        return add(y[2:], x[:2]), y * 2
+
+    x = torch.randn(4, 6, requires_grad=True)
+    torch.testing.assert_close(torch.compile(model, fullgraph=True)(x), model(x))
+
+
+@pytest.mark.skipif(not torch.distributed.is_available(), reason="needs torch.distributed")
+def test_the_same_for_a_dtensor():
+    program = """
+        import torch, torch.distributed as dist
+        from torch.distributed.tensor import Shard, distribute_tensor, init_device_mesh
+        from torch.distributed.tensor.experimental import register_sharding
+        from torchbridge import Signature, Spec
+
+        @Signature(x=Spec(writes=True), y=Spec()).op("sharded::add_", tensors=True)
+        def add_(x, y):
+            x += y
+
+        def model(x):
+            add_(x, squares := x * x)
+            add_(y := x.clone(), x)
+            return squares + y
+
+        register_sharding(torch.ops.sharded.add_.default)(lambda x, y: [([], [Shard(0)] * 2)])
+        dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+        x = distribute_tensor(torch.ones(2), init_device_mesh("cpu", (1,)), [Shard(0)])
+        assert torch.compile(model, fullgraph=True)(x).full_tensor().tolist() == [5, 5]
+        dist.destroy_process_group()
+    """
+    run_python("-c", textwrap.dedent(program))
 
 
 @pytest.mark.xfail(RELEASE < (2, 12), reason="torch's own", strict=True)

@@ -7,12 +7,12 @@ schemas          works those out from a declared function
 records          what the extension is told of them
 definition       all that the dispatcher knows under one name
 other_kernels    what anyone else has registered under that name
+nodes            a call as one node of autograd's graph
 traced_writes    a write that torch would compile wrongly
 helpers          small operators of our own, for compiled graphs
 arguments        other spellings of a declared argument
 dispatch         a call by torch.ops
 randomness       a random kernel under vmap
-nodes            a call as one node of autograd's graph
 refusals         the node of a call that has no gradient
 formulas         the node that @backward declares
 writes           the same for a write in place

@@ -10,6 +10,8 @@ import torch
 
 from . import traced_writes
 from .definition import kept_libraries
+from .nodes import autograd_function
+from .overloads import tensors_in
 
 Tensors = list[torch.Tensor]
 
@@ -34,8 +36,33 @@ def _copy(tensor: torch.Tensor) -> torch.Tensor:
     return _empty_like(tensor).copy_(tensor)
 
 
+def _parts(tensor: Any) -> dict[str, Any]:
+    """Of a subclass such as DTensor, which has no rule for an operator of ours."""
+    names = tensor.__tensor_flatten__()[0] if hasattr(tensor, "__tensor_flatten__") else ()
+    return {name: getattr(tensor, name) for name in names}
+
+
+def _unwrapped(tensors: Tensors) -> Tensors:
+    found = []
+    for tensor in tensors:
+        found += _unwrapped(tensors_in(_parts(tensor).values())) or [tensor]
+    return found
+
+
+def _copied(value: Any) -> Any:
+    if not (parts := _parts(value)):
+        return copy(value) if isinstance(value, torch.Tensor) else value
+    parts, rest = {name: _copied(one) for name, one in parts.items()}, value.__tensor_flatten__()[1]
+    return type(value).__tensor_unflatten__(parts, rest, value.shape, value.stride())
+
+
+_copied_with_history = autograd_function(
+    "copy", forward=_copied, setup_context=lambda *_: None, backward=lambda ctx, gradient: gradient
+)
+
+
 def _to_write(tensor: torch.Tensor) -> Any:
-    return copy(tensor) if traced_writes.needs_copy(tensor) else tensor
+    return _copied_with_history(tensor) if traced_writes.needs_copy(tensor) else tensor
 
 
 def _before_write(targets: Tensors, written: Tensors, read: Tensors) -> None:
@@ -46,7 +73,7 @@ def _before_write(targets: Tensors, written: Tensors, read: Tensors) -> None:
     """
     pairs = zip(targets, written, strict=True)
     if any(one is target and traced_writes.has_been_read(one) for target, one in pairs):
-        barrier(written, read)
+        barrier(_unwrapped(written), _unwrapped(read))
 
 
 def _after_write(targets: Tensors, written: Tensors, read: Tensors) -> None:
@@ -56,7 +83,7 @@ def _after_write(targets: Tensors, written: Tensors, read: Tensors) -> None:
             target.copy_(one)
     at_risk = [one for one in read if any(one.dtype == other.dtype for other in written)]
     if traced_writes.DROPS_CLONES and at_risk:
-        barrier(written, at_risk)
+        barrier(_unwrapped(written), _unwrapped(at_risk))
 
 
 def mark_graph(results: list[Any], stamp: str) -> None:
@@ -83,16 +110,12 @@ def _nothing(written: Tensors, read: Tensors) -> None:
     pass
 
 
-def _define(
-    schema: str, kernel: Callable[..., Any], fake: Any = None, tags: Any = (), backward: Any = None
-) -> Any:
+def _define(schema: str, kernel: Callable[..., Any], fake: Any = None, tags: Any = ()) -> Any:
     """Without a fake kernel, a trace runs the real one and keeps only what that calls."""
     name = schema.partition("(")[0]
     if name not in kept_libraries:  # An import that failed later may have defined it.
         library = torch.library.Library("torchbridge", "FRAGMENT")
         library.define(schema, tags=tags)
-        if backward:
-            torch.library.register_autograd(f"torchbridge::{name}", backward, lib=library)
         kept_libraries[name] = library
     library = kept_libraries[name]
     key = "CompositeExplicitAutograd" if fake else "CompositeImplicitAutograd"
@@ -114,7 +137,6 @@ copy = _define(
     _copy,
     _empty_like,
     tags=(torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides),
-    backward=lambda ctx, gradient: gradient,
 )
 to_write = _define("to_write(Tensor(a) tensor) -> Tensor(a)", _to_write)
 _LISTS = "(Tensor[] targets, Tensor[] written, Tensor[] read) -> ()"

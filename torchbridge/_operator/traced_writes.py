@@ -12,9 +12,12 @@ from typing import Any
 import torch
 
 from .._names import release_number
+from .._signature.symbolic import surely
 
 # Until then, Inductor drops a clone() though its source or the clone is written later.
 DROPS_CLONES = release_number() < (2, 16)
+# Until then, it may fail at a write to a slice of what it has yet to compute.
+_MISORDERS_SLICES = release_number() < (2, 14)
 
 
 def _is_view(node: Any) -> bool:
@@ -61,18 +64,17 @@ def _lineage(tensor: torch.Tensor) -> list[Any]:
 
 
 def _has_offset(tensor: torch.Tensor) -> bool:
-    from torch.fx.experimental.symbolic_shapes import statically_known_true
-
-    return not statically_known_true(tensor.storage_offset() == 0)
+    return not surely(tensor.storage_offset() == 0)
 
 
-def _has_computed_start(tensor: torch.Tensor, views: list[Any]) -> bool:
-    """Torch notes a plain slice by its first index, and any other view by its offset."""
-    start = tensor.storage_offset()
-    if len(views) == 1 and views[0].target is torch.ops.aten.slice.Tensor:
-        _, axis, *bounds = views[0].args
-        if bounds[2:] in ([], [1]):
-            start //= tensor.stride(axis)
+def _has_computed_start(view: torch.Tensor, base: torch.Tensor) -> bool:
+    """Torch notes a slice along one axis by its first index, and any other view by its offset."""
+    start = view.storage_offset()
+    if view.dim() == base.dim():
+        axes = range(view.dim())
+        cut = [axis for axis in axes if not surely(view.size(axis) == base.size(axis))]
+        if len(cut) == 1 and all(surely(view.stride(axis) == base.stride(axis)) for axis in axes):
+            start //= torch.sym_max(view.stride(cut[0]), 1)
     return isinstance(start, torch.SymInt) and not start.node.expr.is_Atom
 
 
@@ -86,8 +88,14 @@ def needs_copy(tensor: torch.Tensor) -> bool:
     is_copy = any(not _is_view(one) and not _is_in_place(one) for one in steps)
     if DROPS_CLONES and is_copy and base.op == "placeholder":
         return True
-    if _has_computed_start(tensor, list(filter(_is_view, steps))):
-        return True
+    if _is_view(lineage[0]):
+        viewed = next(one for one in lineage if not _is_view(one))
+        if _has_computed_start(tensor, viewed.meta["val"]):
+            return True
+        # With a gradient, that is always the result of a copy_.
+        is_pending = tensor.requires_grad or torch.Tag.pointwise in getattr(base.target, "tags", ())
+        if _MISORDERS_SLICES and is_pending:
+            return True
     # Torch clones an input that requires grad.
     is_base_itself = not tensor.requires_grad and all(map(_is_in_place, steps))
     return not is_base_itself and _has_offset(base.meta["val"])
