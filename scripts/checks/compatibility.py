@@ -6,6 +6,7 @@ that was built then, and with today's, which stands for source that is built aga
 
 import importlib
 import io
+import os
 import re
 import runpy
 import subprocess
@@ -86,10 +87,14 @@ def run_programs(release: Release, folder: Path, headers: str) -> None:
     torchbridge.get_include = lambda: headers
     sys.path.insert(0, str(folder / "examples"))
     has_gpu = torch.cuda.is_available()
+    if not has_gpu:
+        os.environ["TRITON_INTERPRET"] = "1"
     for page in (folder / "README.md", *sorted(folder.glob("docs/*.md"))):
         if (program := code_in(page, "python")) and (has_gpu or page.name != "streams.md"):
             print(f"--- {page.name}", flush=True)
-            exec(compile(program, page.name, "exec"), {})
+            # From a file, since Triton reads a kernel's source.
+            (script := page.with_suffix(".py")).write_text(program, "utf-8")
+            runpy.run_path(str(script))
     examples = release.examples.split()
     if has_gpu:
         examples.append("cuda_kernel")
