@@ -262,7 +262,7 @@ def test_a_checked_write_to_a_slice_of_a_layer_with_dynamic_sizes(backend):
 
 
 @pytest.mark.parametrize(
-    "operator", [add_, pytest.param(add_twin, marks=torchs_fault(RELEASE < (2, 16)))]
+    "operator", [add_, pytest.param(add_twin, marks=torchs_fault(RELEASE < (2, 15)))]
 )
 def test_a_written_clone_survives_a_later_write_to_its_source(operator):
     def model(x):
@@ -362,7 +362,7 @@ def test_the_same_for_a_dtensor():
     run_python("-c", textwrap.dedent(program))
 
 
-@pytest.mark.xfail(RELEASE < (2, 12), reason="torch's own", strict=True)
+@pytest.mark.xfail(RELEASE < (2, 16), reason="torch's own", strict=True)
 def test_a_write_beside_a_tensor_of_scales():
     operator = Signature(x=WRITTEN, scales=Spec()).op(next(names), tensors=True)(
         lambda x, scales: add(x)
