@@ -51,6 +51,21 @@ def _to_write(value: Any) -> Any:
     return helpers.to_write(value) if isinstance(value, torch.Tensor) else value
 
 
+def _call_guarding_writes(definition: Definition, named: dict[str, Any]) -> None:
+    """For torch.compile. traced_writes.py says what could go wrong."""
+    targets = written_in(definition, named)
+    named.update({name: _to_write(value) for name, value in targets.items()})
+    lists = (
+        tensors_in(list(targets.values())),
+        tensors_in([named[name] for name in targets]),
+        tensors_in([named[name] for name in definition.main.order if name not in targets]),
+    )
+    helpers.before_write(*lists)
+    call_overload(definition, suffix_for(definition, named), named)
+    helpers.after_write(*lists)
+    named.update(targets)
+
+
 def call_operator(definition: Definition, *values: Any, is_compiled: bool | None = None) -> Any:
     """`is_compiled` is true under torch.compile, and false under torch.export."""
     main = definition.main
@@ -66,14 +81,8 @@ def call_operator(definition: Definition, *values: Any, is_compiled: bool | None
             )
     if is_compiled is None:  # On torch 2.11, this misses a graph that Dynamo has handed on.
         is_compiled = torch.compiler.is_compiling() and not torch.compiler.is_exporting()
-    targets = written_in(definition, named) if is_compiled else {}
-    named.update({name: _to_write(value) for name, value in targets.items()})
-    written = tensors_in([named[name] for name in targets])
-    read = tensors_in([named[name] for name in main.order if name not in targets])
-    if written:
-        helpers.before_write(tensors_in(list(targets.values())), written, read)
-    call_overload(definition, suffix_for(definition, named), named)
-    if written:
-        helpers.after_write(tensors_in(list(targets.values())), written, read)
-    named.update(targets)
+    if is_compiled and tensors_in(list(written_in(definition, named).values())):
+        _call_guarding_writes(definition, named)
+    else:
+        call_overload(definition, suffix_for(definition, named), named)
     return packed([named[name] for name in main.results])

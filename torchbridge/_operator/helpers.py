@@ -125,6 +125,11 @@ def _define(schema: str, kernel: Callable[..., Any], fake: Any = None, tags: Any
     return getattr(torch.ops.torchbridge, name).default
 
 
+def _take_whole_batches(operator: Any) -> None:
+    """For one whose result, if any, is the same for each item."""
+    torch.library.register_vmap(operator, lambda info, dims, *args: (operator(*args), None))
+
+
 refuse_gradient = _define(
     "refuse_gradient(Tensor gradient, str reason) -> Tensor",
     _refuse_gradient,
@@ -143,9 +148,7 @@ _LISTS = "(Tensor[] targets, Tensor[] written, Tensor[] read) -> ()"
 before_write = _define("before_write" + _LISTS, _before_write)
 after_write = _define("after_write" + _LISTS, _after_write)
 barrier = _define("barrier(Tensor(a!)[] written, Tensor[] read) -> ()", _nothing, _nothing)
-torch.library.register_vmap(
-    refuse_gradient, lambda info, dims, *args: (refuse_gradient(*args), None)
-)
-torch.library.register_vmap(before_write, lambda info, dims, *lists: (before_write(*lists), None))
-torch.library.register_vmap(after_write, lambda info, dims, *lists: (after_write(*lists), None))
+_take_whole_batches(refuse_gradient)
+_take_whole_batches(before_write)
+_take_whole_batches(after_write)
 torch.library.register_vmap(to_write, lambda info, dims, tensor: (to_write(tensor), dims[0]))
