@@ -87,7 +87,7 @@ later()
     )
     shown = run_python(tmp_path / "program.py").stdout
     assert "*** ValueError: x: expected dtype float32" in shown
-    assert shown.index('-> return "stopped"') < shown.index("42")
+    assert shown.index('-> return "stopped"') < shown.index("(Pdb) 42\n")
 
 
 @pytest.mark.skipif(os.name == "nt", reason="needs setitimer")
