@@ -10,6 +10,7 @@ other_kernels    what anyone else has registered under that name
 nodes            a call as one node of autograd's graph
 traced_writes    a write that torch would compile wrongly
 helpers          small operators of our own, for compiled graphs
+write_guards     those that guard a write under Inductor
 arguments        other spellings of a declared argument
 dispatch         a call by torch.ops
 randomness       a random kernel under vmap

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from . import helpers
+from . import write_guards
 from .definition import Definition
 from .overloads import outputs_of, packed, tensors_in
 
@@ -48,7 +48,7 @@ def call_overload(definition: Definition, suffix: str, named: dict[str, Any]) ->
 def _to_write(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_to_write(item) for item in value]
-    return helpers.to_write(value) if isinstance(value, torch.Tensor) else value
+    return write_guards.to_write(value) if isinstance(value, torch.Tensor) else value
 
 
 def _call_guarding_writes(definition: Definition, named: dict[str, Any]) -> None:
@@ -60,9 +60,9 @@ def _call_guarding_writes(definition: Definition, named: dict[str, Any]) -> None
         tensors_in([named[name] for name in targets]),
         tensors_in([named[name] for name in definition.main.order if name not in targets]),
     )
-    helpers.before_write(*lists)
+    write_guards.before_write(*lists)
     call_overload(definition, suffix_for(definition, named), named)
-    helpers.after_write(*lists)
+    write_guards.after_write(*lists)
     named.update(targets)
 
 
