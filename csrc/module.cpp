@@ -11,6 +11,7 @@
 #include "operator/entry.hpp"
 #include "operator/kernel.hpp"
 #include "protocols/sources.hpp"
+#include "torch/checking.hpp"
 #include "torch/devices.hpp"
 #include "torch/dtypes.hpp"
 #include "torch/modes.hpp"
@@ -69,6 +70,9 @@ Ref ask(PyObject*, PyObject*) {
 Ref any_key_is_registered(PyObject*, PyObject* keys) {
   return boolean(any_is_registered(own(PySequence_Tuple(keys)).get()).value_or(true));
 }
+Ref swap_guarded_address(PyObject*, PyObject* value) {
+  return address(std::exchange(guarded_address, as_int64(value)));
+}
 Ref all_torch_dtypes(PyObject*, PyObject* named) { return torch_dtypes(named); }
 
 // The rules for arguments, as function(value, name), for the declarations that Python reads.
@@ -91,6 +95,7 @@ PyMethodDef private_functions[] = {
     {"seal_view_class", edge<seal_view_class>, METH_O, nullptr},
     {"mode_or_tracer_active", edge<ask<mode_or_tracer_active>>, METH_NOARGS, nullptr},
     {"may_be_transformed", edge<ask<may_be_transformed>>, METH_NOARGS, nullptr},
+    {"swap_guarded_address", edge<swap_guarded_address>, METH_O, nullptr},
     {"any_is_registered", edge<any_key_is_registered>, METH_O, nullptr},
     {"forward_mode_active", edge<ask<forward_mode_active>>, METH_NOARGS, nullptr},
     {"any_requires_grad", edge<any_requires_grad>, METH_O, nullptr},

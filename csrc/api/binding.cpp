@@ -3,6 +3,7 @@
 #include "api/scalars.hpp"
 #include "base/arguments.hpp"
 #include "protocols/sources.hpp"
+#include "torch/checking.hpp"
 #include "torch/identity.hpp"
 #include "torch/notices.hpp"
 
@@ -183,9 +184,12 @@ Place Binding::commit() {
   if (const Description* leader = checker_.device_leader()) {
     place.stream = static_cast<const Array*>(leader)->streams.ready;
   }
-  for_each_array(call_, [&](const Array& array) {
+  for_each_array(call_, [&](Array& array) {
     request_.wait(array);
     if (place.stream == kNoStream) place.stream = array.streams.ready;
+    if (!array.layout.data && array.dtype && array.layout.device == kHost) {
+      array.layout.data = guarded_address;
+    }
   });
   if (!originals_.empty() || !call_.rules.filled.empty()) {
     copy_fill_and_mark();

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/upcalls.hpp"
+#include "torch/checking.hpp"
 #include "torch/devices.hpp"
 #include "torch/dtypes.hpp"
 #include "torch/from_tensor.hpp"
@@ -87,9 +88,12 @@ Handle allocate_by_shim(const Layout& layout, const DType& dtype) {
   constexpr int64_t kLarge = 1 << 24;
   if (dtype.is_complex || (!shims_fail_quietly() && layout.measure().high > kLarge)) return nullptr;
   const dl::Device device = compute_device(layout.device);
-  // On the host the shim skips the kernel that fills new memory for deterministic programs.
+  // On the host the shim skips the dispatcher, and so the kernel that fills new memory for
+  // deterministic programs.
   const TorchName& fills = pytorch.is_deterministic;
-  if (device == kHost && (!fills || call(fills.get()).get() != Py_False)) return nullptr;
+  if (device == kHost && (guarded_address || !fills || call(fills.get()).get() != Py_False)) {
+    return nullptr;
+  }
   AtenTensorHandle made;
   if (aoti_torch_empty_strided(layout.axes.ndim(), layout.axes.shape(), layout.axes.strides(),
                                torch_code(dtype), torch_code(device), device.id, &made)) {

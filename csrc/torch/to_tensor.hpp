@@ -31,7 +31,7 @@ Ref allocate_tensor(const Array& planned);
 void allocate_tensor(Array& planned, uintptr_t align, bool hold, Stream stream = kNoStream,
                      bool is_traceable = false);
 
-// The same inside an operator, where no mode is on.
+// The same inside an operator, where no mode is on but that of check().
 void allocate_in_operator(Array& array, uintptr_t align);
 
 }  // namespace bridge

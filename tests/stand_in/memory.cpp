@@ -21,7 +21,7 @@ char* allocate(Kind kind, size_t size) {
   Context& context = current_context();
   check_unsafe_call();
   require(size > 0, kInvalidValue);
-  require(size <= kDeviceBytes, kOutOfMemory);
+  require(size <= (kind == Kind::kDevice ? free_bytes(context.device) : kDeviceBytes), kOutOfMemory);
   char* pages = map_pages(size, PROT_READ | PROT_WRITE);
   blocks[pages] = {kind, pages, pages, size, &context};
   return pages;
@@ -96,6 +96,14 @@ const Block* block_at(const void* address) {
   if (found == blocks.end()) return nullptr;
   return uintptr_t(address) - uintptr_t(found->first) < found->second.size ? &found->second
                                                                            : nullptr;
+}
+
+size_t free_bytes(int device) {
+  size_t left = kDeviceBytes;
+  for (const auto& [address, block] : blocks) {
+    if (block.kind == Kind::kDevice && block.context->device == device) left -= block.size;
+  }
+  return left;
 }
 
 void free_memory_of(Context& context) {

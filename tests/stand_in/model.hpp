@@ -162,6 +162,7 @@ struct Block {
   Context* context;
 };
 const Block* block_at(const void* address);
+size_t free_bytes(int device);
 void free_memory_of(Context& context);
 
 }  // namespace stand_in

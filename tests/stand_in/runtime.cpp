@@ -39,7 +39,9 @@ struct Properties {
   int major, minor;
   size_t texture_alignments[2];
   int processors[2];  // The first from CUDA 13 on, the second before.
-  char rest[616];
+  char textures_and_caches[212];
+  int resident_threads, skipped[4], resident_threads_before_13;
+  char rest[380];
 };
 
 struct PointerAttributes {
@@ -149,6 +151,7 @@ API cudaGetDeviceProperties(Properties* out, int device) {
     out->total_memory = kDeviceBytes;
     out->warp_size = 32;
     out->processors[0] = out->processors[1] = 1;
+    out->resident_threads = out->resident_threads_before_13 = 2048;
     cuDeviceGetName(out->name, sizeof out->name, device);
     out->major = kMajors[device];
   });
@@ -163,7 +166,7 @@ API cudaDeviceCanAccessPeer(int* can, int, int) {
 }
 
 API cudaMemGetInfo(size_t* unused, size_t* total) {
-  return runtime([&] { *unused = *total = kDeviceBytes; });
+  return runtime([&] { *unused = free_bytes(current_context().device), *total = kDeviceBytes; });
 }
 
 API cudaFree(char* address) {

@@ -60,7 +60,7 @@ in_c("input_as_workspace", "inputs", r"writes x\[0\].*writes=True", MAP)
 in_c("aligned_loads", "layout", "aligned to only 4 bytes.*align=", MAP)
 in_c("packed_rows", "layout", r"x as a slice.*out\[1\].*T=2, D=1.*contiguous=True", SUMS)
 in_c("offsets_in_int", "overflow", r"x with offsets past 2\*\*31.*index='int32'", SUMS)
-in_c("offsets_in_unsigned", "overflow", r"x with offsets past 2\*\*31", SUMS)
+in_c("offsets_in_unsigned", "overflow", r"x with offsets past 2\*\*32", SUMS)
 in_c("skips_empty_rows", "unwritten", r"does not write out\[0\].*T=1, D=0", SUMS)
 in_c(
     "drops_a_column",
@@ -210,14 +210,14 @@ backward(
 backward(
     "packed gradient",
     "gradient",
-    "grad_out as every second element",
+    "the incoming gradient of out as a slice",
     lambda grad_out, x, weight: right(as_if_packed(grad_out), x, weight),
     torch.float32,
 )
 backward(
     "packed input",
     "gradient",
-    "x as every second element",
+    "with x as a slice",
     lambda grad_out, x, weight: right(grad_out, as_if_packed(x), weight),
     torch.float32,
 )
@@ -230,7 +230,7 @@ backward(
 )
 backward("frozen", "gradient", "where x is frozen", mixes_up_needs, torch.float32)
 backward(
-    "writes its gradient", "inputs", r"writes grad_out\[0, 0\] in its backward", writes_its_gradient
+    "writes its gradient", "inputs", r"gradient of out\[0, 0\] in its backward", writes_its_gradient
 )
 backward(
     "writes what was saved", "inputs", r"writes x\[0, 0\] in its backward", writes_what_was_saved
@@ -254,7 +254,6 @@ def backward_kernel(name, check, message, kernel, passes_out=False):
         )
         return forward, (randn(5),)
 
-    message = f"calls small::op.* in its backward function, and that {message}"
     PLANTED[f"backward kernel: {name}"] = Planted(check, message, make)
 
 
@@ -270,10 +269,13 @@ def ignores_the_stride(x, out=None, *, N):
     out.numpy()[:] = 2 * np.lib.stride_tricks.as_strided(x.numpy(), (N,), (4,))
 
 
-backward_kernel("overrun", "bounds", "writes .* past the end of out", overruns)
-backward_kernel("overrun of a passed output", "bounds", "writes .* of out", overruns, True)
-backward_kernel("no fill", "unwritten", "reads out before it has written it", accumulates)
-backward_kernel("stride", "layout", "is wrong with x as every second", ignores_the_stride)
+OWN = r"the tensor from empty_strided\(\) in small::op\d+ at planted.py"
+backward_kernel("overrun", "bounds", f"writes 100 elements past the end of {OWN}", overruns)
+backward_kernel("passed output", "bounds", r"past the end of .* empty_like\(\)", overruns, True)
+backward_kernel("no fill", "unwritten", f"reads {OWN}.* before it has written it", accumulates)
+backward_kernel(
+    "stride", "gradient", "incoming gradient of out as every second", ignores_the_stride
+)
 
 
 def noise(bug, built):

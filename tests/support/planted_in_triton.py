@@ -1,6 +1,7 @@
 """Triton kernels with one planted bug each. Run it with TRITON_INTERPRET=1, or on a GPU.
 
-Prints, as JSON, what check() says of each kernel and of its right twin.
+Prints, as JSON, what check() says of each kernel and of its right twin: first with a declaration,
+and then of a plain launcher.
 """
 
 import json
@@ -33,25 +34,32 @@ def kernel(x, out, total, D, rows, columns, BUG: tl.constexpr, BLOCK: tl.constex
     tl.atomic_add(total, tl.sum(tl.where(at < D, values, 0)))
 
 
-def centring(bug):
-    @Signature(
-        x=Spec("float32", ("T", "D")),
-        out=Spec(like="x", contiguous=True, allocate=True),
-        total=Spec("float32", (), allocate=True, fill=None if bug == "atomic" else 0),
-    )(tensors=True)
-    def centre(x, out, total, *, T, D):
+def launchers(bug):
+    def launch(x, out, total):
+        T, D = x.shape
         grid = T, D // 8 if bug == "floor_grid" else triton.cdiv(D, 8)
         kernel[grid](x, out, total, D, *x.stride(), bug, 8)
 
-    return centre
+    def plain(x):
+        out = torch.empty(x.shape, device=x.device)
+        total = (torch.empty if bug == "atomic" else torch.zeros)((), device=x.device)
+        launch(x, out, total)
+        return out, total
+
+    signature = Signature(
+        x=Spec("float32", ("T", "D")),
+        out=Spec(like="x", contiguous=True, allocate=True),
+        total=Spec("float32", (), allocate=True, fill=None if bug == "atomic" else 0),
+    )
+    return signature(launch, tensors=True), plain
 
 
-def verdict(bug):
+def verdict(function):
     try:
-        return str(check(centring(bug), (torch.randn(3, 11, device=DEVICE),)))
+        return str(check(function, (torch.randn(3, 11, device=DEVICE),)))
     except AssertionError as error:
         return str(error)
 
 
 if __name__ == "__main__":
-    print(json.dumps({bug: verdict(bug) for bug in ["none", *BUGS.split()]}))
+    print(json.dumps({bug: [*map(verdict, launchers(bug))] for bug in ["none", *BUGS.split()]}))

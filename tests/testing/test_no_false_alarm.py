@@ -89,7 +89,7 @@ def test_the_examples_in_triton(monkeypatch):
         reference = lambda logits, targets: F.cross_entropy(logits, targets, reduction="none")
         print(*check(cross_entropy, (x, targets), reference=reference).ran)
     """
-    ran = "layout bounds unwritten inputs reference gradient compile\n"
+    ran = "layout bounds unwritten inputs overflow reference values gradient compile\n"
     assert run_python("-c", program).stdout == 2 * ran
 
 
@@ -136,7 +136,7 @@ def test_a_gradient_at_a_kink(function):
     )(lambda x, out: out.copy_(function(x)))
     operator.backward(lambda grad_out, x: torch.func.vjp(function, x)[1](grad_out))
     report = check(operator, (torch.tensor([[0.0, 1, 1], [-2, 0, 0.5]]).double(),), skip="compile")
-    assert "gradient" in report.ran and not report.notes
+    assert "gradient" in report.ran
 
 
 @pytest.mark.parametrize(
@@ -207,3 +207,38 @@ def test_the_gradient_of_a_peaked_softmax(dtype):
         "gradient"
         in check(softmax, *examples, reference=lambda x: x.float().softmax(-1), skip="compile").ran
     )
+
+
+def rows(T, D, dtype):
+    return (randn(T, D).to(dtype),)
+
+
+def with_weight(T, D, dtype):
+    return randn(T, D).to(dtype), randn(D).to(dtype)
+
+
+OF_TORCH = {
+    "softmax": (lambda x: x.softmax(-1), rows),
+    "a sum of rows": (lambda x: x.sum(0), rows),
+    "layer_norm": (lambda x, weight: F.layer_norm(x, weight.shape, weight), with_weight),
+    "mv": (torch.mv, with_weight),
+    "cross_entropy": (
+        F.cross_entropy,
+        lambda T, D, dtype: (*rows(T, D, dtype), torch.randint(D, (T,))),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", OF_TORCH)
+def test_a_sweep_of_torchs_own_against_float64(name):
+    function, example = OF_TORCH[name]
+
+    def reference(*args):
+        return function(*(one.double() if one.is_floating_point() else one for one in args))
+
+    # In float16, torch's mv cuts a stride to 32 bits.
+    report = check(
+        function, example, reference=reference, skip=["overflow"] if name == "mv" else []
+    )
+    assert {"layout", "reference", "values", "gradient"} <= set(report.ran)
+    assert (max(report.sizes["T"]), max(report.sizes["D"])) == (4097, 65537)

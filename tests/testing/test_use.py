@@ -29,8 +29,23 @@ def for_gather(N, K):
 
 
 WRONG_USES = [
-    (lambda: check(torch.relu, (ones(2),)), "needs a function that a Signature has decorated"),
-    (lambda: check(torch.no_grad()(double), (ones(2),)), "pass the function inside it"),
+    (lambda: check(ones(2), torch.relu), "needs a function or a module"),
+    (lambda: check(torch.relu), "needs an example.*it has no Signature"),
+    (lambda: check(torch.mm, (ones(2), ones(2))), "mm raises RuntimeError.*An example is a tuple"),
+    (lambda: check(torch.mm, lambda N: (ones(N), ones(N))), "for N=3, .*mm raises RuntimeError"),
+    (lambda: check(torch.relu, ones(2, device="meta")), "argument 0 has no values"),
+    (lambda: check(torch.nn.LazyLinear(2), ones(2)), "self.weight has no values"),
+    (lambda: check(torch.relu, lambda *sizes: ones(sizes)), "give each size a plain parameter"),
+    (lambda: check(torch.relu, ones(2), writes=[1]), "writes has 1, but the example passes"),
+    (lambda: check(doubling, (ones(2), ones(2)), writes="y"), "has 'y', but .* passes x, out"),
+    (lambda: check(torch.relu, ones(2), writes=[ones(2)]), "by name or position"),
+    (lambda: check(double, ones(2), writes=[0]), "declare writes=True there"),
+    (lambda: check(torch.relu, ones(2), sizes={"N": [1]}), "no example is a function with that"),
+    (lambda: check(gather, for_gather, sizes={"D": [1]}), "has 'D'.*it may have N, K"),
+    (lambda: check(gather, for_gather, sizes={"N": [25]}), "N=25, which the declaration does not"),
+    (lambda: check(gather, for_gather, sizes={"N": []}), "no value for N"),
+    (lambda: check(gather, for_gather, sizes=[24]), "sizes must be a dict"),
+    (lambda: check(lambda: None, ()), "no check could run.*it has no array"),
     (lambda: check(double, (ones(2).double(),)), "does not fit the declaration.*dtype float32"),
     (lambda: check(double, (ones(2), None, 3)), "does not fit.*too many"),
     (lambda: check(double, {"y": ones(2)}), "does not fit.*'y'"),
@@ -74,9 +89,12 @@ def test_the_report_says_what_could_not_run():
         "doubling passed on 1 example: layout, bounds, unwritten, overflow",
         "  inputs did not run: it was skipped",
         "  reference did not run: none was given",
+        "  values did not run: no reference was given",
         "  gradient did not run: it is not an operator",
         "  compile did not run: it is not an operator",
         "  stream did not run: the example is not on a CUDA device",
+        "  overflow did not try a contiguous array of over 2**31 elements; a Signature refuses one"
+        " with index='int32'",
     ]
     assert (
         "values were not checked" in check(square, (ones(2),), skip="compile").not_run["gradient"]
@@ -93,8 +111,8 @@ def test_a_failure_has_all_that_an_author_needs():
     with pytest.raises(AssertionError) as caught:
         check(packed, lambda T, D: (torch.arange(1.0 * T * D).view(T, D),))
     assert str(caught.value).replace(packed.__qualname__, "packed").splitlines() == [
-        "layout: packed is wrong with x as every second element: out[0, 1] is 30000, not 1.",
-        "  The smallest sizes that show it: T=1, D=2",
+        "layout: packed is wrong with x as every second element: out[0, 1] is 30256, not 1.",
+        "  The smallest sizes found that show it: T=1, D=2",
         "  x is float32 of shape (1, 2) with strides (4, 2)",
         "  Have the kernel use the strides of x, or declare what it assumes: contiguous=True or"
         " strides=.",
@@ -244,7 +262,7 @@ def test_it_needs_neither_pytest_nor_hypothesis_and_is_loaded_only_on_request():
         function = torchbridge.Signature(x=torchbridge.Spec())(lambda x: None)
         print(*check(function, torch.ones(2)).ran)
     """
-    assert run_quietly(program) == "False\nlayout bounds inputs overflow\n"
+    assert run_quietly(program) == "False\nbounds inputs\n"
 
 
 def test_one_tensor_for_an_input_and_an_output():
@@ -266,7 +284,7 @@ def test_a_mask_hides_no_wrong_value():
 
 def test_a_result_that_is_too_small_to_compare_is_noted():
     report = check(double, (randn(64) * 1e-7,), reference=lambda x: 2 * x)
-    assert report.notes == ("out is so small that zeros would pass; give a lower atol",)
+    assert "out is so small that zeros would pass; give a lower atol" in report.notes
     assert "reference" in check(double, (ones(0),), reference=lambda x: x).not_run
 
 

@@ -6,8 +6,8 @@ import re
 import sys
 from collections.abc import Callable, Sequence
 from inspect import Parameter
-from types import FunctionType
-from typing import Any
+from types import FunctionType, NoneType, UnionType
+from typing import Any, Literal, Union, get_args, get_origin
 
 import torch
 
@@ -41,7 +41,32 @@ def _for_array(written: Parameter, array: Argument, may_be_none: bool) -> Parame
     )
 
 
-def _for_other(written: Parameter, scalar: Dimension | None) -> Parameter:
+def literal_choices(annotation: Any, function: Any) -> tuple[Any, ...]:
+    """Of a function's annotation such as Literal["sum", "mean"] | None. Empty for any other."""
+    if isinstance(annotation, str):
+        try:
+            annotation = eval(annotation, globals_of(function))
+        except Exception:  # Torch says what is wrong with it.
+            return ()
+    if get_origin(annotation) is Literal:
+        return get_args(annotation)
+    if get_origin(annotation) not in (Union, UnionType):
+        return ()
+    parts = [
+        (None,) if one is NoneType else literal_choices(one, function)
+        for one in get_args(annotation)
+    ]
+    return tuple(choice for part in parts for choice in part) if all(parts) else ()
+
+
+def _type_of(choices: tuple[Any, ...], name: str) -> Any:
+    kinds = {type(one) for one in choices if one is not None}
+    if len(kinds) != 1 or not kinds <= {int, bool, str}:
+        raise ValueError(f"an operator needs the choices for {name} to be all int, bool or str")
+    return kinds.pop() | None if None in choices else kinds.pop()
+
+
+def _for_other(written: Parameter, scalar: Dimension | None, function: Any) -> Parameter:
     name, default, annotation, kind = (
         written.name,
         written.default,
@@ -56,6 +81,8 @@ def _for_other(written: Parameter, scalar: Dimension | None) -> Parameter:
             default = clean_default(scalar.type, name, default)
     elif annotation is _EMPTY:
         raise ValueError(f"an operator needs a type for {name}; annotate it, as in '{name}: float'")
+    elif choices := literal_choices(annotation, function):
+        annotation = _type_of(choices, name)
     elif annotation in (int, "int") and type(default) is int:
         _native.parse_int64(default, name)
     elif getattr(default, "shape", None) == () and not isinstance(default, torch.Tensor):
@@ -135,7 +162,7 @@ def _overload(
             if array.scope and (array.spec.optional or may_be_left_out):
                 optional.append(p.name)
         else:
-            p = _for_other(p, scalars.get(p.name))
+            p = _for_other(p, scalars.get(p.name), function)
         if p.default is not _EMPTY:
             defaults[p.name] = p.default
         can_spell = _can_spell(p.default, scalars.get(p.name))

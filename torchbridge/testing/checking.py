@@ -1,258 +1,149 @@
-"""check(): reads its arguments, and takes each example through the checks."""
+"""check(): reads its arguments, and the parameters of each example that is a function."""
 
 import inspect
 import numbers
-import time
-from collections.abc import Callable, Iterable, Mapping
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
 
-from .. import _native
+from .._operator.schemas import literal_choices
 from . import generated
-from .cases import Case, Form, Options
-from .compiling import check_compiled
-from .gradients import GradientCheck
-from .kernels import Subject
-from .memory_checks import RANDOM, MemoryChecks
+from .cases import Case, Options, Traits
+from .declarations import ANY_DTYPE, Kernel
+from .examples import check_thoroughly
+from .gradients import NO_AUTOGRAD_KERNEL
 from .randomness import Randomness
-from .references import ReferenceRaised, check_reference
-from .report import CHECKS, Failure, Progress, Report, error_text
-from .sizes import Picker, Sizes
+from .report import CHECKS, Failure, Progress, Report, Unfit
+from .sizes import TUPLES, Picker, Sizes, is_size
+from .subjects import Subject, is_module
+from .sweeps import Sweep
 
-# A dimension grows no further once its example has taken this long, or this much memory.
-_MOST_SECONDS, _MOST_BYTES = 0.5, 2**21
-_SHARES = 4  # Most sizes get only one in so many of the layouts, each time another.
-
-
-def _check_case(
-    case: Case, progress: Progress, is_thorough: bool = True, compiles: bool = False
-) -> None:
-    memory = MemoryChecks(case, progress)
-    memory.check_plainest()
-    if case.options.reference is None or case.subject.is_random:
-        progress.cannot_run("reference", RANDOM if case.options.reference else "none was given")
-    elif progress.wants("reference"):
-        check_reference(case, memory.results, progress)
-    memory.check_layouts((0, 1) if is_thorough else (progress.examples, _SHARES))
-    if is_thorough and progress.wants("overflow"):
-        memory.check_overflow()
-    if is_thorough and progress.wants("stream"):
-        memory.check_stream()
-    labels, gradients = list(memory.results), GradientCheck(case, progress)
-    del memory
-    gradients.run(labels, is_thorough)
-    if compiles and progress.wants("compile"):
-        check_compiled(case, gradients.trained, progress)
-    progress.examples += 1
+_Given = dict[str, list[Any]]
+_VALUES = {"int": None, "tuple": TUPLES, "bool": (False, True)}
 
 
-def _case_of(subject: Subject, options: Options, example: Any) -> Case:
-    """Raises ValueError if the example does not fit."""
-    args = (
-        example
-        if isinstance(example, tuple | list)
-        else ()
-        if isinstance(example, Mapping)
-        else (example,)
-    )
-    kwargs = dict(example) if isinstance(example, Mapping) else {}
-    try:
-        return Case(subject, options, subject.read(args, kwargs), Form(len(args), tuple(kwargs)))
-    except (TypeError, ValueError, BufferError) as error:
-        raise ValueError(
-            f"the example does not fit the declaration of {subject.name}: {error}. An example is a"
-            " tuple of a call's arguments, a dict of them, or a function that makes either"
-        ) from None
-
-
-def _raise(failure: Failure, case: Case, heading: str, sizes: str) -> None:
-    last_line = f"{heading}: {sizes}" if sizes else ""
-    raise AssertionError(failure.message(case.subject.name, last_line)) from failure.__cause__
-
-
-def _in_words(sizes: Sizes) -> str:
-    return ", ".join(f"{name}={value}" for name, value in sizes.items())
-
-
-class _Sweep:
-    """Takes an example that is a function through many sizes."""
-
-    def __init__(
-        self,
-        subject: Subject,
-        options: Options,
-        progress: Progress,
-        make: Callable[..., Any],
-        picker: Picker,
-    ) -> None:
-        self._subject, self._options, self._progress = subject, options, progress
-        self._make, self._picker, self._done = make, picker, set[object]()
-
-    def _case(self, sizes: Sizes) -> Case:
-        self._options.randomness.reset()
-        try:
-            example = self._make(**sizes)
-        except Exception as error:
-            raise ValueError(
-                f"the function that makes the example raises {error_text(error)}"
-            ) from error
-        return _case_of(self._subject, self._options, example)
-
-    def _start(self) -> Sizes:
-        first = None
-        for sizes in self._picker.starts():
-            try:
-                self._case(sizes)
-            except ValueError as error:
-                first = first or (sizes, error)
-            else:
-                return sizes
-        if first is None:
-            raise ValueError(
-                f"check() found no small sizes that fit the conditions of {self._subject.name};"
-                " pass an example with fixed sizes"
-            )
-        raise ValueError(f"for {_in_words(first[0]) or 'its only call'}, {first[1]}") from first[
-            1
-        ].__cause__
-
-    def _shrink(self, failure: Failure, case: Case, sizes: Sizes) -> None:
-        alone = Progress(set(CHECKS) - {failure.check})
-        deadline = time.monotonic() + 10 * _MOST_SECONDS
-        for name in sizes if failure.check != "compile" else ():
-            for smaller in self._picker.smaller(sizes, name):
-                if time.monotonic() > deadline:
-                    break
-                try:
-                    _check_case(trial := self._case(smaller), alone)
-                except Failure as found:
-                    if found.check == failure.check:
-                        failure, case, sizes = found, trial, smaller
-                        break
-                except ValueError:
-                    continue
-        _raise(failure, case, "The smallest sizes that show it", _in_words(sizes))
-
-    def _try(self, sizes: Sizes, is_thorough: bool, is_first: bool = False) -> bool:
-        """False if larger sizes would cost too much."""
-        if (key := tuple(sizes.items())) in self._done:
-            return True
-        self._done.add(key)
-        began = time.monotonic()
-        try:
-            case = self._case(sizes)
-        except ValueError as error:
-            self._progress.note(
-                f"some sizes were left out, such as {_in_words(sizes)}: {error}".partition(
-                    ". An example"
-                )[0],
-                "unfit",
-            )
-            return True
-        try:
-            _check_case(case, self._progress, is_thorough, compiles=is_first)
-        except Failure as failure:
-            self._shrink(failure, case, sizes)
-        except ReferenceRaised as error:
-            if is_first:
-                raise
-            self._progress.note(
-                f"some sizes were left out, such as {_in_words(sizes)}: {error}", "reference"
-            )
-        return is_thorough or (
-            time.monotonic() - began < _MOST_SECONDS and case.nbytes < _MOST_BYTES
+def _picker(kernels: Sequence[Kernel], kinds: dict[str, Any], given: _Given) -> Picker:
+    """A kind is "int", "tuple", "bool", "dtype", or a list of choices."""
+    values: dict[str, Sequence[Any] | None] = {}
+    for name, kind in kinds.items():
+        if kind == "dtype":
+            kind = [one for kernel in kernels for one in kernel.dtypes_to_try()] or ANY_DTYPE
+        values[name] = given.get(name) or (
+            _VALUES[kind] if isinstance(kind, str) else [*dict.fromkeys(kind)]
         )
+    options = [
+        name
+        for name, kind in kinds.items()
+        if kind not in ("int", "tuple") or not all(map(is_size, given.get(name, ())))
+    ]
+    judges = [kernel.judge_of(kinds) for kernel in kernels]
 
-    def run(self) -> None:
-        start, picker = self._start(), self._picker
-        self._try(start, True, is_first=True)
-        dtypes = (
-            [start["dtype"], *(d for d in picker.dtypes if d != start["dtype"])]
-            if "dtype" in start
-            else [None]
-        )
-        for turn, dtype in enumerate(dtypes):
-            own = start | ({"dtype": dtype} if dtype else {})
-            self._try(own, True)
-            for name in (one for one in start if one != "dtype"):
-                # Each further dtype takes a third of the sizes.
-                for sizes in list(picker.along(own, name))[turn % 3 :: 3 if turn else 1]:
-                    is_edge = type(sizes[name]) is bool or sizes[name] in (1, ())
-                    if not self._try(sizes, is_edge):
-                        self._progress.note(
-                            f"{name} went no further than {sizes[name]}, to save time and memory",
-                            name,
-                        )
-                        break
-        for sizes in picker.mixes(start):
-            self._try(sizes, False)
-        for sizes in picker.empties(start):  # Last, since an overrun may crash at a null pointer.
-            self._try(sizes, False)
+    def fits(sizes: Sizes) -> bool:
+        return not judges or any(judge(sizes) for judge in judges)
+
+    for name in kinds.keys() & given.keys():
+        if unfit := [one for one in given[name] if not fits({name: one})]:
+            raise ValueError(f"sizes has {name}={unfit[0]!r}, which the declaration does not allow")
+    return Picker(values, options, fits, {one for kernel in kernels for one in kernel.numbers()})
 
 
-def _kinds_of_parameters(subject: Subject, make: Callable[..., Any]) -> dict[str, str]:
-    known = {
-        d.name: d.type
-        for k in subject.kernels
-        for d in k.rules.dimensions
-        if d.name and d.type in ("int", "bool", "tuple")
-    }
-    known["dtype"] = "dtype"
-    kinds = {}
+def _kinds_of_parameters(
+    subject: Subject, make: Callable[..., Any], given: _Given
+) -> dict[str, Any]:
+    kernels = subject.declaration.kernels if subject.declaration else []
+    declared = {d.name: d.type for one in kernels for d in one.rules.dimensions if d.name}
+    known = {name: kind for name, kind in declared.items() if kind in _VALUES} | {"dtype": "dtype"}
+    kinds: dict[str, Any] = {}
     for name, p in inspect.signature(make).parameters.items():
-        if (
-            name in known
-            and p.default is p.empty
-            and p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)
-        ):
-            kinds[name] = known[name]
-        elif p.default is p.empty:
+        if p.kind not in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY):
+            raise ValueError(f"the example's function takes {p}; give each size a plain parameter")
+        choices = literal_choices(p.annotation, make)
+        if not choices and p.default is not p.empty and name not in given:
+            continue
+        choices = choices or subject.choices_of(name)
+        if p.annotation in (bool, "bool") or choices:
+            kinds[name] = choices or "bool"
+        elif name in known or name in given or not kernels:
+            kinds[name] = known.get(name, "int")
+        else:
             raise ValueError(
                 f"the example's function takes {p}, which the signature of {subject.name} does not"
-                f" declare as a dimension; it may take {', '.join(known)}"
+                f" declare as a dimension; it may take {', '.join(known)}, or what sizes= names"
             )
     return kinds
 
 
-def _check_example(subject: Subject, options: Options, progress: Progress, example: Any) -> None:
-    if callable(example):
-        picker = Picker(
-            subject.kernels, _kinds_of_parameters(subject, example), options.randomness.seed
+def _sweeps(
+    subject: Subject, examples: Sequence[Any], given: _Given, progress: Progress
+) -> list[Any]:
+    """For each example that is a function, or for each device if there is no example at all."""
+    kernels = subject.declaration.kernels if subject.declaration else []
+    found = [
+        (kernels, one, _kinds_of_parameters(subject, one, given))
+        for one in examples
+        if _is_maker(one)
+    ]
+    if not examples:
+        found = [([kernel], *made) for kernel, made in generated.generators(subject, progress)]
+    names = list(dict.fromkeys(name for *_, kinds in found for name in kinds))
+    if unknown := [name for name in given if name not in names]:
+        raise ValueError(
+            f"sizes has {unknown[0]!r}, but no example is a function with that parameter"
+            + (f"; it may have {', '.join(names)}" if names else "")
         )
-        return _Sweep(subject, options, progress, example, picker).run()
-    case = _case_of(subject, options, example)
+    return [(make, _picker(some, kinds, given)) for some, make, kinds in found]
+
+
+def _is_maker(example: Any) -> bool:
+    return callable(example) and not is_module(example)
+
+
+def _check_fixed(subject: Subject, options: Options, progress: Progress, example: Any) -> None:
     try:
-        _check_case(case, progress, compiles=True)
+        case = Case(subject, options, example, Traits())
+        sizes = case.kernel.sizes_in(case.dims) if case.kernel else {}
+        check_thoroughly(case, progress, compiles=True)
     except Failure as failure:
-        _raise(failure, case, "The example's sizes", case.sizes())
-
-
-def _check_generated(subject: Subject, options: Options, progress: Progress) -> None:
-    for kernel in subject.kernels:
-        named = [one.device_type for one in kernel.rules.arguments if one.device_type]
-        for device in kernel.devices or [next((one for one in named if one != "cpu"), "cpu")]:
-            if device == "cpu" or torch.get_device_module(device).is_available():
-                make, kinds = generated.generator_for(subject, kernel, device)
-                _Sweep(
-                    subject,
-                    options,
-                    progress,
-                    make,
-                    Picker([kernel], kinds, options.randomness.seed),
-                ).run()
-            else:
-                progress.note(f"its kernel for {device} did not run, since there is no such device")
-    if not progress.examples:
-        raise ValueError(f"{subject.name} has no kernel for any device that is here")
+        raise failure.as_error(subject.name, "The example's sizes", sizes) from failure.__cause__
+    except Unfit as error:
+        raise ValueError(
+            f"{error}. An example is a tuple of a call's arguments, a dict of them, or a function"
+            " that makes either"
+        ) from error.__cause__
+    progress.finish_example(sizes)
 
 
 def _parse_skip(skip: Any) -> list[str]:
-    names = skip.replace(",", " ").split() if isinstance(skip, str) else list(skip or ())
+    names = skip.replace(",", " ").split() if isinstance(skip, str) else _listed(skip or ())
     for name in names:
         if name not in CHECKS:
             raise ValueError(f"skip has {name!r}, which is not one of {', '.join(CHECKS)}")
     return names
+
+
+def _listed(values: Any) -> list[Any]:
+    values = values.tolist() if hasattr(values, "tolist") else values
+    is_one = isinstance(values, str) or not isinstance(values, Iterable)
+    return [values] if is_one else list(values)
+
+
+def _parse_size(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return tuple(map(_parse_size, value))
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        return value
+    return int(value)
+
+
+def _parse_sizes(sizes: Any) -> _Given:
+    if not isinstance(sizes, Mapping | None):
+        raise ValueError(f"sizes must be a dict such as {{'D': [64, 65]}}, got {sizes!r:.50}")
+    given = {name: list(map(_parse_size, _listed(some))) for name, some in (sizes or {}).items()}
+    if empty := [name for name, values in given.items() if not values]:
+        raise ValueError(f"sizes has no value for {empty[0]}; give one, or leave that name out")
+    return given
 
 
 def _parse_tolerance(value: Any, name: str) -> float | None:
@@ -265,32 +156,47 @@ def check(
     function: Callable[..., Any],
     *examples: Any,
     reference: Callable[..., Any] | None = None,
+    writes: Iterable[str | int] = (),
+    sizes: Mapping[str, Iterable[Any]] | None = None,
     rtol: float | None = None,
     atol: float | None = None,
     skip: Iterable[str] = (),
     seed: int = 0,
 ) -> Report:
-    """Tests that a decorated function or an operator keeps to its declaration.
+    """Tests a function of tensors, an operator or a module for memory, layout and gradient bugs.
 
-    An example is a tuple of arguments, a dict of them, or a function that makes either. That
-    function's parameters name dimensions, for which this picks sizes, or `dtype`. `reference`
-    takes an example's arguments and returns the right outputs. `skip` names checks to leave out.
+    An example is a tuple of arguments, a dict of them, or a function that makes either. This picks
+    sizes for that function's parameters, and `sizes` replaces the values of any. `reference` takes
+    an example's arguments and returns the right results. `writes` has the arguments that the
+    function may write, by name or position. `skip` names checks to leave out.
 
-    Raises AssertionError for a bug in the kernel or its declaration, and ValueError for a wrong
+    Raises AssertionError for a bug in the function or its declaration, and ValueError for a wrong
     use of check() itself. Otherwise it returns a report of what ran.
     """
-    subject, progress = Subject(function), Progress(_parse_skip(skip))
+    subject, progress = Subject(function, writes), Progress(_parse_skip(skip))
     if reference is not None and not callable(reference):
         raise ValueError("reference must be a function that takes an example's arguments")
+    if not isinstance(seed, numbers.Integral):
+        raise ValueError(f"seed must be an int, got {seed!r:.50}")
     tolerances = _parse_tolerance(rtol, "rtol"), _parse_tolerance(atol, "atol")
-    seed = _native.parse_int64(seed, "seed") % 2**63
-    with Randomness(seed) as randomness, torch.inference_mode(False), torch.enable_grad():
+    sweeps = _sweeps(subject, examples, _parse_sizes(sizes), progress)
+    with (
+        Randomness(int(seed) % 2**63) as randomness,
+        torch.inference_mode(False),
+        torch.enable_grad(),
+        warnings.catch_warnings(),
+    ):
+        warnings.filterwarnings("error", NO_AUTOGRAD_KERNEL)
         options = Options(reference, *tolerances, randomness)
         for example in examples:
-            _check_example(subject, options, progress, example)
-        if not examples:
-            _check_generated(subject, options, progress)
+            if not _is_maker(example):
+                _check_fixed(subject, options, progress, example)
+        for make, picker in sweeps:
+            Sweep(subject, options, make, picker).run(progress)
+    if not sweeps and not subject.declaration:
+        progress.note("only the example's own sizes were tried; a function of sizes gets many")
     report = progress.report(subject.name)
     if not report.ran:
-        raise ValueError(f"no check could run on {subject.name}; skip fewer of them")
+        reasons = "; ".join(f"{name}: {text}" for name, text in report.not_run.items())
+        raise ValueError(f"no check could run on {subject.name}; {reasons}")
     return report

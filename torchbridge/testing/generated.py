@@ -5,13 +5,15 @@ from typing import Any, NoReturn
 
 import torch
 
+from .. import Signature, Spec
 from .._signature.parameters import TYPES
-from .._signature.rules import Argument
-from .._signature.signature import Signature
-from .._signature.spec import Spec, is_name, is_rest
-from .kernels import Kernel, Named, Subject
+from .._signature.spec import is_name, is_rest
+from .declarations import Kernel, Named
+from .report import Progress
+from .subjects import Subject
 from .tolerances import is_inexact
 
+_Generator = tuple[Callable[..., Named], Named]  # With the kind of each of its parameters.
 _RANKS: dict[object, int] = {"channels_last": 4, "channels_last_3d": 5}
 
 
@@ -22,7 +24,7 @@ def _needs_example(subject: Subject, reason: str) -> NoReturn:
     )
 
 
-def _named_shape(argument: Argument) -> tuple[Any, ...] | None:
+def _named_shape(argument: Any) -> tuple[Any, ...] | None:
     """Gives each free axis a name, so that it gets sizes too."""
     spec, name = argument.spec, argument.name
     if spec.shape is None and argument.shape_like:
@@ -39,25 +41,41 @@ def _named_shape(argument: Argument) -> tuple[Any, ...] | None:
     )
 
 
-def _dtypes(argument: Argument) -> list[torch.dtype]:
+def _dtypes(argument: Any) -> list[torch.dtype]:
     return [one.torch for one in argument.dtypes if one.torch and is_inexact(one.torch)]
 
 
-def generator_for(
-    subject: Subject, kernel: Kernel, device: str
-) -> tuple[Callable[..., Named], dict[str, str]]:
-    """Also gives the kind of each of the function's parameters."""
-    rules, kinds = kernel.rules, {"dtype": "dtype"}
+def generators(subject: Subject, progress: Progress) -> list[tuple[Kernel, _Generator]]:
+    """One for each of the function's kernels, on each of its devices that is here."""
+    if subject.declaration is None:
+        _needs_example(subject, "it has no Signature")
+    found = []
+    for kernel in subject.declaration.kernels:
+        named = [one.device_type for one in kernel.rules.arguments if one.device_type]
+        for device in kernel.devices or [next((one for one in named if one != "cpu"), "cpu")]:
+            if device == "cpu" or torch.get_device_module(device).is_available():
+                found.append((kernel, _generator(subject, kernel, device)))
+            else:
+                progress.note(f"its kernel for {device} did not run, since there is no such device")
+    if not found:
+        raise ValueError(f"{subject.name} has no kernel for any device that is here")
+    return found
+
+
+def _generator(subject: Subject, kernel: Kernel, device: str) -> _Generator:
+    rules, kinds = kernel.rules, dict[str, Any](dtype="dtype")
     inputs = [one for one in rules.arguments if not one.spec.allocate]
     for one in inputs:
         if one.dtypes and not _dtypes(one):
             _needs_example(subject, f"{one.name} holds integers, whose values it cannot guess")
-    scalars = {}
+    scalars: Named = {}
     for name, p in subject.heading.parameters.items():
         kind = next((d.type for d in rules.dimensions if d.name == name), None)
         is_array = any(one.name == name for one in rules.arguments)
         is_needed = p.default is p.empty and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
-        if kind == "bool" or (kind in ("int", "tuple") and is_needed):
+        if choices := subject.choices_of(name):
+            kinds[name] = scalars[name] = choices
+        elif kind == "bool" or (kind in ("int", "tuple") and is_needed):
             kinds[name] = scalars[name] = kind
         elif (
             is_needed
@@ -81,8 +99,12 @@ def generator_for(
     def make(dtype: torch.dtype, **sizes: Any) -> Named:
         """Has the real planner lay the inputs out, as if they were outputs."""
         left_out = [name for flag, name in absent.items() if sizes.pop(flag)]
-        known = {name: value for name, value in defaults.items() if value is not None} | sizes
-        types = {d.name: d.type for d in rules.dimensions} | {n: kinds[n] for n in sizes}
+        types = kinds | {d.name: d.type for d in rules.dimensions if d.name}
+        known = {
+            name: value
+            for name, value in (defaults | sizes).items()
+            if value is not None and isinstance(types[name], str)
+        }
         specs = {}
         for one in inputs:
             allowed = _dtypes(one)

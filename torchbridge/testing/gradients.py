@@ -1,332 +1,201 @@
-"""Checks an operator's backward function."""
+"""Checks the gradient that autograd gives, whoever supplies it."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+import re
 
-import numpy as np
 import torch
 
-from .._operator import other_kernels
-from .._signature.spec import Spec
-from . import derivatives
-from .backward_kernels import checking_backward_kernels
-from .buffers import LARGE, NAN, bits_of, first_index
-from .cases import Case, Layouts, Tensors, on_host
-from .layouts import Array, Layout, c_order
-from .memory_checks import RANDOM
-from .references import in_float64, note_if_too_small
-from .report import Failure, Progress, error_text
-from .tolerances import element, is_inexact, number_at
+from .cases import GRADIENT, Case, Tensors, random_like
+from .differences import Evaluate, FiniteDifferences
+from .layout_checks import LayoutChecks
+from .layouts import Layout
+from .memory_checks import MemoryChecks
+from .references import check_reference, expected_of, in_float64
+from .report import BrokenDevice, Failure, Progress, Unfit, error_text
+from .runs import BackwardError, Outcome, attempt, cause_of, run
+from .tolerances import element, is_inexact, is_ordinary, number_at, wide
 
-_STEPS = 4  # A gradient is rounded more often than a result.
-_STRIDES = (
-    "A backward function gets {0} with any strides. Pass it to an operator that declares"
-    " contiguous=True, copy=True."
+# How torch and torchbridge say that there is no gradient. The first is only a warning.
+NO_AUTOGRAD_KERNEL = ".*an autograd kernel was not registered"
+_NO_GRADIENT = re.compile(
+    f"{NO_AUTOGRAD_KERNEL}|has no gradient|no autograd formula|derivative for .* is not implemented"
+    r"|is incompatible with \.grad\(\)"
 )
-_Arrange = Callable[[Array], Layout]
-_ARRANGEMENTS: dict[str, _Arrange] = {
-    "as every second element": lambda one: Layout(tuple(2 * s for s in c_order(one).strides), 1),
-    "in Fortran order": lambda one: Layout(
-        c_order(one._replace(shape=one.shape[::-1])).strides[::-1]
-    ),
-    "as a slice of wider rows": lambda one: Layout(
-        c_order(one._replace(shape=(*one.shape[:-1], *(n + 64 for n in one.shape[-1:])))).strides
-    ),
-}
+_MOST_FROZEN = 16
 
 
-class _Pass(NamedTuple):
-    gradients: dict[str, torch.Tensor | None]
-    incoming: Tensors  # For each result that is differentiable.
-    results: Tensors
+def _could_be_trained(case: Case) -> list[str]:
+    """A module's parameters, and the inputs that require grad in the example, or else all."""
+    inputs = [k for k in case.labels("input", "written") if is_ordinary(case.values[k].dtype)]
+    marked = [label for label in inputs if case.originals[label].requires_grad]
+    parameters = [k for k in case.labels("parameter") if case.originals[k].requires_grad]
+    return (marked or inputs) + parameters
 
 
-def trained_inputs(case: Case) -> list[str]:
-    """Those that require grad in the example, or else all that could. None without a gradient."""
-    definition = case.subject.definition
-    if definition is None:
-        return []
-    formula = definition.formula
-    if formula is None and not other_kernels.is_registered(definition, "", "Autograd"):
-        return []
-    possible, marked = [], []
-    for label, values in case.values.items():
-        (name, spec, *_), item, *_ = case.arrays[label]
-        is_constant = spec.writes and f"grad_{name}" not in getattr(formula, "takes", ())
-        if is_inexact(values.dtype) and values.dtype.itemsize > 1 and not is_constant:
-            given = case.named[name] if item is None else case.named[name][item]
-            possible.append(label)
-            if getattr(given, "requires_grad", False):
-                marked.append(label)
-    return marked or possible
+def _refusal(case: Case, label: str) -> str | None:
+    """An error by which the function says that it has no gradient for this input."""
+    try:
+        run(case.training([label]))
+    except Exception as error:
+        cause, is_forward = cause_of(error), not isinstance(error, BackwardError)
+        says_so = isinstance(cause, NotImplementedError) or _NO_GRADIENT.search(str(cause))
+        if says_so or (is_forward and not (case.kernel and case.subject.operator)):
+            return error_text(cause)
+    return None
 
 
-def with_leaves(case: Case, tensors: Tensors, trained: Sequence[str]) -> Tensors:
-    """Makes these inputs require grad, and gives their leaves. Autograd refuses a write to one."""
-    leaves = {}
-    for label in trained:
-        if case.arrays[label].argument.spec.writes:
-            leaves[label] = on_host(case.values[label]).to(tensors[label].device).requires_grad_()
-            tensors[label].copy_(leaves[label])
-        else:
-            leaves[label] = tensors[label].requires_grad_()
-    return leaves
-
-
-class GradientCheck:
-    def __init__(self, case: Case, progress: Progress) -> None:
-        self._case, self._progress, self.trained = case, progress, trained_inputs(case)
-        self._arrays = [case.arrays[k].describe(one) for k, one in list(case.plainest.items())[:4]]
-
-    def _backward(
-        self,
-        trained: Sequence[str],
-        arrange: _Arrange = c_order,
-        layouts: Layouts | None = None,
-        is_constant: bool = False,
-        case: Case | None = None,
-    ) -> _Pass:
-        """`arrange` lays out each incoming gradient, and `layouts` the inputs."""
-        case = case or self._case
-        buffers = case.buffers_for(layouts or {})
-        case.fill(buffers, NAN)
-        tensors = {label: one.tensor for label, one in buffers.items()}
-        leaves = with_leaves(case, tensors, trained)
-        results = case.call(case.arguments(tensors))
-        before = {label: on_host(one) for label, one in results.items()}
-        incoming, given = {}, {}
-        for label, result in results.items():
-            if result.requires_grad:
-                values = derivatives.random_like(result, label, case.options.randomness.seed)
-                incoming[label] = values.fill_(0.75) if is_constant else values
-                argument = case.arrays[label].argument._replace(spec=Spec())
-                array = case.arrays[label]._replace(argument=argument, shape=tuple(result.shape))
-                given[label] = case.buffer(array, arrange(array), 0)
-                given[label].fill(values, LARGE if is_constant else NAN)
-        found: Sequence[torch.Tensor | None] = [None] * len(leaves)
-        if given:
-            seeds = [one.tensor for one in given.values()]
-            outputs = [results[label] for label in given]
-            found = torch.autograd.grad(outputs, list(leaves.values()), seeds, allow_unused=True)
-        gradients = {
-            k: None if one is None else on_host(one) for k, one in zip(leaves, found, strict=True)
-        }
-        case.wait()
-        if self._progress.wants("inputs"):
-            read = [(k, one, case.values[k]) for k, one in buffers.items() if k not in results]
-            for label, buffer, values in (
-                *read,
-                *((f"grad_{k}", given[k], incoming[k]) for k in given),
-            ):
-                buffer.fetch()
-                _refuse_change(label, buffer.first_change(values))
-            for label, values in before.items():
-                _refuse_change(
-                    label,
-                    first_index(np.asarray(bits_of(on_host(results[label])) != bits_of(values))),
-                )
-        return _Pass(gradients, incoming, before)
-
-    def _attempt(self, blame: Failure, *args: Any, **kwargs: Any) -> _Pass:
+def start_training(case: Case, progress: Progress) -> MemoryChecks | None:
+    """Runs both passes once. None if there is no gradient."""
+    if case.kernel and not (case.subject.operator or case.kernel.rules.gives_tensors):
+        progress.cannot_run("gradient", "it is not an operator")
+        return None
+    trained = _could_be_trained(case)
+    while trained:
         try:
-            return self._backward(*args, **kwargs)
-        except Failure:
-            raise
+            memory = MemoryChecks(case.training(trained), progress)
+        except (Failure, Unfit) as failure:
+            check = failure.check if isinstance(failure, Failure) else "call"
+            if check not in ("call", "gradient") or isinstance(failure, BrokenDevice):
+                raise
+            refused = {label: text for label in trained if (text := _refusal(case, label))}
+            if not refused and progress.wants("gradient"):
+                raise
+            trained = [label for label in trained if refused and label not in refused]
+            for label, text in refused.items():
+                if trained:
+                    progress.note(f"it refuses a gradient for {label}: {text}", GRADIENT + label)
+                else:
+                    progress.cannot_run("gradient", f"it refuses one: {text}")
+        else:
+            if memory.first.differentiated:
+                return memory
+            progress.cannot_run("gradient", "no result requires grad")
+            return None
+    progress.cannot_run("gradient", "it has no input that could have a gradient")
+    return None
+
+
+def _has_slope(case: Case, first: Outcome, label: str) -> bool:
+    """Whether results change in proportion to the input, and not by jumps as at a comparison."""
+    values = case.values[label]
+    step = wide(random_like(values, label, 0)).sgn() * wide(values).abs() / 16
+    near, far = (
+        attempt(case.training([]).with_values({label: (values + k * step).to(values.dtype)}))
+        for k in (1, 2)
+    )
+    for name, old in [(name, first.results[name]) for name in first.differentiated]:
+        if near and far and near.results[name].shape == far.results[name].shape == old.shape:
+            short, long = (wide(one.results[name]) - wide(old) for one in (near, far))
+            in_proportion = ((long - 2 * short).abs() < long.abs() / 4).sum()
+            has_changed = case.tolerance.difference(name, far.results[name], old)
+            if has_changed and 2 * in_proportion > long.count_nonzero():
+                return True
+    return False
+
+
+def _by_differences(
+    memory: MemoryChecks, precise: Case, evaluate: Evaluate, found: Tensors, labels: list[str]
+) -> list[str]:
+    """Holds the gradients in `found` to a function in float64. Gives the labels if it could."""
+    case, first = memory.case, memory.first
+    try:
+        differences = FiniteDifferences(precise, first.differentiated, evaluate)
+    except Unfit:
+        return []
+    # It may round to a narrower type, or know only float32 and take float64 for that.
+    for label in first.differentiated:
+        result = differences.results.get(label)
+        if result is None or result.dtype not in (torch.float64, torch.complex128):
+            return []
+        if case.tolerance.for_gradients([]).difference(label, first.results[label], result):
+            return []
+    for label in labels:
+        if wrong := differences.first_wrong(label, gradient := found[GRADIENT + label]):
+            fault = (
+                f"has a wrong gradient: for {element(label, wrong[0])} it gives"
+                f" {number_at(gradient, wrong[0])}, and finite differences give {wrong[1]:.7g}"
+            )
+            advice = (
+                "Look at the backward pass's arithmetic, and at the order of what it returns. If a"
+                " result has no gradient, mark it as not differentiable."
+            )
+            raise Failure("gradient", fault, advice, case.described())
+    return labels
+
+
+def check_against_others(memory: MemoryChecks, progress: Progress) -> bool:
+    """Compares each gradient with the first of these that has it. False if none has one.
+
+    They are the reference's gradient, the function's finite differences, and the reference's.
+    """
+    case, first = memory.case, memory.first
+    known = check_reference(case, first, progress) if case.options.reference else set()
+    left = [k for k in case.trained if first.differentiated and GRADIENT + k not in known]
+    all_wide = values = in_float64(case.values) if left else {}
+    if kernel := case.kernel:
+        allowed = {label: kernel.dtypes_for(case.arrays[label].name) for label in values}
+        values = {k: one for k, one in values.items() if one.dtype in (allowed[k] or [one.dtype])}
+    precise, labels = case.with_values(values), [label for label in left if label in values]
+    if labels and precise.admits({}) and (found := attempt(precise)) and not found.stray_write:
+        done = _by_differences(memory, precise, lambda c: run(c).results, found.results, labels)
+        left = [label for label in left if label not in done]
+    # The reference may have parameters of its own.
+    labels = [label for label in left if case.arrays[label].role != "parameter"]
+    if labels and case.options.reference:
+        precise, of_reference = case.with_values(all_wide), lambda c: expected_of(c, first)
+        done = _by_differences(memory, precise, of_reference, first.results, labels)
+        left = [label for label in left if label not in done]
+    return not left
+
+
+def _check_expanded(case: Case, progress: Progress) -> None:
+    values = {label: case.values[label] for label in case.labels("incoming")}
+    constant = case.with_values({k: v.new_full((), 0.75).expand_as(v) for k, v in values.items()})
+    layouts = {label: Layout((0,) * one.ndim) for label, one in values.items()}
+    who, kind = " and ".join(list(values)[:4]), "expanded from one number, as sum() gives it"
+    LayoutChecks(MemoryChecks(constant, progress)).check_one(who, kind, layouts)
+
+
+def _check_frozen(case: Case, first: Outcome) -> None:
+    for frozen in case.trained[:_MOST_FROZEN] if len(case.trained) > 1 else ():
+        advice = "Look at what the backward pass does where an input needs no gradient."
+        blame = Failure("gradient", f"is wrong where {frozen} is frozen:", advice, case.described())
+        try:
+            found = run(case.training([label for label in case.trained if label != frozen])).results
         except Exception as error:
-            raise blame.about(f"it raises {error_text(error)}") from error
-
-    def _zero_if_none(self, found: _Pass, label: str, case: Case | None = None) -> torch.Tensor:
-        gradient = found.gradients[label]
-        return (
-            torch.zeros_like((case or self._case).values[label]) if gradient is None else gradient
-        )
-
-    def _compare(self, blame: Failure, found: _Pass, expected: _Pass) -> None:
-        for label in found.gradients:
-            pair = self._zero_if_none(found, label), self._zero_if_none(expected, label)
-            if text := self._case.tolerance.difference(f"the gradient of {label}", *pair, _STEPS):
+            raise blame.about(f"it raises {error_text(cause_of(error))}") from error
+        for label in [one for one in first.results if one in found]:
+            if text := case.tolerance.difference(label, found[label], first.results[label]):
                 raise blame.about(text)
 
-    def _is_refused(self, trained: list[str]) -> bool:
-        """A backward function may say by NotImplementedError that an input has no gradient."""
-        try:
-            self._backward(trained)
-        except Exception as error:
-            return isinstance(error, NotImplementedError)
-        return False
 
-    def _first_pass(self, is_thorough: bool) -> _Pass | None:
-        """None if it fails, but the gradient check is skipped."""
-        advice = "The declaration admits this call, so the backward function must handle it."
-        blame = Failure("gradient", "fails in its backward pass:", advice, self._arrays)
-        try:
-            with checking_backward_kernels(self._case, self._progress, is_thorough):
-                return self._attempt(blame, self.trained)
-        except Failure as failure:
-            if failure.check not in ("gradient", "inputs"):  # Another pass could crash.
-                raise
-            refused = [label for label in self.trained if self._is_refused([label])]
-            if refused and refused != self.trained:
-                self._progress.note(
-                    f"the backward function refuses a gradient for {', '.join(refused)}"
-                )
-                self.trained = [label for label in self.trained if label not in refused]
-                return self._first_pass(is_thorough)
-            if self._progress.wants(failure.check):
-                raise
-        self.trained = []
-        return None
-
-    def _check_none_is_missing(self, first: _Pass) -> None:
-        for label in [k for k, one in first.gradients.items() if one is None]:
-            values = self._case.values[label]
-            step = derivatives.random_like(values, label, 0) * values.abs() / 16
-            if (
-                abs(derivatives.FiniteDifferences(self._case, first.incoming).change(label, step))
-                > 0
-            ):
-                advice = (
-                    f"Return it. If {label} is never trained, take needs_{label.partition('[')[0]}"
-                    " and raise NotImplementedError where that is true."
-                )
-                fault = f"has no gradient for {label}, though its result depends on that"
-                raise Failure("gradient", fault, advice, self._arrays)
-
-    def _noise_of_saved_results(self, first: _Pass) -> float:
-        """Those were rounded, which shows where the gradient cancels, as that of softmax does."""
-        assert self._case.subject.definition is not None
-        names = getattr(self._case.subject.definition.formula, "takes", ())
-        return max(
-            (
-                2
-                * torch.finfo(one.dtype).eps
-                * float((one * first.results[k]).abs().nan_to_num(0).max().clamp(0, 4))
-                for k, one in first.incoming.items()
-                if one.numel() and self._case.arrays[k].argument.name in names
-            ),
-            default=0.0,
-        )
-
-    def _compare_with_reference(self, first: _Pass, labels: list[str]) -> bool:
-        case = self._case
-        expected = derivatives.of_reference(case, case.values, self.trained, first.incoming, labels)
-        exact, noise = None, self._noise_of_saved_results(first)
-        for label, rough in (expected or {}).items():
-            found, name = self._zero_if_none(first, label), f"the gradient of {label}"
-            note_if_too_small(case, name, found, rough, _STEPS, self._progress)
-            if case.tolerance.difference(name, found, rough, _STEPS, noise) is None:
-                continue
-            wide = in_float64(case.values)
-            exact = (
-                exact
-                or derivatives.of_reference(case, wide, self.trained, first.incoming, labels)
-                or {}
+def check_gradients(memory: MemoryChecks, progress: Progress) -> None:
+    """All of the check, for a case that `start_training` has given."""
+    case, first = memory.case, memory.first
+    if case.subject.is_random:
+        return progress.cannot_run("gradient", "it draws random numbers")
+    for label in first.missing:
+        if _has_slope(case, first, label):
+            advice = (
+                f"Return it. If {label} is never trained, raise NotImplementedError where it needs"
+                " a gradient, or have only the example's other tensors require grad."
             )
-            if text := case.tolerance.difference_from_either(
-                name, found, rough, exact.get(label), _STEPS, noise
-            ):
-                raise self._wrong_formula(f"compared with the reference's, {text}")
-        return expected is not None
-
-    def _wrong_formula(self, text: str) -> Failure:
-        advice = (
-            "Look at the backward function's arithmetic, and at the order of what it returns. If"
-            " this is only rounding, pass rtol= and atol=."
-        )
-        return Failure("gradient", f"has a wrong gradient: {text}", advice, self._arrays)
-
-    def _compare_with_differences(self) -> bool:
-        if (wide := derivatives.widened(self._case)) is None:
-            return False
-        precise = (torch.float64, torch.complex128)
-        trained = [label for label in self.trained if wide.values[label].dtype in precise]
-        blame = Failure("gradient", "fails in float64:", "Look at the backward function's dtypes.")
-        found = self._attempt(blame, trained, case=wide) if trained else _Pass({}, {}, {})
-        if not found.incoming or any(one.dtype not in precise for one in found.incoming.values()):
-            return False
-        differences = derivatives.FiniteDifferences(wide, found.incoming)
-        for label in trained:
-            gradient = self._zero_if_none(found, label, wide)
-            if wrong := differences.first_wrong(label, gradient):
-                place, claimed = element(label, wrong[0]), number_at(gradient, wrong[0])
-                raise self._wrong_formula(
-                    f"for {place} it gives {claimed}, and finite differences give {wrong[1]:.7g}"
-                )
-        return len(trained) == len(self.trained)
-
-    def _check_layouts(self, first: _Pass) -> None:
-        case, trained = self._case, self.trained
-        incoming = " and ".join(
-            dict.fromkeys(f"grad_{k.partition('[')[0]}" for k in first.incoming)
-        )
-        for kind, arrange in _ARRANGEMENTS.items():
-            blame = Failure(
-                "gradient",
-                f"is wrong with {incoming} {kind}:",
-                _STRIDES.format(incoming),
-                self._arrays,
-            )
-            self._compare(blame, self._attempt(blame, trained, arrange), first)
-            for name in dict.fromkeys(case.arrays[label].argument.name for label in case.values):
-                layouts = {k: arrange(a) for k, a in case.arrays.items() if a.argument.name == name}
-                if case.admits(layouts, with_copies=True):
-                    shown = [case.arrays[k].describe(one) for k, one in list(layouts.items())[:4]]
-                    blame = Failure(
-                        "gradient",
-                        f"is wrong with {name} {kind}:",
-                        _STRIDES.format(f"the caller's own {name}"),
-                        shown,
-                    )
-                    self._compare(blame, self._attempt(blame, trained, layouts=layouts), first)
-        fault = f"is wrong with {incoming} expanded from one number, as sum() gives it:"
-        blame = Failure("gradient", fault, _STRIDES.format(incoming), self._arrays)
-        expanded = self._attempt(
-            blame, trained, lambda one: Layout((0,) * len(one.shape)), is_constant=True
-        )
-        self._compare(blame, expanded, self._attempt(blame, trained, is_constant=True))
-
-    def _check_frozen(self, first: _Pass) -> None:
-        for frozen in self.trained[:16] if len(self.trained) > 1 else ():
-            advice = "Look at what the backward function does with its needs_ parameters."
-            blame = Failure("gradient", f"is wrong where {frozen} is frozen:", advice, self._arrays)
-            others = [label for label in self.trained if label != frozen]
-            self._compare(blame, self._attempt(blame, others), first)
-
-    def run(self, labels: list[str], is_thorough: bool) -> None:
-        """`labels` are those of the kernel's results."""
-        case, progress = self._case, self._progress
-        first = self._first_pass(is_thorough) if self.trained else None
-        if not self.trained:
-            is_operator = case.subject.definition is not None
-            reason = "it has no backward function, or no input that could have a gradient"
-            return progress.cannot_run(
-                "gradient", reason if is_operator else "it is not an operator"
-            )
-        if first is None or case.subject.is_random or not progress.wants("gradient"):
-            return progress.cannot_run("gradient", RANDOM)
-        self._check_none_is_missing(first)
-        for label, values in first.results.items():
-            if label not in first.incoming and is_inexact(values.dtype):
-                name = case.arrays[label].argument.name
-                progress.note(
-                    f"{name} has no gradient, since the backward function takes no grad_{name}"
-                )
-        has_reference = case.options.reference is not None
-        compared = has_reference and self._compare_with_reference(first, labels)
-        compared = compared or self._compare_with_differences()
-        if is_thorough:
-            self._check_layouts(first)
-            self._check_frozen(first)
-        if compared:
-            return progress.passed("gradient")
-        reason = (
-            "its values were not checked, which needs a reference that autograd can differentiate,"
-            " or a declaration that allows float64. The rest of that check passed"
-        )
-        progress.cannot_run("gradient", reason)
-
-
-def _refuse_change(label: str, index: tuple[int, ...] | None) -> None:
-    if index is not None:
-        advice = f"Autograd or the caller may still need {label}, so write to a clone() of it."
-        raise Failure("inputs", f"writes {element(label, index)} in its backward function", advice)
+            fault = f"has no gradient for {label}, though its result depends on that"
+            raise Failure("gradient", fault, advice, case.described())
+    for label, values in first.results.items():
+        is_constant = label not in {
+            *first.differentiated,
+            *case.labels("state"),
+            *case.traits.uncompared,
+        }
+        if is_constant and is_inexact(values.dtype) and not label.startswith(GRADIENT):
+            progress.note(f"{label.partition('[')[0] if case.kernel else label} has no gradient")
+    is_compared = check_against_others(memory, progress)
+    _check_expanded(case, progress)
+    _check_frozen(case, first)
+    if is_compared and any(case.values[label].numel() for label in case.trained):
+        return progress.passed("gradient")
+    reason = (
+        "its values were not checked, which needs a reference, or a function that takes float64."
+        " The rest of that check passed"
+    )
+    progress.cannot_run("gradient", reason)

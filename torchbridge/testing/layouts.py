@@ -1,16 +1,21 @@
-"""The ways in which the same values can lie in memory. The declaration decides which it admits."""
+"""The ways in which the same values can lie in memory."""
 
+import itertools
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import torch
 
-from .._signature.rules import Argument
-
 PAGE = 4096
-# A padded stride is a multiple of the first of these that the declaration admits.
+# A padded stride is a multiple of the first of these that the function takes.
 _MULTIPLES = 1, 2, 4, 8, 16, 32, 64, 128, 256
+ODD_STRIDE = "with an odd stride on an axis of length 1"
+ODD_ADDRESS = "as a slice that starts at an odd address"
+
+# "state" may change or not, as a running mean does. An "output" is allocated by a declaration and
+# may be passed instead, which a "hidden" one may not.
+Role = Literal["input", "written", "parameter", "state", "output", "hidden", "incoming"]
 
 
 class Layout(NamedTuple):
@@ -20,17 +25,19 @@ class Layout(NamedTuple):
 
 
 class Array(NamedTuple):
-    """An argument, or one item of a list, as one call has it."""
+    """One tensor of a call."""
 
-    argument: Argument
-    item: int | None
+    label: str  # Such as "x" or "weights[2]".
+    name: str  # Of the argument. The items of a list change their layouts together.
     dtype: torch.dtype
     shape: tuple[int, ...]
     device: torch.device
+    role: Role = "hidden"
+    align: int = 0  # As declared.
 
-    @property
-    def label(self) -> str:
-        return self.argument.name + ("" if self.item is None else f"[{self.item}]")
+    @classmethod
+    def like(cls, tensor: torch.Tensor, label: str, name: str, role: Role = "hidden") -> "Array":
+        return cls(label, name, tensor.dtype, tuple(tensor.shape), tensor.device, role)
 
     @property
     def nbytes(self) -> int:
@@ -41,8 +48,10 @@ class Array(NamedTuple):
         steps = ((size - 1) * stride for size, stride in zip(self.shape, strides, strict=True))
         return 1 + sum(steps) if self.nbytes else 0
 
-    def has_gaps(self, layout: Layout) -> bool:
-        return self.span(layout.strides) > math.prod(self.shape)
+    def is_same_place(self, first: Layout, second: Layout) -> bool:
+        """Whether each element has one address in both."""
+        axes = zip(self.shape, first.strides, second.strides, strict=True)
+        return first.offset == second.offset and all(n <= 1 or a == b for n, a, b in axes)
 
     def describe(self, layout: Layout) -> str:
         dtype = str(self.dtype).removeprefix("torch.")
@@ -51,7 +60,13 @@ class Array(NamedTuple):
         return text + (f", aligned to only {skipped & -skipped} bytes" if skipped else "")
 
 
+Layouts = dict[str, Layout]  # By label.
 Kinds = dict[str, list[Layout]]  # For each kind of layout, the forms of it to try in turn.
+
+
+def layout_of(tensor: torch.Tensor) -> Layout:
+    offset = tensor.data_ptr() % 64 // tensor.itemsize  # Torch's own memory is aligned to 64.
+    return Layout(tensor.stride(), offset)
 
 
 def _packed(shape: Sequence[int], order: Sequence[int], multiple: int = 1) -> Layout:
@@ -99,23 +114,30 @@ def ordinary_kinds(array: Array, base: Layout) -> Kinds:
         kinds[text] = list(dict.fromkeys(_packed(shape, axes, one) for one in _MULTIPLES))
     # No element is reached through such a stride, so torch lets it be anything.
     odd = tuple(1031 if size == 1 else one for size, one in zip(shape, base.strides, strict=True))
-    kinds["with an odd stride on each axis of length 1"] = [Layout(odd)]
-    least = max(array.argument.spec.align // array.dtype.itemsize, 1)
-    kinds["as a slice that starts at an odd address"] = [Layout(base.strides, least)]
+    kinds[ODD_STRIDE] = [Layout(odd)]
+    kinds[ODD_ADDRESS] = [Layout(base.strides, max(array.align // array.dtype.itemsize, 1))]
     return kinds
 
 
 def huge_kinds(array: Array, base: Layout) -> Kinds:
-    """Each reaches an offset that overflows int32. Where memory costs nothing, uint32 too."""
+    """Each reaches an offset that overflows int32, or uint32.
+
+    It takes the smallest stride that does, since Triton gives one past 2**31 a wider type.
+    """
     kinds: Kinds = {}
-    farthest = 2**32 if array.device.type == "cpu" else 2**31
-    for axis, size in enumerate(array.shape):
-        # Each step along the axis touches a page of its own.
+    for bits, (axis, size) in itertools.product((31, 32), enumerate(array.shape)):
+        # Each step along the axis touches pages of its own, so the other axes may need packing.
         if size < 2 or not array.nbytes or size * PAGE > 2**25 + array.nbytes:
             continue
-        strides = list(base.strides)
-        strides[axis] = (farthest // (size - 1) // 1024 + 1) * 1024
-        if strides[axis] >= array.span(base.strides):
-            text = f"with offsets past 2**31 along axis {axis - len(strides)}"
-            kinds[text] = [Layout(tuple(strides), reach=2**31)]
+        step = array._replace(shape=(*array.shape[:axis], 1, *array.shape[axis + 1 :]))
+        is_compact = (
+            size * step.span(base.strides) * array.dtype.itemsize < 2**24 + 2 * array.nbytes
+        )
+        strides = list(base.strides if is_compact else c_order(step).strides)
+        strides[axis] = (2**bits // (size - 1) // 1024 + 1) * 1024
+        if strides[axis] >= step.span(strides):
+            # A stride that is cut to 32 bits leads further back, where memory costs nothing.
+            reach = 2**bits if array.device.type == "cpu" else 2**31
+            text = f"with offsets past 2**{bits} along axis {axis - len(strides)}"
+            kinds[text] = [Layout(tuple(strides), reach=reach)]
     return kinds

@@ -30,6 +30,17 @@ class Randomness:
             self._first_seeds.setdefault(i, generator.initial_seed())
             generator.manual_seed(self.seed)
 
+    def has_moved(self) -> bool:
+        """Whether anything has drawn a number since reset()."""
+
+        def states() -> list[Any]:
+            in_torch = [one.get_state().tolist() for one in _generators()]
+            return [random.getstate(), np.random.random(), *in_torch]
+
+        found = states()
+        self.reset()
+        return found != states()
+
     def __exit__(self, *_: Any) -> None:
         random.setstate(self._python)
         np.random.set_state(self._numpy)

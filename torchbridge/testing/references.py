@@ -1,174 +1,252 @@
-"""Compares the kernel with the caller's reference."""
+"""Calls the caller's reference, and compares the function with it."""
 
 import contextlib
-import inspect
+import sys
+from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 
-from .. import _native
-from .cases import Case, Tensors, on_host, own_results
-from .kernels import Named
-from .report import Failure, Progress, error_text
-from .tolerances import is_inexact
+from .buffers import bits_of, first_index, on_host
+from .cases import GRADIENT, INCOMING, Case, Tensors
+from .declarations import Named
+from .report import Failure, Progress, Unfit, error_text
+from .runs import Outcome, run
+from .subjects import heading_of, is_module
+from .tolerances import element, is_inexact, is_ordinary, number_at, wide
+from .trees import Copier, members, nodes
 
-
-class ReferenceRaised(ValueError):
-    pass
+_MOST_INPUTS = 16  # That the values check changes, one at a time.
+_HARD_VALUES: dict[str, Callable[[torch.Tensor], object]] = {
+    "some elements of {} are 0": lambda values: values.view(-1)[::3].zero_(),
+    "a row of {} is 0": lambda values: values.flatten(0, -2)[0].zero_(),
+    # Enough that exp overflows in float32, and a square in float16.
+    "the elements of {} are large": lambda values: values.add_(values.sgn()).mul_(200),
+}
 
 
 def in_float64(values: Tensors) -> Tensors:
-    def wide(one: torch.Tensor) -> torch.Tensor:
-        return one.to(torch.complex128 if one.is_complex() else torch.float64)
-
-    return {k: wide(one) if is_inexact(one.dtype) else one for k, one in values.items()}
+    return {label: wide(one) for label, one in values.items() if is_inexact(one.dtype)}
 
 
-def _spelled(case: Case, named: Named) -> tuple[list[Any], Named]:
+def _spelled(case: Case, named: Named, tensors: Tensors) -> tuple[list[Any], Named]:
     """As the example was written, if the reference takes that, and else by its own names."""
-    reference, parameters = case.options.reference, case.subject.heading.parameters
-    assert reference is not None
-    in_order: list[Any] = []
-    by_name = dict(named)
-    for name, p in parameters.items():
-        in_order += named[name] if p.kind is p.VAR_POSITIONAL else [named.get(name)]
-        by_name |= named[name] if p.kind is p.VAR_KEYWORD else {}
-    args = in_order[len(case.subject.bound_to) :][: case.form.positional]
-    kwargs = {name: by_name[name] for name in case.form.keywords}
-    try:
-        heading = inspect.signature(reference)
-    except ValueError:  # Torch's own functions have none, and other names for their parameters.
-        return [*args, *(named[name] for name in parameters if name in kwargs)], {}
-    known = case.dims | by_name
-    own = list(heading.parameters)
-    rest = {name: known[name] for name in own[len(args) :] if name in known and name not in kwargs}
-    needed = {
-        n: v for n, v in rest.items() if heading.parameters[n].default is inspect.Parameter.empty
-    }
-    inputs = [named[name] for name in parameters if name in kwargs]
-    forms: tuple[tuple[list[Any], Named], ...] = (
-        (args, kwargs | needed),
-        ([], {n: known[n] for n in own if n in known}),
-        ([*args, *inputs], {}),
-    )
+    order = case.positional[len(case.subject.bound_to) :]
+    args = [named[name] for name in order]
+    kwargs = {name: named[name] for name in case.named if name not in case.positional}
+    if (heading := heading_of(case.options.reference)) is None:
+        # Torch's own functions have none, and other names for their parameters.
+        declared = [kwargs[name] for name in case.subject.heading.parameters if name in kwargs]
+        return ([*args, *declared], {}) if case.kernel else (args, kwargs)
+    parameters = {label.removeprefix("self."): tensors[label] for label in case.inputs}
+    known = case.dims | case.subject.defaults | parameters | named
+    own = heading.parameters
+    rest = [name for name in list(own)[len(args) :] if own[name].default is own[name].empty]
+    forms: list[tuple[list[Any], Named]] = [
+        (args, {name: known[name] for name in rest if name in known} | kwargs),
+        ([], {name: known[name] for name in own if name in known}),
+        ([*args, *kwargs.values()], {}),
+    ]
     for form in forms:
         with contextlib.suppress(TypeError):
             heading.bind(*form[0], **form[1])
             if any(form) or not (args or kwargs):
                 return form
     raise ValueError(
-        f"the reference takes {heading}, but must take the example's arguments, which are for"
-        f" {case.subject.name}{case.subject.heading}"
+        f"the reference takes {heading}, but must take the example's arguments, which are"
+        f" {', '.join([*order, *kwargs])}"
     )
 
 
-def _by_label(case: Case, named: Named, returned: Any, labels: list[str]) -> dict[str, Any]:
-    arguments = [one for one in case.kernel.rules.arguments if not one.spec.scratch]
-    outputs = [one for one in arguments if one.spec.allocate]
-    written = [one for one in arguments if one.spec.writes and not one.spec.allocate]
-    if own := [label for label in labels if label not in case.arrays]:
-        found = own_results(returned)
-        if found.keys() != set(own):
-            raise ValueError(f"the reference must return what the function does: {', '.join(own)}")
-        return found | case.results_in(named, [None] * len(outputs))
-    is_one_list = [bool(one.scope) for one in outputs or written] == [True]
-    is_several = isinstance(returned, tuple | list) and not is_one_list
-    values = list(returned) if is_several else [] if returned is None else [returned]
-    if not values and all(
-        named[one.name] is not None
-        or one.name not in {case.arrays[k].argument.name for k in labels}
-        for one in outputs
-    ):
-        values = [named[one.name] for one in outputs]
-    if len(values) == len(outputs) + len(written):
-        named = named | {
-            one.name: new for one, new in zip(written, values[len(outputs) :], strict=True)
-        }
-    elif len(values) != len(outputs):
-        wanted = ", ".join(one.name for one in outputs or written)
+def _with_our_parameters(module: Any, tensors: Tensors) -> Any:
+    """A copy of a reference that is a module. It shares what the checked module has too."""
+    by_id = {
+        id(one): tensors[label]
+        for label, one in nodes("self", module, set())
+        if label in tensors and tensors[label].shape == getattr(one, "shape", None)
+    }
+    return Copier(module).copy(by_id)
+
+
+def _paired(ours: Any, theirs: Any) -> dict[str, Any] | None:
+    """The reference's results by our labels, or None if they are nested in another way."""
+    if ours is None or theirs is None:
+        return {}
+    items = members(theirs)
+    if isinstance(ours, str) and items is None:
+        return {ours: theirs}
+    ours = {0: ours} if isinstance(ours, str) else ours
+    items = {0: theirs} if items is None else items
+    if all(isinstance(key, str) and key in items for key in ours) and ours:
+        items = {key: items[key] for key in ours}
+    if len(items) != len(ours):
+        return None
+    parts = list(map(_paired, ours.values(), items.values()))
+    return None if None in parts else {k: v for part in parts for k, v in (part or {}).items()}
+
+
+def _by_label(case: Case, outcome: Outcome, returned: Any, tensors: Tensors) -> dict[str, Any]:
+    """The reference may write its own arguments, or return their new values after the rest."""
+    tree, groups = outcome.tree, dict[str, dict[int, str]]()
+    in_tree = [one for _, one in nodes("", tree, set()) if isinstance(one, str)]
+    for label in case.labels("written"):
+        if label not in in_tree:
+            group = groups.setdefault(case.arrays[label].name, {})
+            group[len(group)] = label
+    head = list(tree.values()) if isinstance(tree, dict) else [tree] if tree else []
+    longer = dict(enumerate([*head, *groups.values()]))
+    shapes = [tree, longer, {0: tree, **dict(enumerate(groups.values(), 1))}]
+    if not in_tree:
+        shapes = [dict(enumerate(groups.values())), *groups.values()]
+    found = next((one for one in (_paired(s, returned) for s in shapes) if one is not None), None)
+    if found is None or (returned is None and not {*in_tree} <= tensors.keys()):
+        wanted = ", ".join(in_tree or groups) or "None"
+        count = len(members(returned) or [returned]) if returned is not None else 0
         raise ValueError(
-            f"the reference returned {len(values)} results, but must return {wanted}; it may"
-            " give None for one that should not be compared"
+            f"the reference returned {count} results, but must return {wanted}; it may give None"
+            " for one that should not be compared"
         )
-    try:
-        return case.results_in(named, values[: len(outputs)])
-    except (IndexError, TypeError):
-        raise ValueError(
-            "the reference must return a list with each item of a list of outputs"
-        ) from None
+    for label in outcome.results.keys() & tensors.keys() - found.keys():
+        must_write = case.arrays[label].role == "written" and (
+            returned is None or bool(case.kernel)
+        )
+        if label not in case.values:  # An output that the example passes.
+            found |= {label: tensors[label]} if returned is None else {}
+        elif must_write or (bits_of(on_host(tensors[label])) != bits_of(case.values[label])).any():
+            found[label] = tensors[label]
+    return found
 
 
-def call_reference(case: Case, inputs: Tensors, labels: list[str]) -> dict[str, Any]:
-    """On the given inputs, which it may write. `labels` are those of the kernel's results."""
-    arrays: dict[str, Any] = dict(inputs)
-    for label, array in case.arrays.items():
-        given = case.named.get(array.argument.name)
-        if given is not None and label not in arrays:
-            arrays[label] = torch.zeros(array.shape, dtype=array.dtype, device=array.device)
-        if isinstance(
-            given[array.item] if given is not None and array.item is not None else given, np.ndarray
-        ):
-            arrays[label] = _native.view(arrays[label]).numpy()
-    named = case.arguments(arrays)
-    args, kwargs = _spelled(case, named)
+def expected_of(case: Case, outcome: Outcome) -> Tensors:
+    """The reference's results, and any gradients that autograd can find for it."""
+    tensors = {k: case.values[k].to(case.arrays[k].device, copy=True) for k in case.inputs}
+    for label in case.originals.keys() - tensors.keys():
+        array = case.arrays[label]
+        tensors[label] = torch.zeros(array.shape, dtype=array.dtype, device=array.device)
+    leaves = {label: tensors[label].requires_grad_() for label in case.trained}
+    tensors |= {label: one.clone() for label, one in leaves.items() if label in case.written}
+    args, kwargs = _spelled(case, case.arguments(tensors), tensors)
+    reference: Any = case.options.reference
+    if is_module(reference):
+        reference = _with_our_parameters(reference, tensors)
     case.options.randomness.reset()
     try:
-        returned = case.options.reference(*args, **kwargs)  # type: ignore[misc]
+        returned = reference(*args, **kwargs)
     except Exception as error:
-        raise ReferenceRaised(f"the reference raises {error_text(error)}") from error
-    return _by_label(case, named, returned, labels)
-
-
-def copies_on_device(case: Case, values: Tensors) -> Tensors:
-    return {k: on_host(one).to(case.arrays[k].device) for k, one in values.items()}
-
-
-def _expected(case: Case, values: Tensors, labels: list[str]) -> Tensors:
-    found = call_reference(case, copies_on_device(case, values), labels)
+        if case.trained:  # One in NumPy refuses a tensor that requires grad.
+            return expected_of(case.training([]), outcome)
+        raise Unfit(f"the reference raises {error_text(error)}") from error
+    results = _by_label(case, outcome, returned, tensors)
     try:
-        return {label: on_host(one) for label, one in found.items()}
+        expected = {label: on_host(one) for label, one in results.items()}
     except (TypeError, BufferError) as error:
         raise ValueError(f"the reference must return arrays: {error}") from None
+    outputs = [results.get(label) for label in outcome.differentiated]
+    if leaves and outputs and all(getattr(one, "requires_grad", False) for one in outputs):
+        with contextlib.suppress(RuntimeError):
+            expected |= _gradients(case, outcome.differentiated, outputs, leaves)
+    return expected
 
 
-def note_if_too_small(
-    case: Case,
-    name: str,
-    found: torch.Tensor,
-    expected: torch.Tensor,
-    steps: int,
-    progress: Progress,
-) -> None:
-    # A few elements can be small by chance.
-    if expected.numel() > 32 and case.tolerance.would_pass_zeros(found.dtype, expected, steps):
-        progress.note(f"{name} is so small that zeros would pass; give a lower atol", name)
+def _gradients(case: Case, labels: list[str], outputs: Sequence[Any], leaves: Tensors) -> Tensors:
+    """The reference may also use a module's own parameters. One that is not reached is left out."""
+    seeds = [case.values[INCOMING + k].to(one) for k, one in zip(labels, outputs, strict=True)]
+    own = [(k, case.originals[k]) for k in case.labels("parameter") if k in leaves]
+    sources = [*leaves.items(), *own]
+    found = torch.autograd.grad(outputs, [one for _, one in sources], seeds, allow_unused=True)
+    pairs = zip(sources, found, strict=True)
+    return {GRADIENT + label: on_host(one) for (label, _), one in pairs if one is not None}
 
 
-def check_reference(case: Case, results: Tensors, progress: Progress) -> None:
-    expected = _expected(case, case.values, list(results))
-    if results and not expected:
-        raise ValueError("the reference returned nothing to compare; return the kernel's outputs")
-    exact: Tensors | None = None
+def _is_bfloat16_in_interpreter(case: Case) -> bool:
+    triton = sys.modules.get("triton")
+    is_interpreted = triton is not None and triton.knobs.runtime.interpret
+    return is_interpreted and any(one.dtype == torch.bfloat16 for one in case.arrays.values())
+
+
+def _advice(case: Case, outcome: Outcome, expected: Tensors, otherwise: str) -> str:
+    if _is_bfloat16_in_interpreter(case):
+        return (
+            "Triton's interpreter does bfloat16 arithmetic on the raw bits, so the kernel may be"
+            " right. Test bfloat16 on a GPU, and other dtypes here."
+        )
+    atol = case.tolerance.atol_that_passes([(outcome.results[k], expected[k]) for k in expected])
+    if atol is None:
+        return otherwise
+    return f"{otherwise} But this may be only rounding: at these sizes, atol={atol:g} would pass."
+
+
+def check_reference(case: Case, outcome: Outcome, progress: Progress) -> set[str]:
+    """Of the results, and of the gradients. Gives the labels that the reference has."""
+    expected, exact = expected_of(case, outcome), None
+    if outcome.results and not expected:
+        raise ValueError("the reference returned nothing to compare; return the function's results")
     for label, rough in expected.items():
-        note_if_too_small(case, label, results[label], rough, 1, progress)
-        if case.tolerance.difference(label, results[label], rough, steps=1) is None:
+        found, is_gradient = outcome.results[label], label.startswith(GRADIENT)
+        if not progress.wants("gradient" if is_gradient else "reference"):
+            continue
+        # Saved results were rounded, which shows where a gradient cancels, as that of softmax does.
+        saved = [(case.values[INCOMING + k], outcome.results[k]) for k in outcome.saved]
+        tolerance = (
+            case.tolerance.for_gradients(saved) if is_gradient else case.tolerance.for_results()
+        )
+        if tolerance.would_pass_zeros(found.dtype, rough):
+            progress.note(f"{label} is so small that zeros would pass; give a lower atol", label)
+        if tolerance.difference(label, found, rough) is None:
             continue
         if exact is None:
             exact = {}
             with contextlib.suppress(ValueError):
-                exact = _expected(case, in_float64(case.values), list(results))
-        if text := case.tolerance.difference_from_either(
-            label, results[label], rough, exact.get(label), 1
-        ):
-            advice = (
-                "Look at the kernel's arithmetic. If this is only rounding, pass rtol= and atol=."
-            )
-            arrays = [case.arrays[k].describe(one) for k, one in list(case.plainest.items())[:4]]
-            raise Failure("reference", f"disagrees with the reference: {text}", advice, arrays)
-    for label in results.keys() - expected.keys():
-        name = case.arrays[label].argument.name
-        progress.note(f"the reference gives nothing for {name}, so that was not compared")
-    if any(one.numel() for one in expected.values()):
+                exact = expected_of(case.with_values(in_float64(case.values)), outcome)
+        if not (text := tolerance.difference_from_either(label, found, rough, exact.get(label))):
+            continue
+        if is_gradient:
+            advice = "Look at the backward pass's arithmetic, and at the order of what it returns."
+            blame = "gradient", f"has a wrong gradient: compared with the reference's, {text}"
+        else:
+            advice = "Look at the kernel's arithmetic."
+            blame = "reference", f"disagrees with the reference: {text}"
+        raise Failure(*blame, _advice(case, outcome, expected, advice), case.described())
+    if not case.trained:
+        for label in [k for k in outcome.results if k not in [*expected, *case.labels("state")]]:
+            name = case.arrays[label].name if label in case.arrays else label
+            progress.note(f"the reference gives nothing for {name}, so that was not compared")
+    if any(one.numel() for label, one in expected.items() if not label.startswith(GRADIENT)):
         progress.passed("reference")
     progress.cannot_run("reference", "there was no element to compare")
+    return set(expected)
+
+
+def _check_finite(case: Case, where: str, progress: Progress) -> None:
+    try:
+        outcome = run(case)
+        expected = expected_of(case, outcome)
+    except Exception as error:  # Either may rightly refuse such values.
+        return progress.note(f"values left out where {where}: {error_text(error)}", where)
+    for label, theirs in expected.items():
+        ours = outcome.results[label]
+        if (
+            not (is_ordinary(ours.dtype) and is_ordinary(theirs.dtype))
+            or ours.shape != theirs.shape
+        ):
+            continue
+        is_finite = theirs.abs() < min(torch.finfo(one.dtype).max for one in (ours, theirs)) / 4
+        if (index := first_index(is_finite & ~ours.isfinite())) is not None:
+            numbers = f"{number_at(ours, index)}, not {number_at(theirs, index)}"
+            fault = f"is not finite where {where}: {element(label, index)} is {numbers}"
+            advice = "Look for a log or a quotient of 0, and for an exp or a square that overflows."
+            raise Failure("values", fault, advice, case.described())
+        if is_finite.any():
+            progress.passed("values")
+
+
+def check_values(case: Case, progress: Progress) -> None:
+    """A module's parameters stay as they are, since the reference may have its own."""
+    labels = [k for k in case.labels("input", "written") if case.values[k].numel()]
+    for label in [k for k in labels if is_ordinary(case.values[k].dtype)][:_MOST_INPUTS]:
+        for text, change in _HARD_VALUES.items():
+            if case.values[label].ndim > 1 or "row" not in text:
+                changed = case.with_values({label: on_host(case.values[label])})
+                change(changed.values[label])
+                _check_finite(changed, text.format(label), progress)
+    progress.cannot_run("values", "no floating-point result could be compared at other values")
