@@ -31,6 +31,7 @@ class Release(NamedTuple):
     examples: str
     # Its own tests that compile its manual and call its C table, where the examples do not.
     tests: tuple[str, ...] = ()
+    upgrades: tuple[tuple[str, str], ...] = ()  # The changelog's steps, as edits to its manual.
 
 
 RELEASES = {
@@ -64,6 +65,7 @@ RELEASES = {
             "tests/operator/test_entry_points.py::test_in_eager_code",
             "tests/operator/test_gradient_parameters.py",
         ),
+        upgrades=(('"overflow", "reference")', '"overflow", "reference", "values")'),),
     ),
 }
 
@@ -92,6 +94,8 @@ def run_programs(release: Release, folder: Path, headers: str) -> None:
     for page in (folder / "README.md", *sorted(folder.glob("docs/*.md"))):
         if (program := code_in(page, "python")) and (has_gpu or page.name != "streams.md"):
             print(f"--- {page.name}", flush=True)
+            for old, new in release.upgrades:
+                program = program.replace(old, new)
             # From a file, since Triton reads a kernel's source.
             (script := page.with_suffix(".py")).write_text(program, "utf-8")
             runpy.run_path(str(script))

@@ -1,7 +1,7 @@
 """Runs torchbridge.testing.check, with no declaration, on torch's own functions and modules.
 
 The examples are those of torch's test suite. A failure is a false alarm unless FINDINGS explains
-it. This needs the `expecttest` package.
+it. This needs the `stress` group.
 """
 
 import argparse

@@ -14,6 +14,7 @@ from toolchain import compile_shared
 import torchbridge
 
 RECIPES, TRITON = ROOT / "docs/recipes.md", ROOT / "docs/triton.md"
+TESTING = ROOT / "docs/testing.md"
 WITH_CUDA_SOURCE = ROOT / "README.md", ROOT / "docs/cuda.md"
 
 
@@ -22,7 +23,8 @@ WITH_CUDA_SOURCE = ROOT / "README.md", ROOT / "docs/cuda.md"
     [
         page
         for page in MANUAL
-        if code_in(page, "python") and page not in (GPU_PAGE, RECIPES, TRITON, *WITH_CUDA_SOURCE)
+        if code_in(page, "python")
+        and page not in (GPU_PAGE, RECIPES, TRITON, TESTING, *WITH_CUDA_SOURCE)
     ],
     ids=str,
 )
@@ -51,6 +53,21 @@ def test_the_triton_example_runs(tmp_path, monkeypatch):
     blocks = on_the_cpu, *code_in(TRITON, "python"), "print(report.ran)"
     (path := tmp_path / "page.py").write_text("\n".join(blocks))
     assert "'gradient', 'compile'" in run_python(path).stdout
+
+
+def test_the_tests_of_a_launcher_run_and_show_its_bug(tmp_path, monkeypatch):
+    pytest.importorskip("triton")
+    monkeypatch.setenv("TRITON_INTERPRET", "1")
+    on_the_cpu = "import torch; torch.cuda.is_available = lambda: False"
+    (path := tmp_path / "test_page.py").write_text(
+        "\n".join([on_the_cpu, *code_in(TESTING, "python")])
+    )
+    shown = run_python(
+        "-m", "pytest", "--runxfail", "-p", "no:cacheprovider", path, check=False
+    ).stdout
+    assert "1 failed, 2 passed" in shown
+    for line in code_in(TESTING, "text")[0].splitlines():
+        assert line.partition(": the result")[0] in shown
 
 
 def test_the_recipes_run(tmp_path, monkeypatch):

@@ -21,7 +21,8 @@ char* allocate(Kind kind, size_t size) {
   Context& context = current_context();
   check_unsafe_call();
   require(size > 0, kInvalidValue);
-  require(size <= (kind == Kind::kDevice ? free_bytes(context.device) : kDeviceBytes), kOutOfMemory);
+  require(size <= (kind == Kind::kDevice ? free_bytes(context.device) : kDeviceBytes),
+          kOutOfMemory);
   char* pages = map_pages(size, PROT_READ | PROT_WRITE);
   blocks[pages] = {kind, pages, pages, size, &context};
   return pages;

@@ -3,6 +3,8 @@
 import copy
 import ctypes
 import functools
+import os
+import sysconfig
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,6 +13,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from operators import names
+from support import ROOT
 from torch import Tensor, nn, randn
 
 from torchbridge import Signature, Spec
@@ -132,6 +135,20 @@ def test_a_declared_functions_own_allocations():
             lambda x, out: out.to_torch().copy_(doubled(x.to_torch(), 1)) is None or None
         )
         fails(r"bounds: .* empty_like\(\)", function)
+
+
+def test_an_operator_that_allocates_in_cpp(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", f"{sysconfig.get_path('scripts')}{os.pathsep}{os.environ['PATH']}")
+    from torch.utils import cpp_extension
+
+    source = str(ROOT / "tests/native/allocating_operator.cpp")
+    cpp_extension.load(
+        "allocating", [source], build_directory=str(tmp_path), is_python_module=False
+    )
+    operator, x = torch.ops.allocating.ones_like, randn(3, 5)
+    assert "unwritten" in check(operator, (x, 0), skip="compile").ran
+    fails(r"bounds: .* empty_like\(\) in allocating::ones_like", operator, (x, 1))
+    fails(r"unwritten: .* the result\[2, 4\]", operator, (x, -1))
 
 
 def test_what_it_allocates_is_as_torchs_own():

@@ -59,7 +59,8 @@ class Subject:
         self.declaration = declaration = Declaration.find(unbound)
         self.function, self.bound_to = function, tuple[Any, ...]()
         self.operator: Any = declaration.operator if declaration else _operator_of(function)
-        self.name = getattr(function, "__qualname__", type(function).__name__)
+        naming = "__name__" if inspect.isbuiltin(function) else "__qualname__"
+        self.name = getattr(function, naming, type(function).__name__)
         self.heading = heading_of(function) or _ANY
         self._names = _positional(self.heading)
         if declaration:
