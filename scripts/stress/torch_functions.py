@@ -18,7 +18,35 @@ from torch.testing._internal.common_modules import module_db
 
 from torchbridge.testing import check
 
-FINDINGS: dict[str, str] = {}
+# Each was confirmed without torchbridge, the gradients by torch.autograd.gradcheck.
+CAUSES = {
+    "its gradient ignores the stride of a weight": "nn.BatchNorm1d",
+    "its gradient is wrong where channels come last": "nn.InstanceNorm2d nn.InstanceNorm3d",
+    "it ignores the stride of the last axis": (
+        "torch.ops.aten._scaled_dot_product_flash_attention_for_cpu"
+    ),
+    "it writes running statistics, and neither its schema nor their versions say so": (
+        "native_batch_norm nn.functional.batch_norm"
+    ),
+    "an index that comes twice gets a gradient twice": (
+        "nn.functional.max_unpool1d nn.functional.max_unpool2d nn.functional.max_unpool3d"
+    ),
+    "its gradient holds only for symmetric or triangular changes": (
+        "cholesky cholesky_inverse linalg.cholesky linalg.cholesky_ex linalg.eigh linalg.eigvalsh"
+        " linalg.matrix_sqrth linalg.pinv.hermitian"
+    ),
+    "its gradient ignores the phase of an eigenvector": "linalg.eig",
+    "its gradient holds only after log_softmax": "nn.functional.ctc_loss nn.CTCLoss",
+    "its gradient has only three digits right": "igamma igammac",
+    "its gradient is 0 on purpose": "normal normal.number_mean",
+    "it leaves its result unwritten on purpose": (
+        "empty empty_like empty_permuted empty_strided new_empty new_empty_strided"
+    ),
+    "it depends on strides on purpose": (
+        "as_strided as_strided.partial_views as_strided_copy as_strided_scatter resize_ resize_as_"
+    ),
+}
+FINDINGS = {name: cause for cause, names in CAUSES.items() for name in names.split()}
 Calls = Iterator[tuple[Any, tuple[Any, ...]]]
 
 

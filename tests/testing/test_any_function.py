@@ -5,7 +5,9 @@ import ctypes
 import functools
 import os
 import sysconfig
+import threading
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
@@ -339,13 +341,72 @@ def test_random_numbers_are_no_false_alarm():
     assert report.not_run["layout"] == "it draws random numbers" and "bounds" in report.ran
 
 
-def test_a_compiled_function_stays_compiled():
+def test_a_compiled_function_runs_eagerly_and_can_still_be_compiled():
     graphs = []
-    function = torch.compile(lambda x: x * 2, backend=lambda graph, _: graphs.append(1) or graph)
-    check(function, randn(3), skip="layout overflow gradient")
-    count = len(graphs)
+    backend = lambda graph, _: graphs.append(1) or graph  # noqa: E731
+    function = torch.compile(lambda x: x * 2, backend=backend, fullgraph=True)
+    assert "layout" in check(function, randn(3, 5)).ran and not graphs
     function(randn(2, 2))
-    assert 0 < count < len(graphs)
+    assert graphs
+
+
+def test_an_output_that_the_example_leaves_empty():
+    def copy_most(x, out, count):
+        out.numpy()[:count] = x.numpy()[:count]
+
+    def example(N):
+        return randn(N), torch.empty(N)
+
+    options = {"writes": ["out"], "reference": lambda x, out: x}
+    assert "unwritten" in check(lambda x, out: copy_most(x, out, None), example, **options).ran
+    fails(r"unwritten: .* out\[64\]", lambda x, out: copy_most(x, out, 64), example, **options)
+    fails("unwritten: .* reads out before", lambda x, out: out.add_(x), example)
+
+
+def test_an_optimizers_step():
+    def step(weights, rate=0.1):
+        with torch.no_grad():
+            torch._foreach_add_(weights, [one.grad * one.scale for one in weights], alpha=-rate)
+
+    weight = nn.Parameter(randn(3, 5))
+    weight.grad, weight.scale = randn(3, 5), 2
+    assert "reference" in check(step, ([weight],), reference=step).ran
+    fails("reference: ", step, ([weight],), reference=lambda weights: step(weights, 1))
+
+
+def test_tensors_inside_any_object():
+    cache = SimpleNamespace(layers=[SimpleNamespace(keys=torch.zeros(3))], lock=threading.Lock())
+    assert check(lambda x, cache: cache.layers[0].keys.copy_(x) * 2, (randn(3), cache))
+    assert not cache.layers[0].keys.any() and not cache.layers[0].keys.requires_grad
+    fails(
+        r"inputs: .* cache.layers\[0\].keys",
+        lambda x, cache: write_quietly(x, cache.layers[0].keys),
+        (randn(3), cache),
+    )
+
+
+def test_a_result_that_is_missing():
+    for function, reference in [
+        (lambda x: (x, None), lambda x: (x, x)),
+        (lambda x: {"a": x}, lambda x: {"a": x, "b": x}),
+    ]:
+        with pytest.raises(ValueError, match="the reference returned 2 results"):
+            check(function, randn(3), reference=reference)
+
+
+def test_results_that_are_all_nan_show_nothing():
+    function = lambda x: x.log().sum()  # noqa: E731
+    assert {"reference", "gradient"} <= check(
+        function, -torch.ones(3), reference=function
+    ).not_run.keys()
+
+
+def test_under_autocast():
+    function = torch.autocast("cpu")(lambda a, b: a @ b)
+    report = check(
+        function, (randn(8, 16), randn(16, 8)), reference=lambda a, b: a.double() @ b.double()
+    )
+    assert "gradient" in report.ran
 
 
 class Scale(nn.Module):

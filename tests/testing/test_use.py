@@ -30,6 +30,8 @@ def for_gather(N, K):
 
 WRONG_USES = [
     (lambda: check(ones(2), torch.relu), "needs a function or a module"),
+    (lambda: check(torch.nn.ReLU, ones(2)), "ReLU is a class"),
+    (lambda: check(torch.relu, lambda N, device: ones(N)), "takes device, which is no size"),
     (lambda: check(torch.relu), "needs an example.*it has no Signature"),
     (lambda: check(torch.mm, (ones(2), ones(2))), "mm raises RuntimeError.*An example is a tuple"),
     (lambda: check(torch.mm, lambda N: (ones(N), ones(N))), "for N=3, .*mm raises RuntimeError"),

@@ -123,7 +123,7 @@ def test_each_choice_of_a_literal_is_tried():
 
     seen = set()
     check(reduced)
-    assert seen == {("sum", 1), ("mean", 1), ("sum", 2), ("sum", None)}
+    assert seen == set(itertools.product(["sum", "mean"], [1, 2, None]))
     assert "compile" in check(reduced, lambda N, mode: (randn(N), mode)).ran
 
     def example(N, mode: Mode = "sum", flag: bool = False):
@@ -131,6 +131,32 @@ def test_each_choice_of_a_literal_is_tried():
 
     with pytest.raises(AssertionError, match="(?s)^reference: .*N=2, mode=mean"):
         check(lambda x, mode: x.sum(), example, reference=lambda x, mode: getattr(x, mode)())
+
+
+def test_a_value_that_the_caller_lists_must_work():
+    def function(x, mode="sum"):
+        return x.sum() if len(x) < 64 and mode == "sum" else 1 / 0
+
+    def example(mode: Mode):
+        return randn(3), mode
+
+    with pytest.raises(AssertionError, match="(?s)^call: .* raises ZeroDivisionError.*N=64"):
+        check(function, vector, sizes={"N": [4, 64]})
+    with pytest.raises(AssertionError, match="(?s)^call: .*mode=mean"):
+        check(function, example)
+
+
+def test_each_option_is_compiled():
+    @torch.library.custom_op(next(names), mutates_args=())
+    def total(x: torch.Tensor, keeps: bool) -> torch.Tensor:
+        return x.sum(0, keeps)
+
+    def example(keeps: bool):
+        return randn(3), keeps
+
+    total.register_fake(lambda x, keeps: x.new_empty(()))
+    with pytest.raises(AssertionError, match="(?s)^compile: .*keeps=True"):
+        check(total, example)
 
 
 def test_an_operator_refuses_choices_of_two_types():
@@ -234,6 +260,12 @@ def test_a_failure_that_may_be_rounding_gives_the_tolerance(function, reference,
     assert "reference" in check(function, example, atol=atol, **options).ran
     with pytest.raises(AssertionError):
         check(function, example, atol=atol / 4, rtol=0, **options)
+
+
+def test_a_gross_error_is_not_called_rounding():
+    with pytest.raises(AssertionError, match="^reference: ") as caught:
+        check(lambda x: 3 * x, randn(4, 6), reference=lambda x: 2 * x)
+    assert "only rounding" not in str(caught.value)
 
 
 def test_bfloat16_in_tritons_interpreter(monkeypatch, tmp_path):

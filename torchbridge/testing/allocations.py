@@ -12,7 +12,7 @@ import torch
 from torch.fx.operator_schemas import get_signature_for_torch_op
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from .buffers import HUGE, Buffer, Patterns, is_plain, pattern
+from .buffers import HUGE, LARGE, Buffer, Patterns, is_plain, pattern, write
 from .layouts import Array, Layout
 from .trees import nodes
 
@@ -48,6 +48,10 @@ def _tensors(value: Any) -> list[torch.Tensor]:
     return [one for _, one in nodes("", value, set()) if isinstance(one, torch.Tensor)]
 
 
+def _name_of(operator: Any) -> str:
+    return str(operator.name().partition("::")[2].partition(".")[0])
+
+
 def _callers_line() -> str:
     frame = inspect.currentframe()
     while frame and frame.f_code.co_filename.startswith(_OUR_FILES):
@@ -65,15 +69,20 @@ def _touches_all(name: str, args: Sequence[Any]) -> bool:
     return any(math.prod(one) > HUGE for one in sizes + [one.shape for one in tensors])
 
 
+class Blanks(TorchDispatchMode):
+    """While an example is made, this fills new memory, so that it is known and can be told."""
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **kwargs or {})
+        if func.namespace == "aten" and _name_of(func) in _EMPTY and is_plain(result):
+            write(result, pattern(result.dtype, LARGE))
+        return result
+
+
 class Allocations(TorchDispatchMode):
     """For one run. `planned` has the outputs and scratch memory that a declaration names."""
 
     supports_higher_order_operators = True
-
-    @classmethod
-    def ignore_compile_internals(cls) -> bool:
-        """Or torch.compile would give up on the function for good."""
-        return True
 
     def __init__(self, patterns: Patterns, planned: Sequence[Array], has_huge: bool) -> None:
         super().__init__()
@@ -90,12 +99,12 @@ class Allocations(TorchDispatchMode):
     def __torch_dispatch__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        kwargs, name = kwargs or {}, func.name().partition("::")[2].partition(".")[0]
+        kwargs, name = kwargs or {}, _name_of(func)
         tensors = _tensors([args, kwargs])
         if not isinstance(func, OVERLOAD) or not all(map(is_plain, tensors)) or func.is_view:
             return func(*args, **kwargs)
-        # Torch's in-place operations move a version counter, unless they serve a storage's copy_.
-        if func.namespace != "aten" or not name.endswith("_"):
+        # For add_ and the like the version counter decides, since they also serve .data.
+        if func.namespace != "aten" or name.startswith("_") or not name.endswith("_"):
             parameters = parameters_of(func)
             for key, value in (dict(zip(parameters, args, strict=False)) | kwargs).items():
                 self.written.update(map(storage_of, _tensors(value) if parameters.get(key) else ()))

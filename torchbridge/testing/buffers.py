@@ -66,6 +66,8 @@ def on_host(array: Any) -> torch.Tensor:
     """A contiguous copy of any array or number."""
     if not isinstance(array, torch.Tensor):
         return to_torch(np.array(array) if np.isscalar(array) else array, copy=True).cpu()
+    if array.is_nested:
+        return torch.cat([on_host(one).flatten() for one in array.unbind()])
     tensor = array.detach().resolve_conj().resolve_neg()
     if not is_plain(tensor):
         tensor = tensor.dequantize() if tensor.is_quantized else tensor.to_dense().clone()

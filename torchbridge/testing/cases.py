@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 import torch
 
-from .buffers import Buffer, is_plain, on_host
+from .buffers import LARGE, Buffer, bits_of, is_plain, on_host, pattern
 from .declarations import Declaration, Kernel, Named, Plan
 from .layouts import Array, Layout, Layouts, Role, c_order
 from .randomness import Randomness
 from .report import Unfit
 from .subjects import Subject, is_module
-from .tolerances import Tolerance
+from .tolerances import Tolerance, is_ordinary
 from .trees import Copier, nodes
 
 Tensors = dict[str, torch.Tensor]  # By label.
@@ -60,6 +60,7 @@ class Case:
         self.originals: Tensors = {}  # The example's own, with its outputs. No run touches them.
         self.values: Tensors = {}  # Of the inputs.
         self.plainest: Layouts = {}  # A bug is least likely to show there.
+        self.blank: set[str] = set()  # Inputs that the example has from empty() or the like.
         self.kernel: Kernel | None = None
         self.dims: Named = {}
         try:
@@ -95,6 +96,9 @@ class Case:
                         array = array._replace(role="written")
                     self.arrays[label], self.plainest[label] = array, c_order(array)
                     self.originals[label], self.values[label] = one, on_host(one)
+                    is_blank = (bits_of(self.values[label]) == pattern(one.dtype, LARGE)).all()
+                    if is_blank and one.numel() and one.itemsize > 1 and not self.kernel:
+                        self.blank.add(label)
 
     def _read_declared(self, declaration: Declaration) -> None:
         self.named = named = declaration.with_own_tensors(self.named)
@@ -129,12 +133,23 @@ class Case:
         return self.labels("written", "state")
 
     @property
+    def with_data(self) -> list[str]:
+        """The arguments whose floating-point values mean something."""
+        labels = [one for one in self.labels("input", "written") if one not in self.blank]
+        return [label for label in labels if is_ordinary(self.values[label].dtype)]
+
+    @property
     def tolerance(self) -> Tolerance:
-        inputs = [self.values[label] for label in self.inputs]
+        inputs = [one for label, one in self.values.items() if label not in self.blank]
         return Tolerance(self.options.rtol, self.options.atol, inputs)
 
     def arguments(self, tensors: Mapping[str, Any]) -> Named:
         """With these in the place of the example's. Any output among them is passed."""
+        for label in self.inputs:
+            original, tensor = self.originals[label], tensors[label]
+            vars(tensor).update(vars(original))
+            if original.is_leaf and original.grad is not None:  # An optimizer's step reads it.
+                tensor.grad = original.grad.to(tensor.dtype, copy=True)
         named: Named = self._copier.copy({id(self.originals[k]): tensors[k] for k in self.inputs})
         for label in [one for one in self.labels("output", "hidden") if one in tensors]:
             name, tensor = self.arrays[label].name, tensors[label]

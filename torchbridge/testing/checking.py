@@ -46,7 +46,9 @@ def _picker(kernels: Sequence[Kernel], kinds: dict[str, Any], given: _Given) -> 
     for name in kinds.keys() & given.keys():
         if unfit := [one for one in given[name] if not fits({name: one})]:
             raise ValueError(f"sizes has {name}={unfit[0]!r}, which the declaration does not allow")
-    return Picker(values, options, fits, {one for kernel in kernels for one in kernel.numbers()})
+    listed = {*given, *options} - ({"dtype"} - given.keys())
+    numbers = {one for kernel in kernels for one in kernel.numbers()}
+    return Picker(values, options, listed, fits, numbers)
 
 
 def _kinds_of_parameters(
@@ -65,8 +67,15 @@ def _kinds_of_parameters(
         choices = choices or subject.choices_of(name)
         if p.annotation in (bool, "bool") or choices:
             kinds[name] = choices or "bool"
-        elif name in known or name in given or not kernels:
+        elif name in known or name in given:
             kinds[name] = known.get(name, "int")
+        elif name == "device" or p.annotation not in (p.empty, int, "int"):
+            raise ValueError(
+                f"the example's function takes {p}, which is no size; give it a default, or give"
+                " its values in sizes="
+            )
+        elif not kernels:
+            kinds[name] = "int"
         else:
             raise ValueError(
                 f"the example's function takes {p}, which the signature of {subject.name} does not"
@@ -185,6 +194,8 @@ def check(
         torch.inference_mode(False),
         torch.enable_grad(),
         warnings.catch_warnings(),
+        # So many layouts would use up a compiled function's recompilations for good.
+        torch.compiler.set_stance("force_eager"),
     ):
         warnings.filterwarnings("error", NO_AUTOGRAD_KERNEL)
         options = Options(reference, *tolerances, randomness)

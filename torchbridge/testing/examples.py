@@ -1,5 +1,7 @@
 """Takes one example through the checks, thoroughly or quickly. Either gives all of its arrays."""
 
+import torch
+
 from .cases import Case
 from .compiling import check_compiled
 from .gradients import check_against_others, check_gradients, start_training
@@ -44,7 +46,8 @@ def check_thoroughly(case: Case, progress: Progress, compiles: bool) -> Arrays:
         if progress.wants("gradient"):
             check_gradients(memory, progress)
     if compiles and progress.wants("compile"):
-        check_compiled(memory, progress)
+        with torch.compiler.set_stance("default"):
+            check_compiled(memory, progress)
     case, arrays = memory.case, _arrays(memory)
     del memory  # Its results may be large.
     if case.options.reference and not case.subject.is_random and progress.wants("values"):

@@ -12,7 +12,7 @@ from .memory_checks import MemoryChecks
 from .references import check_reference, expected_of, in_float64
 from .report import BrokenDevice, Failure, Progress, Unfit, error_text
 from .runs import BackwardError, Outcome, attempt, cause_of, run
-from .tolerances import element, is_inexact, is_ordinary, number_at, wide
+from .tolerances import element, is_inexact, number_at, wide
 
 # How torch and torchbridge say that there is no gradient. The first is only a warning.
 NO_AUTOGRAD_KERNEL = ".*an autograd kernel was not registered"
@@ -25,10 +25,9 @@ _MOST_FROZEN = 16
 
 def _could_be_trained(case: Case) -> list[str]:
     """A module's parameters, and the inputs that require grad in the example, or else all."""
-    inputs = [k for k in case.labels("input", "written") if is_ordinary(case.values[k].dtype)]
-    marked = [label for label in inputs if case.originals[label].requires_grad]
+    marked = [label for label in case.with_data if case.originals[label].requires_grad]
     parameters = [k for k in case.labels("parameter") if case.originals[k].requires_grad]
-    return (marked or inputs) + parameters
+    return (marked or case.with_data) + parameters
 
 
 def _refusal(case: Case, label: str) -> str | None:
@@ -192,6 +191,8 @@ def check_gradients(memory: MemoryChecks, progress: Progress) -> None:
     is_compared = check_against_others(memory, progress)
     _check_expanded(case, progress)
     _check_frozen(case, first)
+    if not any(case.values[label].any() for label in case.labels("incoming")):
+        return progress.cannot_run("gradient", "it has no finite result to differentiate")
     if is_compared and any(case.values[label].numel() for label in case.trained):
         return progress.passed("gradient")
     reason = (

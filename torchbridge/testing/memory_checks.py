@@ -7,7 +7,7 @@ from .allocations import MOST_COMPUTED
 from .buffers import LARGE, NAN, NEGATIVE, ZERO, Patterns, bits_of, first_index, is_plain, pattern
 from .cases import Case, Tensors
 from .layouts import Layouts, layout_of
-from .report import Failure, Progress, Unfit, error_text
+from .report import Failure, Progress, Refused, error_text
 from .runs import BackwardError, Outcome, Run, attempt, cause_of, run
 from .tolerances import element, is_inexact
 from .trees import nodes
@@ -44,7 +44,7 @@ def _first_run(case: Case, progress: Progress) -> Outcome:
         fault = f"fails in its backward pass: it raises {text}"
         raise Failure("gradient", fault, advice, case.described()) from cause
     if not case.kernel:
-        raise Unfit(f"{case.subject.name} raises {text}") from cause
+        raise Refused(f"{case.subject.name} raises {text}") from cause
     advice = "The declaration allows this call. If the kernel cannot handle it, add a condition."
     if isinstance(error, AttributeError) and isinstance(error.obj, StridedView):
         advice = "The function receives views. To receive tensors, pass tensors=True."
@@ -89,7 +89,9 @@ class MemoryChecks:
             label, place = outcome.changed_input
             name = case.arrays[label].name
             advice = f"Declare {name} with writes=True, or have the kernel leave it alone."
-            if not case.kernel:
+            if case.subject.operator and not case.kernel:
+                advice = f"Say in the operator's schema that it writes {name}, as by mutates_args."
+            elif not case.kernel:
                 advice = (
                     f"Autograd does not hear of that. If it is meant, pass writes=[{name!r}] to"
                     " check(), and have the function call torch.autograd.graph.increment_version."
@@ -144,7 +146,8 @@ class MemoryChecks:
                 raise Failure("unwritten", fault, advice, self.case.described())
 
     def _remedy(self, label: str, fill: str) -> str:
-        return f"declare {fill} for {label}" if label in self.case.arrays else "start from zeros()"
+        is_declared = self.case.kernel and label in self.case.arrays
+        return f"declare {fill} for {label}" if is_declared else "start from zeros()"
 
     def check_pattern(self, kind: str) -> None:
         """One run has that in all guards and new memory. More runs then show what mattered."""
@@ -179,8 +182,8 @@ class MemoryChecks:
         progress.cannot_run("unwritten", "no result can depend on memory from empty() or the like")
         if first.unguarded and case.traits.can_be_watched:
             progress.note(f"{first.unguarded[0]} is in memory that had no guards", "unguarded")
-        for label, one in nodes("", case.named, set()):
-            if torch.is_tensor(one) and not is_plain(one):
-                progress.note(f"the argument {label} had no guards, since it is no plain tensor")
+        for name, value in case.named.items():
+            if any(torch.is_tensor(t) and not is_plain(t) for _, t in nodes(name, value, set())):
+                progress.note(f"{name} had no guards, since it is no plain tensor")
         if first.computed > MOST_COMPUTED:
             progress.note(f"only {MOST_COMPUTED} results of torch's operations had guards")

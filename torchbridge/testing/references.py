@@ -2,7 +2,7 @@
 
 import contextlib
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -68,21 +68,26 @@ def _with_our_parameters(module: Any, tensors: Tensors) -> Any:
     return Copier(module).copy(by_id)
 
 
-def _paired(ours: Any, theirs: Any) -> dict[str, Any] | None:
-    """The reference's results by our labels, or None if they are nested in another way."""
+def _paired(ours: Any, theirs: Any, may_lack: bool) -> dict[str, Any] | None:
+    """The reference's results by our labels, or None if they are nested in another way.
+
+    A declared function `may_lack` an output that was not asked for.
+    """
     if ours is None or theirs is None:
-        return {}
+        return None if torch.is_tensor(theirs) and not may_lack else {}
     items = members(theirs)
     if isinstance(ours, str) and items is None:
         return {ours: theirs}
     ours = {0: ours} if isinstance(ours, str) else ours
     items = {0: theirs} if items is None else items
-    if all(isinstance(key, str) and key in items for key in ours) and ours:
-        items = {key: items[key] for key in ours}
     if len(items) != len(ours):
         return None
-    parts = list(map(_paired, ours.values(), items.values()))
-    return None if None in parts else {k: v for part in parts for k, v in (part or {}).items()}
+    found: dict[str, Any] = {}
+    for key, other in zip(ours, items if items.keys() != ours.keys() else ours, strict=True):
+        if (part := _paired(ours[key], items[other], may_lack)) is None:
+            return None
+        found |= part
+    return found
 
 
 def _by_label(case: Case, outcome: Outcome, returned: Any, tensors: Tensors) -> dict[str, Any]:
@@ -98,7 +103,8 @@ def _by_label(case: Case, outcome: Outcome, returned: Any, tensors: Tensors) -> 
     shapes = [tree, longer, {0: tree, **dict(enumerate(groups.values(), 1))}]
     if not in_tree:
         shapes = [dict(enumerate(groups.values())), *groups.values()]
-    found = next((one for one in (_paired(s, returned) for s in shapes) if one is not None), None)
+    pairings = (_paired(shape, returned, bool(case.kernel)) for shape in shapes)
+    found = next((one for one in pairings if one is not None), None)
     if found is None or (returned is None and not {*in_tree} <= tensors.keys()):
         wanted = ", ".join(in_tree or groups) or "None"
         count = len(members(returned) or [returned]) if returned is not None else 0
@@ -106,7 +112,7 @@ def _by_label(case: Case, outcome: Outcome, returned: Any, tensors: Tensors) -> 
             f"the reference returned {count} results, but must return {wanted}; it may give None"
             " for one that should not be compared"
         )
-    for label in outcome.results.keys() & tensors.keys() - found.keys():
+    for label in [one for one in outcome.results if one in tensors and one not in found]:
         must_write = case.arrays[label].role == "written" and (
             returned is None or bool(case.kernel)
         )
@@ -120,7 +126,7 @@ def _by_label(case: Case, outcome: Outcome, returned: Any, tensors: Tensors) -> 
 def expected_of(case: Case, outcome: Outcome) -> Tensors:
     """The reference's results, and any gradients that autograd can find for it."""
     tensors = {k: case.values[k].to(case.arrays[k].device, copy=True) for k in case.inputs}
-    for label in case.originals.keys() - tensors.keys():
+    for label in [one for one in case.originals if one not in tensors]:
         array = case.arrays[label]
         tensors[label] = torch.zeros(array.shape, dtype=array.dtype, device=array.device)
     leaves = {label: tensors[label].requires_grad_() for label in case.trained}
@@ -141,19 +147,22 @@ def expected_of(case: Case, outcome: Outcome) -> Tensors:
         expected = {label: on_host(one) for label, one in results.items()}
     except (TypeError, BufferError) as error:
         raise ValueError(f"the reference must return arrays: {error}") from None
-    outputs = [results.get(label) for label in outcome.differentiated]
-    if leaves and outputs and all(getattr(one, "requires_grad", False) for one in outputs):
+    outputs: Any = {label: results.get(label) for label in outcome.differentiated}
+    if leaves and all(map(torch.is_tensor, outputs.values())):
         with contextlib.suppress(RuntimeError):
-            expected |= _gradients(case, outcome.differentiated, outputs, leaves)
+            expected |= _gradients(
+                case, {k: v for k, v in outputs.items() if v.requires_grad}, leaves
+            )
     return expected
 
 
-def _gradients(case: Case, labels: list[str], outputs: Sequence[Any], leaves: Tensors) -> Tensors:
+def _gradients(case: Case, outputs: Tensors, leaves: Tensors) -> Tensors:
     """The reference may also use a module's own parameters. One that is not reached is left out."""
-    seeds = [case.values[INCOMING + k].to(one) for k, one in zip(labels, outputs, strict=True)]
+    seeds = [case.values[INCOMING + k].to(one) for k, one in outputs.items()]
     own = [(k, case.originals[k]) for k in case.labels("parameter") if k in leaves]
     sources = [*leaves.items(), *own]
-    found = torch.autograd.grad(outputs, [one for _, one in sources], seeds, allow_unused=True)
+    inputs = [one for _, one in sources]
+    found = torch.autograd.grad([*outputs.values()], inputs, seeds, allow_unused=True)
     pairs = zip(sources, found, strict=True)
     return {GRADIENT + label: on_host(one) for (label, _), one in pairs if one is not None}
 
@@ -167,8 +176,8 @@ def _is_bfloat16_in_interpreter(case: Case) -> bool:
 def _advice(case: Case, outcome: Outcome, expected: Tensors, otherwise: str) -> str:
     if _is_bfloat16_in_interpreter(case):
         return (
-            "Triton's interpreter does bfloat16 arithmetic on the raw bits, so the kernel may be"
-            " right. Test bfloat16 on a GPU, and other dtypes here."
+            f"{otherwise} But Triton's interpreter does bfloat16 arithmetic on the raw bits, so a"
+            " Triton kernel may be right. Test bfloat16 on a GPU, and other dtypes here."
         )
     atol = case.tolerance.atol_that_passes([(outcome.results[k], expected[k]) for k in expected])
     if atol is None:
@@ -211,9 +220,10 @@ def check_reference(case: Case, outcome: Outcome, progress: Progress) -> set[str
         for label in [k for k in outcome.results if k not in [*expected, *case.labels("state")]]:
             name = case.arrays[label].name if label in case.arrays else label
             progress.note(f"the reference gives nothing for {name}, so that was not compared")
-    if any(one.numel() for label, one in expected.items() if not label.startswith(GRADIENT)):
+    results = [one for label, one in expected.items() if not label.startswith(GRADIENT)]
+    if any(not one.isnan().all() if is_ordinary(one.dtype) else one.numel() for one in results):
         progress.passed("reference")
-    progress.cannot_run("reference", "there was no element to compare")
+    progress.cannot_run("reference", "there was no number to compare")
     return set(expected)
 
 
@@ -242,8 +252,7 @@ def _check_finite(case: Case, where: str, progress: Progress) -> None:
 
 def check_values(case: Case, progress: Progress) -> None:
     """A module's parameters stay as they are, since the reference may have its own."""
-    labels = [k for k in case.labels("input", "written") if case.values[k].numel()]
-    for label in [k for k in labels if is_ordinary(case.values[k].dtype)][:_MOST_INPUTS]:
+    for label in [one for one in case.with_data if case.values[one].numel()][:_MOST_INPUTS]:
         for text, change in _HARD_VALUES.items():
             if case.values[label].ndim > 1 or "row" not in text:
                 changed = case.with_values({label: on_host(case.values[label])})

@@ -34,6 +34,10 @@ class Unfit(ValueError):
     """The example cannot be made, or the function or the reference does not take it."""
 
 
+class Refused(Unfit):
+    """A function that has no declaration raises."""
+
+
 def error_text(error: BaseException) -> str:
     first_line = str(error).strip().partition("\n")[0]
     return f"{type(error).__name__}: {first_line[:300]}".rstrip(".: ")
@@ -66,7 +70,9 @@ class Report:
         examples = "1 example" if self.examples == 1 else f"{self.examples} examples"
         lines = [f"{self.kernel} passed on {examples}: {', '.join(self.ran)}"]
         if self.sizes:
-            lines.append("with " + ", ".join(_range(*item) for item in self.sizes.items()))
+            ranges = ", ".join(_range(*item) for item in self.sizes.items())
+            is_mixed = sum(len(values) > 1 for values in self.sizes.values()) > 1
+            lines.append(f"with {ranges}, mostly one at a time" if is_mixed else f"with {ranges}")
         lines += [f"{check} did not run: {reason}" for check, reason in self.not_run.items()]
         return "\n  ".join([*lines, *self.notes])
 

@@ -116,12 +116,17 @@ class Run:
         self._allocations = Allocations(patterns, planned, has_huge)
         self._results: dict[str, Any] = {}
 
+    @property
+    def _blank_outputs(self) -> set[str]:
+        return self._case.blank.intersection(self._case.written)
+
     def fill(self) -> None:
         for label, buffer in self._buffers.items():
             patterns, values = self._patterns.of(label), self._case.values.get(label)
-            contents = (
-                pattern(buffer.array.dtype, patterns.start) if values is None else bits_of(values)
-            )
+            if values is None or label in self._blank_outputs:
+                contents = pattern(buffer.array.dtype, patterns.start)
+            else:
+                contents = bits_of(values)
             buffer.fill(contents, patterns.guards)
         wait(self._case)
 
@@ -258,7 +263,8 @@ class Run:
         allocations.buffers |= {one.address: one for one in self._buffers.values()}
         allocations.finish()
         outcome.stray_write, outcome.allocated = allocations.stray_write, allocations.arrays
-        outcome.has_new_memory, outcome.computed = allocations.has_new_memory, allocations.computed
+        outcome.has_new_memory = allocations.has_new_memory or bool(self._blank_outputs)
+        outcome.computed = allocations.computed
         return outcome
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 Sizes = dict[str, Any]
 LARGEST, LARGEST_LAST = 4097, 65537  # The second is for an array's last axis.
+MOST_COMBINATIONS = 16
 _POWERS = 2, 4, 8, 16, 32, 64, 128, 256
 # Each size, and the way to go from it to the nearest that fits.
 _EDGES = [(power + step, step) for power in _POWERS for step in (-1, 0, 1)] + [(1025, 1), (4097, 1)]
@@ -26,17 +27,19 @@ def is_empty(value: Any) -> bool:
 class Picker:
     """`values` has the values of each parameter, or None for a size that is ours to choose.
 
-    The `options` among them, such as a dtype, are no sizes. `fits` takes any of the parameters.
+    The `options` among them, such as a dtype, are no sizes. The caller has `listed` the values of
+    some, so those must work. `fits` takes any of the parameters.
     """
 
     def __init__(
         self,
         values: dict[str, Sequence[Any] | None],
         options: Sequence[str],
+        listed: set[str],
         fits: Callable[[Sizes], bool],
         numbers: set[int],
     ) -> None:
-        self.values, self.options, self.fits = values, options, fits
+        self.values, self.options, self.listed, self.fits = values, options, listed, fits
         self._numbers = sorted(one for one in numbers if one <= LARGEST_LAST)
         self._random = random.Random(0)
 
@@ -88,6 +91,13 @@ class Picker:
         for name in self.options:
             others = [one for one in self.values[name] or () if one != start[name]]
             yield from filter(None, (self._changed(start, name, one) for one in others))
+
+    def combinations(self, start: Sizes) -> Iterator[Sizes]:
+        """Of the options other than the dtype."""
+        names = [name for name in self.options if name != "dtype"]
+        every = itertools.product(*(self.values[name] or () for name in names))
+        sizes = (start | dict(zip(names, values, strict=True)) for values in every)
+        yield from itertools.islice(filter(self.fits, sizes), MOST_COMBINATIONS)
 
     def _edges(self, name: str, is_last: bool) -> list[tuple[int, int]]:
         top = LARGEST_LAST if is_last else LARGEST

@@ -54,6 +54,8 @@ class Subject:
             raise ValueError(f"check() needs a function or a module, got {function!r:.100}")
         if _is_autograd_function(function):
             function = function.apply
+        if isinstance(function, type) and issubclass(function, torch.nn.Module):
+            raise ValueError(f"{function.__name__} is a class; pass a module that is made from it")
         owner: Any = function if is_module(function) else getattr(function, "__self__", None)
         unbound = function.__func__ if isinstance(function, MethodType) else function
         self.declaration = declaration = Declaration.find(unbound)
@@ -115,7 +117,7 @@ class Subject:
 
     def read(self, example: Any) -> tuple[Named, list[str]]:
         """The arguments by name, and the names of those that go by position."""
-        args: Sequence[Any] = example if type(example) in (tuple, list) else [example]
+        args: Sequence[Any] = example if isinstance(example, tuple | list) else [example]
         kwargs: Named = {}
         if isinstance(example, Mapping):
             args, kwargs = [], dict(example)

@@ -9,9 +9,10 @@ import time
 from collections.abc import Callable, Iterable
 from typing import Any, NoReturn
 
+from .allocations import Blanks
 from .cases import Case, Options, Traits
 from .examples import Arrays, check_quickly, check_thoroughly
-from .report import CHECKS, BrokenDevice, Failure, Progress, Unfit, error_text, in_words
+from .report import CHECKS, BrokenDevice, Failure, Progress, Refused, Unfit, error_text, in_words
 from .sizes import TUPLES, Picker, Sizes
 from .subjects import Subject
 
@@ -48,6 +49,7 @@ class Sweep:
         self._subject, self._options, self._make, self._picker = subject, options, make, picker
         self._traits = Traits()  # From the start of the sizes that are growing.
         self._passed: dict[str, Arrays] = {}  # By the sizes in words.
+        self._first: Sizes = {}
         self._began = time.monotonic()
 
     def _show(self, text: str) -> None:
@@ -55,18 +57,26 @@ class Sweep:
         if sys.stderr and sys.stderr.isatty() and time.monotonic() > self._began + 1:
             print(f"\r\x1b[K{text[:79]}", end="", file=sys.stderr, flush=True)
 
-    def _check(self, sizes: Sizes, progress: Progress, turn: int | None, traits: Traits) -> Arrays:
+    def _check(
+        self,
+        sizes: Sizes,
+        progress: Progress,
+        turn: int | None,
+        traits: Traits,
+        compiles: bool = False,
+    ) -> Arrays:
         """With no turn, the check is thorough, and fills in the traits."""
         self._show(f"checking {self._subject.name} with {in_words(sizes)}")
         self._options.randomness.reset()
         try:
-            example = self._make(**sizes)
+            with Blanks():
+                example = self._make(**sizes)
         except Exception as error:
             text = f"the function that makes the example raises {error_text(error)}"
             raise Unfit(text) from error
         case = Case(self._subject, self._options, example, traits)
         if turn is None:
-            return check_thoroughly(case, progress, compiles=not self._passed)
+            return check_thoroughly(case, progress, compiles)
         return check_quickly(case, progress, turn)
 
     def _shrink(self, failure: Failure, sizes: Sizes, turn: int | None) -> NoReturn:
@@ -96,15 +106,27 @@ class Sweep:
         heading = "The smallest sizes found that show it"
         raise failure.as_error(name, heading, sizes) from failure.__cause__
 
+    def _is_listed(self, sizes: Sizes) -> bool:
+        """Whether they differ from sizes that have run only in one value, of the caller's."""
+        changed = [name for name, value in self._first.items() if sizes[name] != value]
+        return len(changed) == 1 and changed[0] in self._picker.listed
+
     def _try(self, sizes: Sizes, is_thorough: bool, is_start: bool = False) -> Arrays:
         """Raises Unfit if the example or the function refuses them."""
         if (key := in_words(sizes)) not in self._passed:
             turn = None if is_thorough else self._progress.examples
             traits = Traits() if is_thorough else self._traits
             try:
-                self._passed[key] = self._check(sizes, self._progress, turn, traits)
-            except Failure as failure:
-                self._shrink(failure, sizes, turn)
+                self._passed[key] = self._check(sizes, self._progress, turn, traits, is_start)
+            except Refused as error:
+                if not self._is_listed(sizes):
+                    raise
+                advice = "It must take the values that you list, in sizes= or as choices."
+                fault = str(error).removeprefix(f"{self._subject.name} ")
+                failure = Failure("call", fault, advice)
+                raise failure.as_error(self._subject.name, "The sizes", sizes) from error.__cause__
+            except Failure as found:
+                self._shrink(found, sizes, turn)
             self._progress.finish_example(sizes)
             self._traits = traits if is_start else self._traits
         return self._passed[key]
@@ -158,6 +180,7 @@ class Sweep:
 
     def _run(self) -> None:
         start, picker = self._start(), self._picker
+        self._first = start
         sizes_alone = [name for name in start if name not in picker.options]
         is_last = {n: not picker.values[n] and self._shows_last_axis(start, n) for n in sizes_alone}
         traits = self._traits
@@ -172,6 +195,8 @@ class Sweep:
             for name in is_last:
                 self._grow(other, name, is_last[name], is_main=False)
         self._traits = traits
+        for sizes in picker.combinations(start):
+            self._first_that_runs([sizes], "others", is_thorough=True)
         # Empty arrays come last, since an overrun may crash at their null pointers.
         for sizes in *picker.mixes(start), *picker.empties(start):
             self._first_that_runs([sizes], "others", is_thorough=False)

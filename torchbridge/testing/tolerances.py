@@ -111,8 +111,10 @@ class Tolerance:
         eps = torch.finfo(dtype).eps
         rtol, atol = _DEFAULTS.get(dtype.to_real(), (eps, 0.0))
         sum_size = size = _typical_size(_chunks(expected))
-        if self.steps > 1 and _largest(_chunks(expected)) < 1e-9:
-            atol += min(math.sqrt(eps), 1e-3)  # All has cancelled, as in the norm of one element.
+        # A norm of one element has a gradient in which all cancels.
+        is_one_column = any(one.shape[-1:] == (1,) for one in self._inexact[:1])
+        if self.steps > 1 and _largest(_chunks(expected)) < (1e-3 if is_one_column else 1e-9):
+            atol += min(math.sqrt(eps), 1e-3)
         terms = 1
         for one in self._inexact:
             terms = max(terms, one.numel() // max(expected.numel(), 1), *one.shape)
@@ -208,4 +210,10 @@ class Tolerance:
                 is_same = (ours == theirs) | (ours.isnan() & theirs.isnan())
                 errors = (ours - theirs).abs().nan_to_num(math.inf, math.inf)[~is_same]
                 largest = max(largest, float(errors.max()) if len(errors) else 0)
-        return float(f"{1.1 * largest:.2g}") if 0 < largest < math.inf else None
+        # At worst, each term of a sum loses a unit of the whole, or of a square.
+        squares = [_largest(_chunks(one)) ** 2 for one in self._inexact]
+        scale = max([1, *squares, *(_largest(_chunks(expected)) for _, expected in pairs)])
+        terms = max([1, *(size for one in self._inexact for size in one.shape)])
+        if 0 < largest < max(self.rounding_unit * terms, 1e-3) * min(scale, 1e30):
+            return float(f"{1.1 * largest:.2g}")
+        return None

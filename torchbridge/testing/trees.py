@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import functools
+import inspect
 from collections.abc import Iterator, Mapping
 from types import MethodType
 from typing import Any
@@ -17,8 +18,16 @@ _COPIED = (
 )
 
 
-def members(value: Any) -> dict[Any, Any] | None:
-    """By key, field or position. None unless it is a container."""
+def _holds_tensor(value: Any, depth: int) -> bool:
+    if isinstance(value, torch.Tensor) or not depth:
+        return isinstance(value, torch.Tensor)
+    items = _items(value)
+    if items is None and not (callable(value) or inspect.ismodule(value)):
+        items = getattr(value, "__dict__", None)
+    return any(_holds_tensor(one, depth - 1) for one in (items or {}).values())
+
+
+def _items(value: Any) -> dict[Any, Any] | None:
     if isinstance(value, torch.nn.Module):
         own = *value.named_parameters(recurse=False), *value.named_buffers(recurse=False)
         return dict([*own, *value.named_children()]) | vars(value)
@@ -26,12 +35,21 @@ def members(value: Any) -> dict[Any, Any] | None:
         return dict(value)
     if dataclasses.is_dataclass(type(value)):
         return {one.name: getattr(value, one.name, None) for one in dataclasses.fields(value)}
-    return dict(enumerate(value)) if isinstance(value, list | tuple) else None
+    if isinstance(value, list | tuple):
+        return dict(zip(getattr(value, "_fields", range(len(value))), value, strict=True))
+    return None
+
+
+def members(value: Any) -> dict[Any, Any] | None:
+    """By key, field or position. None unless it is a container, or an object that holds tensors."""
+    if (items := _items(value)) is not None or isinstance(value, torch.Tensor):
+        return items
+    return dict(vars(value)) if _holds_tensor(value, depth=4) else None
 
 
 def label_in(label: str, container: Any, key: Any) -> str:
-    is_indexed = isinstance(container, Mapping | list | tuple)
-    return f"{label}[{key!r}]" if is_indexed else f"{label}.{key}"
+    is_field = isinstance(key, str) and not isinstance(container, Mapping)
+    return f"{label}.{key}" if is_field else f"{label}[{key!r}]"
 
 
 def nodes(label: str, value: Any, seen: set[int]) -> Iterator[tuple[str, Any]]:
