@@ -339,6 +339,12 @@ def test_one_tensor_that_is_passed_twice_stays_one():
 def test_random_numbers_are_no_false_alarm():
     report = check(F.dropout, randn(30, 5))
     assert report.not_run["layout"] == "it draws random numbers" and "bounds" in report.ran
+    report = check(lambda x: x.uniform_(generator=torch.Generator()), randn(30, 5))
+    assert report.not_run["layout"] == "it draws random numbers"
+
+
+def test_a_gradient_that_cancels_is_no_false_alarm():
+    assert "gradient" in check(F.instance_norm, randn(2, 3, 9).bfloat16(), skip="layout").ran
 
 
 def test_a_compiled_function_runs_eagerly_and_can_still_be_compiled():

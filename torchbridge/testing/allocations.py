@@ -93,7 +93,7 @@ class Allocations(TorchDispatchMode):
         self.arrays: dict[str, Array] = {}  # By label.
         self.stray_write: tuple[tuple[Array, Layout], str] | None = None
         self.written: set[int] = set()  # The storages that an operator's schema says it writes.
-        self.has_new_memory = False
+        self.has_new_memory = self.draws = False
         self.computed = 0  # The number of tensors that came with their values.
 
     def __torch_dispatch__(
@@ -103,6 +103,8 @@ class Allocations(TorchDispatchMode):
         tensors = _tensors([args, kwargs])
         if not isinstance(func, OVERLOAD) or not all(map(is_plain, tensors)) or func.is_view:
             return func(*args, **kwargs)
+        # Attention has that tag whether or not it has dropout.
+        self.draws |= torch.Tag.nondeterministic_seeded in func.tags and "attention" not in name
         # For add_ and the like the version counter decides, since they also serve .data.
         if func.namespace != "aten" or name.startswith("_") or not name.endswith("_"):
             parameters = parameters_of(func)

@@ -146,12 +146,17 @@ def check_against_others(memory: MemoryChecks, progress: Progress) -> bool:
     return not left
 
 
-def _check_expanded(case: Case, progress: Progress) -> None:
+def _check_expanded(case: Case, first: Outcome, progress: Progress) -> None:
     values = {label: case.values[label] for label in case.labels("incoming")}
     constant = case.with_values({k: v.new_full((), 0.75).expand_as(v) for k, v in values.items()})
     layouts = {label: Layout((0,) * one.ndim) for label, one in values.items()}
     who, kind = " and ".join(list(values)[:4]), "expanded from one number, as sum() gives it"
-    LayoutChecks(MemoryChecks(constant, progress)).check_one(who, kind, layouts)
+    memory = MemoryChecks(constant, progress)
+    # Through a norm or a softmax, such a gradient cancels to nothing but rounding.
+    memory.tolerance = case.tolerance.at_scale_of(
+        [first.results[GRADIENT + k] for k in case.trained]
+    )
+    LayoutChecks(memory).check_one(who, kind, layouts)
 
 
 def _check_frozen(case: Case, first: Outcome) -> None:
@@ -189,7 +194,7 @@ def check_gradients(memory: MemoryChecks, progress: Progress) -> None:
         if is_constant and is_inexact(values.dtype) and not label.startswith(GRADIENT):
             progress.note(f"{label.partition('[')[0] if case.kernel else label} has no gradient")
     is_compared = check_against_others(memory, progress)
-    _check_expanded(case, progress)
+    _check_expanded(case, first, progress)
     _check_frozen(case, first)
     if not any(case.values[label].any() for label in case.labels("incoming")):
         return progress.cannot_run("gradient", "it has no finite result to differentiate")

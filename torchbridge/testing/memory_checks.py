@@ -57,8 +57,7 @@ class MemoryChecks:
     def __init__(self, case: Case, progress: Progress) -> None:
         self.case, self.progress, self._wants = case, progress, progress.wants
         self.first = _first_run(case, progress)
-        if not case.kernel and not case.trained:
-            case.traits.draws = case.options.randomness.has_moved()
+        self.tolerance = case.tolerance
         self.has_results = any(one.numel() for one in self.first.results.values())
         self.check_writes(self.first, {})
 
@@ -66,11 +65,10 @@ class MemoryChecks:
         """From the first run."""
         if found.keys() != self.first.results.keys():
             return "it returns another number of results"
-        tolerance = self.case.tolerance
         for label, expected in self.first.results.items():
             text = None
             if not self.case.subject.is_random:
-                text = tolerance.difference(label, found[label], expected)
+                text = self.tolerance.difference(label, found[label], expected)
             elif is_inexact(expected.dtype) and found[label].shape == expected.shape:
                 # All that can be said of random numbers is that they are no NaN from a guard.
                 index = first_index(found[label].isnan() & ~expected.isnan())

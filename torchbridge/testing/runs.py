@@ -255,7 +255,7 @@ class Run:
             outcome.results[GRADIENT + label] = on_host(gradient)
 
     def finish(self, function: Any = None, is_first: bool = False) -> Outcome:
-        """The first run of a case shows which inputs the function writes."""
+        """The first run of a case shows which inputs the function writes, and whether it draws."""
         self._forward(function, is_first)
         if self._case.trained:
             self._backward()
@@ -265,6 +265,8 @@ class Run:
         outcome.stray_write, outcome.allocated = allocations.stray_write, allocations.arrays
         outcome.has_new_memory = allocations.has_new_memory or bool(self._blank_outputs)
         outcome.computed = allocations.computed
+        if is_first and not self._case.kernel and not self._case.trained:
+            self._case.traits.draws = allocations.draws or self._case.options.randomness.has_moved()
         return outcome
 
 

@@ -96,6 +96,10 @@ class Tolerance:
             noise = max(noise, 2 * torch.finfo(result.dtype).eps * largest)
         return dataclasses.replace(self, steps=4, noise=noise)
 
+    def at_scale_of(self, results: Sequence[torch.Tensor]) -> "Tolerance":
+        scale = max(_typical_size(_chunks(one)) for one in results)
+        return dataclasses.replace(self, noise=max(8 * self.rounding_unit, 1e-4) * scale)
+
     @functools.cached_property
     def _inexact(self) -> list[torch.Tensor]:
         return [one for one in self.inputs if is_inexact(one.dtype) and one.numel()]
