@@ -8,7 +8,7 @@ import torch
 
 from .. import Spec, StridedView, to_torch
 from .._native import SignatureBase
-from .._operator import calls
+from .._operator import calls, other_kernels
 from .._operator.definition import Definition, definitions
 from .._signature import wrappers
 from .._signature.decorator import Declared
@@ -158,6 +158,12 @@ class Declaration:
             return cls(function, {"definition": definition}, by_torch_ops=True)
         found = wrappers.closure_of(function)
         return cls(function, found, by_torch_ops=False) if found else None
+
+    def reason_for_no_gradient(self) -> str | None:
+        if (definition := self._definition) is None:
+            return None if self.kernels[0].rules.gives_tensors else "it is not an operator"
+        has_one = definition.formula or other_kernels.is_registered(definition, "", "Autograd")
+        return None if has_one else "it has no backward function"
 
     def with_own_tensors(self, named: Named) -> Named:
         """Each declared array becomes a tensor, and each list of them a list."""

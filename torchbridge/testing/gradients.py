@@ -44,8 +44,10 @@ def _refusal(case: Case, label: str) -> str | None:
 
 def start_training(case: Case, progress: Progress) -> MemoryChecks | None:
     """Runs both passes once. None if there is no gradient."""
-    if case.kernel and not (case.subject.operator or case.kernel.rules.gives_tensors):
-        progress.cannot_run("gradient", "it is not an operator")
+    if (declaration := case.subject.declaration) and (
+        reason := declaration.reason_for_no_gradient()
+    ):
+        progress.cannot_run("gradient", reason)
         return None
     trained = _could_be_trained(case)
     while trained:

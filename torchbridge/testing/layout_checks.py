@@ -28,7 +28,7 @@ from .runs import Run, cause_of, run
 _Offer = dict[str, list[Layout]]  # The forms of one kind of layout, for each item of an argument.
 
 
-def _advice_on(kind: str, who: str, case: Case) -> str:
+def _advice_on(kind: str, who: str, case: Case, check: str) -> str:
     if "past 2**" in kind:
         return "Compute offsets in 64 bits" + (
             f", or declare {who} with index='int32'." if case.kernel else ", or raise an error."
@@ -41,7 +41,7 @@ def _advice_on(kind: str, who: str, case: Case) -> str:
         return f"Check the alignment of {who}, which contiguous() does not give."
     if not case.kernel:
         return f"Have the kernel use the strides of {who}, or call contiguous() on it."
-    if case.trained:
+    if check == "gradient":
         return (
             f"A backward function gets {who} with any strides. Pass it to an operator that declares"
             " contiguous=True, copy=True."
@@ -119,7 +119,7 @@ class LayoutChecks:
             kind = ODD_STRIDE
         check = "overflow" if any(one.reach for one in changed.values()) else self._check
         compares = self._progress.wants(check) and not self._obstacle
-        fault, advice = f"is wrong with {who} {kind}:", _advice_on(kind, who, case)
+        fault, advice = f"is wrong with {who} {kind}:", _advice_on(kind, who, case, check)
         blame = Failure(check, fault, advice, case.described(changed))
         text: str | None
         try:
@@ -136,7 +136,7 @@ class LayoutChecks:
         if compares and (text := memory.difference(outcome.results)):
             memory.check_repeatable(check)
             if check == "gradient" and not text.startswith(GRADIENT):
-                blame.check = "layout"
+                blame.check, blame.advice = "layout", _advice_on(kind, who, case, "layout")
             if self._progress.wants(blame.check):
                 raise blame.about(text)
         memory.check_writes(outcome, changed)
