@@ -32,18 +32,16 @@ CAUSES = {
         "nn.functional.max_unpool1d nn.functional.max_unpool2d nn.functional.max_unpool3d"
     ),
     "its gradient holds only for symmetric or triangular changes": (
-        "cholesky cholesky_inverse linalg.cholesky linalg.cholesky_ex linalg.eigh linalg.eigvalsh"
-        " linalg.matrix_sqrth linalg.pinv.hermitian"
+        "cholesky_inverse linalg.cholesky linalg.cholesky_ex linalg.eigvalsh linalg.matrix_sqrth"
+        " linalg.pinv.hermitian"
     ),
-    "its gradient ignores the phase of an eigenvector": "linalg.eig",
     "its gradient holds only after log_softmax": "nn.functional.ctc_loss nn.CTCLoss",
-    "its gradient has only three digits right": "igamma igammac",
     "its gradient is 0 on purpose": "normal normal.number_mean",
     "it leaves its result unwritten on purpose": (
         "empty empty_like empty_permuted empty_strided new_empty new_empty_strided"
     ),
     "it depends on strides on purpose": (
-        "as_strided as_strided.partial_views as_strided_copy as_strided_scatter resize_ resize_as_"
+        "as_strided as_strided.partial_views as_strided_copy as_strided_scatter resize_"
     ),
 }
 FINDINGS = {name: cause for cause, names in CAUSES.items() for name in names.split()}
