@@ -137,6 +137,7 @@ def test_a_gradient_at_a_kink(function):
     operator.backward(lambda grad_out, x: torch.func.vjp(function, x)[1](grad_out))
     report = check(operator, (torch.tensor([[0.0, 1, 1], [-2, 0, 0.5]]).double(),), skip="compile")
     assert "gradient" in report.ran
+    assert [one[:20] for one in report.notes] == ["overflow did not try"]
 
 
 @pytest.mark.parametrize(

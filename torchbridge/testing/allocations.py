@@ -12,9 +12,9 @@ import torch
 from torch.fx.operator_schemas import get_signature_for_torch_op
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from .._operator.overloads import tensors_in
 from .buffers import HUGE, LARGE, Buffer, Patterns, is_plain, pattern, write
 from .layouts import Array, Layout
-from .trees import nodes
 
 OVERLOAD = type(torch.ops.aten.add.Tensor)
 _EMPTY = "empty", "empty_like", "empty_permuted", "empty_strided", "new_empty", "new_empty_strided"
@@ -44,10 +44,6 @@ def storage_of(tensor: torch.Tensor) -> int:
     return tensor.untyped_storage().data_ptr()
 
 
-def _tensors(value: Any) -> list[torch.Tensor]:
-    return [one for _, one in nodes("", value, set()) if isinstance(one, torch.Tensor)]
-
-
 def _name_of(operator: Any) -> str:
     return str(operator.name().partition("::")[2].partition(".")[0])
 
@@ -60,7 +56,7 @@ def _callers_line() -> str:
 
 
 def _touches_all(name: str, args: Sequence[Any]) -> bool:
-    tensors = [one for one in _tensors(args) if is_plain(one)]
+    tensors = tensors_in(args)
     if name.endswith("_scatter"):  # These copy the whole storage.
         return tensors[0].untyped_storage().nbytes() > HUGE
     if name in (*_EMPTY, "set_") or (name == "copy_" and args[0].is_set_to(args[1])):
@@ -100,7 +96,7 @@ class Allocations(TorchDispatchMode):
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         kwargs, name = kwargs or {}, _name_of(func)
-        tensors = _tensors([args, kwargs])
+        tensors = tensors_in([*args, *kwargs.values()])
         if not isinstance(func, OVERLOAD) or not all(map(is_plain, tensors)) or func.is_view:
             return func(*args, **kwargs)
         # Attention has that tag whether or not it has dropout.
@@ -109,7 +105,8 @@ class Allocations(TorchDispatchMode):
         if func.namespace != "aten" or name.startswith("_") or not name.endswith("_"):
             parameters = parameters_of(func)
             for key, value in (dict(zip(parameters, args, strict=False)) | kwargs).items():
-                self.written.update(map(storage_of, _tensors(value) if parameters.get(key) else ()))
+                if parameters.get(key):
+                    self.written.update(map(storage_of, tensors_in([value])))
         if func.namespace != "aten":
             result = self._run_kernel(func, args, kwargs, tensors)
         elif self._has_huge and _touches_all(name, args):

@@ -36,7 +36,7 @@ def _compiled(operator: Any, may_break: bool) -> Any:
     return torch.compile(fresh, fullgraph=not may_break, backend="aot_eager")
 
 
-def _opcheck(case: Case, has_nan: bool, progress: Progress) -> None:
+def _opcheck(case: Case, has_nan: bool, advice: str, progress: Progress) -> None:
     subject, tensors = case.subject, Run(case, {}, Patterns()).tensors
     for label in () if case.written else case.trained:
         tensors[label].requires_grad_()
@@ -56,7 +56,6 @@ def _opcheck(case: Case, has_nan: bool, progress: Progress) -> None:
         except Exception as error:
             text = error_text(cause := error.__cause__ or error)
             if not isinstance(cause, NotImplementedError):
-                advice = _ADVICE if case.kernel else _ADVICE_ON_REGISTRATION
                 raise Failure("compile", f"fails opcheck's {test}: {text}", advice) from error
             # It compares by operations that some dtypes lack.
             progress.note(f"opcheck's {test} could not run: {text}", test)
@@ -73,10 +72,10 @@ def check_compiled(memory: MemoryChecks, progress: Progress) -> None:
     if any(item is None for one in written if isinstance(one, list) for item in one):
         return progress.cannot_run("compile", "torch cannot trace a write to a list that has None")
     inexact = [one for one in expected.values() if is_inexact(one.dtype)]
-    _opcheck(case, not all(wide(one).isfinite().all() for one in inexact), progress)
+    advice = _ADVICE if case.kernel else _ADVICE_ON_REGISTRATION
+    _opcheck(case, not all(wide(one).isfinite().all() for one in inexact), advice, progress)
     case.traits = dataclasses.replace(case.traits, can_be_watched=False)
     compiled = _compiled(case.subject.function, may_break=case.subject.is_random or not case.kernel)
-    advice = _ADVICE if case.kernel else _ADVICE_ON_REGISTRATION
     try:
         found = Run(case, {}, Patterns()).finish(compiled).results
     except Exception as error:

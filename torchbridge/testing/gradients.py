@@ -187,13 +187,9 @@ def check_gradients(memory: MemoryChecks, progress: Progress) -> None:
             )
             fault = f"has no gradient for {label}, though its result depends on that"
             raise Failure("gradient", fault, advice, case.described())
+    explained = {*first.differentiated, *case.labels("state"), *case.traits.uncompared}
     for label, values in first.results.items():
-        is_constant = label not in {
-            *first.differentiated,
-            *case.labels("state"),
-            *case.traits.uncompared,
-        }
-        if is_constant and is_inexact(values.dtype) and not label.startswith(GRADIENT):
+        if label not in explained and is_inexact(values.dtype) and not label.startswith(GRADIENT):
             progress.note(f"{label.partition('[')[0] if case.kernel else label} has no gradient")
     is_compared = check_against_others(memory, progress)
     _check_expanded(case, first, progress)

@@ -130,7 +130,7 @@ def expected_of(case: Case, outcome: Outcome) -> Tensors:
         array = case.arrays[label]
         tensors[label] = torch.zeros(array.shape, dtype=array.dtype, device=array.device)
     leaves = {label: tensors[label].requires_grad_() for label in case.trained}
-    tensors |= {label: one.clone() for label, one in leaves.items() if label in case.written}
+    tensors |= {label: leaves[label].clone() for label in case.written if label in leaves}
     args, kwargs = _spelled(case, case.arguments(tensors), tensors)
     reference: Any = case.options.reference
     if is_module(reference):
@@ -190,15 +190,14 @@ def check_reference(case: Case, outcome: Outcome, progress: Progress) -> set[str
     expected, exact = expected_of(case, outcome), None
     if outcome.results and not expected:
         raise ValueError("the reference returned nothing to compare; return the function's results")
+    # Saved results were rounded, which shows where a gradient cancels, as that of softmax does.
+    saved = [(case.values[INCOMING + k], outcome.results[k]) for k in outcome.saved]
+    for_results, for_gradients = case.tolerance.for_results(), case.tolerance.for_gradients(saved)
     for label, rough in expected.items():
         found, is_gradient = outcome.results[label], label.startswith(GRADIENT)
         if not progress.wants("gradient" if is_gradient else "reference"):
             continue
-        # Saved results were rounded, which shows where a gradient cancels, as that of softmax does.
-        saved = [(case.values[INCOMING + k], outcome.results[k]) for k in outcome.saved]
-        tolerance = (
-            case.tolerance.for_gradients(saved) if is_gradient else case.tolerance.for_results()
-        )
+        tolerance = for_gradients if is_gradient else for_results
         if tolerance.would_pass_zeros(found.dtype, rough):
             progress.note(f"{label} is so small that zeros would pass; give a lower atol", label)
         if tolerance.difference(label, found, rough) is None:
@@ -217,7 +216,8 @@ def check_reference(case: Case, outcome: Outcome, progress: Progress) -> set[str
             blame = "reference", f"disagrees with the reference: {text}"
         raise Failure(*blame, _advice(case, outcome, expected, advice), case.described())
     if not case.trained:
-        for label in [k for k in outcome.results if k not in [*expected, *case.labels("state")]]:
+        explained = {*expected, *case.labels("state")}
+        for label in [one for one in outcome.results if one not in explained]:
             name = case.arrays[label].name if label in case.arrays else label
             progress.note(f"the reference gives nothing for {name}, so that was not compared")
     results = [one for label, one in expected.items() if not label.startswith(GRADIENT)]

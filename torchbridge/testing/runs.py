@@ -106,7 +106,7 @@ class Run:
     """`layouts` has those that differ from the plainest, and those of the outputs to pass."""
 
     def __init__(self, case: Case, layouts: Layouts, patterns: Patterns) -> None:
-        self._case, self._layouts, self._patterns = case, layouts, patterns
+        self._case, self._patterns = case, patterns
         self._outcome = Outcome()
         self._buffers = case.buffers(layouts)
         self.fill()
@@ -121,9 +121,10 @@ class Run:
         return self._case.blank.intersection(self._case.written)
 
     def fill(self) -> None:
+        blank = self._blank_outputs
         for label, buffer in self._buffers.items():
             patterns, values = self._patterns.of(label), self._case.values.get(label)
-            if values is None or label in self._blank_outputs:
+            if values is None or label in blank:
                 contents = pattern(buffer.array.dtype, patterns.start)
             else:
                 contents = bits_of(values)
@@ -223,16 +224,15 @@ class Run:
         # An input that comes back as it went in requires grad only because of us.
         ours = [edge.node for edge in self._edges.values()]
         untouched = {label for label, one in outputs.items() if one.grad_fn in ours}
-        outputs = {
-            k: one for k, one in outputs.items() if k not in untouched.intersection(case.written)
-        }
+        for label in untouched.intersection(case.written):
+            del outputs[label]
         if all(k in untouched and INCOMING + k not in case.values for k in outputs):
             return
         outcome.differentiated = list(outputs)
         incoming = [self._incoming(INCOMING + label, one) for label, one in outputs.items()]
         kept = {k: (one, outcome.results[k]) for k, one in self._results.items() if is_plain(one)}
         for label, values in case.values.items():
-            if label not in {*kept, *self._announced} and not outcome.changed_input:
+            if not (label in kept or label in self._announced or outcome.changed_input):
                 kept[label] = self.tensors[label], values
         known = {storage_of(one): label for label, (one, _) in kept.items()}
         try:
