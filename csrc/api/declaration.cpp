@@ -15,8 +15,8 @@ int index_in(const Record& record, const char* field) {
 Node read_node(const Record& record) {
   constexpr const char* kKinds[] = {
       // clang-format off
-      "number", "name", "prod", "has scalar", "has array",
-      "and", "or", "if",
+      "number", "name", "prod", "has scalar", "has array", "address", "itemsize", "multiprocessors",
+      "and", "or", "if", "next_power_of_2",
       "+", "-", "*", "min", "max", "//", "%", "cdiv",
       "==", "!=", "<", "<=", ">", ">="
       // clang-format on

@@ -40,12 +40,12 @@ struct Outcome {
 };
 
 BRIDGE_NOINLINE Outcome arithmetic(const CallState& known, const Node& node);
-BRIDGE_NOINLINE Outcome evaluate_logic_or_product(const CallState& known, const Node& node);
+BRIDGE_NOINLINE Outcome evaluate_other(const CallState& known, const Node& node);
 
 BRIDGE_INLINE Outcome evaluate_node(const CallState& known, const Node& node) {
   if (node.kind >= Node::kAdd) return arithmetic(known, node);
   if (node.kind == Node::kNumber) return {node.value};
-  if (node.kind != Node::kName) return evaluate_logic_or_product(known, node);
+  if (node.kind != Node::kName) return evaluate_other(known, node);
   return known.is_known(node.value) ? Outcome{known.values[node.value].number}
                                     : Outcome{0, kUnknown};
 }
@@ -68,10 +68,30 @@ Outcome product(const CallState& known, int64_t name) {
   return result;
 }
 
-Outcome evaluate_logic_or_product(const CallState& known, const Node& node) {
+Outcome next_power_of_2(Outcome least) {
+  constexpr int64_t kLargest = int64_t{1} << 62;
+  if (least.fault) return least;
+  if (least.number > kLargest) return {0, kOverflow};
+  int64_t power = 1;
+  while (power < least.number) power *= 2;
+  return {power};
+}
+
+// An absent array is a null pointer.
+Outcome fact_about(const Description& array, Node::Kind kind) {
+  if (kind == Node::kAddress) return {array.dtype ? static_cast<int64_t>(array.layout.data) : 0};
+  return array.dtype ? Outcome{array.layout.itemsize} : Outcome{0, kUnknown};
+}
+
+Outcome evaluate_other(const CallState& known, const Node& node) {
   if (node.kind == Node::kProduct) return product(known, node.value);
   if (node.kind == Node::kHasScalar) return {known.values[node.value].source == Value::kCaller};
   if (node.kind == Node::kHasArray) return {known.has_array(static_cast<int>(node.value))};
+  if (node.kind <= Node::kItemSize) return fact_about(*known.arrays[node.value], node.kind);
+  if (node.kind == Node::kMultiprocessors) return {known.multiprocessors};
+  if (node.kind == Node::kNextPowerOf2) {
+    return next_power_of_2(evaluate_node(known, node.operands[0]));
+  }
   if (node.kind == Node::kIf) {
     const Outcome test = evaluate_node(known, node.operands[0]);
     return test.fault ? test : evaluate_node(known, node.operands[test.number ? 1 : 2]);
@@ -96,12 +116,15 @@ Outcome evaluate_logic_or_product(const CallState& known, const Node& node) {
 
 void list_sources(const CallState& known, const Node& node, std::vector<std::string>& all) {
   for (const Node& operand : node.operands) list_sources(known, operand, all);
-  if (node.kind == Node::kNumber || node.kind > Node::kHasArray) return;
+  if (node.kind == Node::kNumber || node.kind > Node::kItemSize) return;
   std::string text;
-  if (node.kind == Node::kHasArray || node.kind == Node::kHasScalar) {
+  if (node.kind >= Node::kAddress) {
+    if (known.arrays[node.value]->dtype) return;
+    text = known.rules.specs[node.value].name + " is None";
+  } else if (node.kind == Node::kHasArray || node.kind == Node::kHasScalar) {
     text = node.kind == Node::kHasArray ? known.rules.specs[node.value].name
                                         : known.rules.dimensions[node.value].text;
-    text += evaluate_logic_or_product(known, node).number ? " is given" : " is None";
+    text += evaluate_other(known, node).number ? " is given" : " is None";
   } else {
     text = known.explain(node.value);
   }

@@ -67,6 +67,7 @@ struct CallState {
   Value* values;
   Lists* lists = nullptr;  // Only where the rules have some.
   int64_t item = kAny;
+  int multiprocessors = 0;  // Only for a launch of CUDA source that names them.
 
   bool is_known(int64_t name) const { return values[name].source != Value::kNone; }
   bool has_array(int i) const {

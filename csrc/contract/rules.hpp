@@ -16,13 +16,13 @@ struct Node {
   // api/declaration.cpp has the spellings, in this order.
   enum Kind : uint8_t {
     // clang-format off
-    kNumber, kName, kProduct, kHasScalar, kHasArray,
-    kAnd, kOr, kIf,
+    kNumber, kName, kProduct, kHasScalar, kHasArray, kAddress, kItemSize, kMultiprocessors,
+    kAnd, kOr, kIf, kNextPowerOf2,
     kAdd, kSub, kMul, kMin, kMax, kDiv, kMod, kCeilDiv,
     kEq, kNe, kLt, kLe, kGt, kGe
     // clang-format on
   } kind;
-  int64_t value;  // Of the first five kinds: the number, or the index of a dimension or a spec.
+  int64_t value;               // Of a leaf: the number, or the index of a dimension or a spec.
   std::vector<Node> operands;  // Two, from kAdd on.
 };
 

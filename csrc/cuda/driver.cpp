@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cinttypes>
+#include <cstring>
 #include <map>
 #include <mutex>
 #include <vector>
@@ -15,29 +16,46 @@ namespace {
 using Context = struct ContextOpaque*;
 using Event = struct EventOpaque*;
 
+struct LaunchAttribute {
+  enum Id { kCooperative = 2, kCluster = 4, kProgrammatic = 6 } id;
+  alignas(8) unsigned value[16];
+};
+
+struct LaunchConfig {
+  unsigned grid[3], block[3], shared_bytes;
+  Stream stream;
+  LaunchAttribute* attributes;
+  unsigned count;
+};
+
 // As CUDA 12.0 declares them, which is the version that is asked for.
-#define DRIVER_FUNCTIONS(X)                                                                \
-  X(cuInit, unsigned)                                                                      \
-  X(cuGetErrorName, int, const char**)                                                     \
-  X(cuGetErrorString, int, const char**)                                                   \
-  X(cuLaunchKernel, uintptr_t, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, \
-    unsigned, Stream, void**, void**)                                                      \
-  X(cuDeviceGet, int*, int)                                                                \
-  X(cuDevicePrimaryCtxRetain, Context*, int)                                               \
-  X(cuCtxGetDevice, int*)                                                                  \
-  X(cuCtxGetId, Context, ContextId*)                                                       \
-  X(cuCtxSetCurrent, Context)                                                              \
-  X(cuCtxPushCurrent, Context)                                                             \
-  X(cuCtxPopCurrent, Context*)                                                             \
-  X(cuStreamCreate, Stream*, unsigned)                                                     \
-  X(cuStreamGetCtx, Stream, Context*)                                                      \
-  X(cuStreamIsCapturing, Stream, int*)                                                     \
-  X(cuStreamGetCaptureInfo, Stream, int*, uint64_t*, void**, const void**, size_t*)        \
-  X(cuThreadExchangeStreamCaptureMode, int*)                                               \
-  X(cuEventCreate, Event*, unsigned)                                                       \
-  X(cuEventRecord, Event, Stream)                                                          \
-  X(cuStreamWaitEvent, Stream, Event, unsigned)                                            \
-  X(cuStreamSynchronize, Stream)                                                           \
+#define DRIVER_FUNCTIONS(X)                                                                    \
+  X(cuInit, unsigned)                                                                          \
+  X(cuGetErrorName, int, const char**)                                                         \
+  X(cuGetErrorString, int, const char**)                                                       \
+  X(cuLaunchKernel, uintptr_t, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,     \
+    unsigned, Stream, void**, void**)                                                          \
+  X(cuLaunchKernelEx, const LaunchConfig*, uintptr_t, void**, void**)                          \
+  X(cuOccupancyMaxActiveBlocksPerMultiprocessor, int*, uintptr_t, int, size_t)                 \
+  X(cuTensorMapEncodeTiled, void*, int, uint32_t, uintptr_t, const uint64_t*, const uint64_t*, \
+    const uint32_t*, const uint32_t*, int, int, int, int)                                      \
+  X(cuDeviceGetAttribute, int*, int, int)                                                      \
+  X(cuDeviceGet, int*, int)                                                                    \
+  X(cuDevicePrimaryCtxRetain, Context*, int)                                                   \
+  X(cuCtxGetDevice, int*)                                                                      \
+  X(cuCtxGetId, Context, ContextId*)                                                           \
+  X(cuCtxSetCurrent, Context)                                                                  \
+  X(cuCtxPushCurrent, Context)                                                                 \
+  X(cuCtxPopCurrent, Context*)                                                                 \
+  X(cuStreamCreate, Stream*, unsigned)                                                         \
+  X(cuStreamGetCtx, Stream, Context*)                                                          \
+  X(cuStreamIsCapturing, Stream, int*)                                                         \
+  X(cuStreamGetCaptureInfo, Stream, int*, uint64_t*, void**, const void**, size_t*)            \
+  X(cuThreadExchangeStreamCaptureMode, int*)                                                   \
+  X(cuEventCreate, Event*, unsigned)                                                           \
+  X(cuEventRecord, Event, Stream)                                                              \
+  X(cuStreamWaitEvent, Stream, Event, unsigned)                                                \
+  X(cuStreamSynchronize, Stream)                                                               \
   X(cuPointerGetAttributes, unsigned, int*, void**, uintptr_t)
 
 struct Functions {
@@ -267,10 +285,46 @@ void HostWait::synchronize() const {
   CALL(cuStreamSynchronize, stream_);
 }
 
-int launch(uintptr_t kernel, const Configuration& sizes, Stream stream, void** parameters) {
-  const auto& [grid, block, shared] = sizes;
-  return driver().cuLaunchKernel(kernel, grid[0], grid[1], grid[2], block[0], block[1], block[2],
-                                 shared, stream, parameters, nullptr);
+int launch(uintptr_t kernel, const Configuration& wanted, Stream stream, void** parameters) {
+  const auto& [grid, block, shared, cluster, cooperative, programmatic] = wanted;
+  if (!cluster[0] && !cooperative && !programmatic) {
+    return driver().cuLaunchKernel(kernel, grid[0], grid[1], grid[2], block[0], block[1], block[2],
+                                   shared, stream, parameters, nullptr);
+  }
+  LaunchAttribute all[3];
+  LaunchConfig config{
+      {grid[0], grid[1], grid[2]}, {block[0], block[1], block[2]}, shared, stream, all, 0};
+  if (cluster[0]) {
+    all[config.count++] = {LaunchAttribute::kCluster, {cluster[0], cluster[1], cluster[2]}};
+  }
+  if (cooperative) all[config.count++] = {LaunchAttribute::kCooperative, {1}};
+  if (programmatic) all[config.count++] = {LaunchAttribute::kProgrammatic, {1}};
+  return driver().cuLaunchKernelEx(&config, kernel, parameters, nullptr);
+}
+
+int encode(const TensorMap& map, void* out) {
+  constexpr uint32_t kEveryElement[] = {1, 1, 1, 1, 1};
+  // Newer headers ask for more than the 64 bytes that the function documents.
+  alignas(128) char descriptor[TensorMap::kBytes];
+  const int status = driver().cuTensorMapEncodeTiled(descriptor, map.data_type, map.rank,
+                                                     map.address, map.sizes, map.strides + 1,
+                                                     map.box, kEveryElement, 0, map.swizzle, 0, 0);
+  if (!status) std::memcpy(out, descriptor, sizeof descriptor);
+  return status;
+}
+
+int resident_blocks(uintptr_t kernel, int threads, unsigned shared_bytes, int& count) {
+  return driver().cuOccupancyMaxActiveBlocksPerMultiprocessor(&count, kernel, threads,
+                                                              shared_bytes);
+}
+
+int multiprocessors(int device) {
+  constexpr int kCount = 16;
+  load();
+  int handle, count;
+  CALL(cuDeviceGet, &handle, device);
+  CALL(cuDeviceGetAttribute, &count, kCount, handle);
+  return count;
 }
 
 std::string error_text(int status) {

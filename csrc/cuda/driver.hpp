@@ -77,11 +77,30 @@ class HostWait : Immovable {
   int capture_mode_;
 };
 
+int multiprocessors(int device);
+
 struct Configuration {
   unsigned grid[3], block[3], shared_bytes;
+  unsigned cluster[3];  // Zeros, if the launch gives none.
+  bool cooperative, programmatic;
 };
-// These two need the driver to be loaded, and no GIL. The first gives the driver's status.
-int launch(uintptr_t kernel, const Configuration& sizes, Stream stream, void** parameters);
+
+// What the driver makes a TMA descriptor of. The axis that varies fastest comes first.
+struct TensorMap {
+  static constexpr int kMostAxes = 5, kBytes = 128;
+
+  int data_type, swizzle;  // The driver's enumerators.
+  uint32_t rank;
+  uintptr_t address;
+  uint64_t sizes[kMostAxes], strides[kMostAxes];  // The strides are in bytes.
+  uint32_t box[kMostAxes];
+};
+
+// These need the driver to be loaded, and no GIL. All but the last give the driver's status.
+int launch(uintptr_t kernel, const Configuration& wanted, Stream stream, void** parameters);
+int encode(const TensorMap& map, void* out);
+// On one multiprocessor of the current context's device.
+int resident_blocks(uintptr_t kernel, int threads, unsigned shared_bytes, int& count);
 std::string error_text(int status);
 
 struct Place {

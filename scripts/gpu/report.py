@@ -18,6 +18,7 @@ HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
 SECONDS_IN_ALL, SECONDS_FOR_A_TEST = 465, 150
 MOST_FAILURES_SHOWN, LINES_OF_A_FAILURE = 8, 14
+FIRST = [f"tests/gpu/test_{one}.py" for one in ("driver_rules", "cuda_source", "cuda_launches")]
 
 Results = dict[str, list[str]]  # Each test's outcome, and the reason for it.
 
@@ -125,6 +126,11 @@ def report(steps: Steps, pytest_arguments: list[str], say: Callable[..., None]) 
         say("", "## The build failed", "", quoted(log))
         return False
 
+    # A run may not finish, so what only a GPU can show comes before the rest.
+    say("", "## The driver's rules, and CUDA source")
+    first = steps.test(*FIRST, *pytest_arguments)
+    say(*describe(first))
+
     say("", "## Timings", "")
     timed = True
     for group in ("launch", "cuda", "cuda_source"):
@@ -133,9 +139,9 @@ def report(steps: Steps, pytest_arguments: list[str], say: Callable[..., None]) 
         shown = table if group == "launch" else table.partition("\n")[2]  # One heading is enough.
         say(shown if succeeded else quoted(table))
 
-    say("", "## Tests")
-    results = steps.test("tests/gpu", *pytest_arguments)
-    say(*describe(results))
+    say("", "## The other tests")
+    results = first | steps.test("tests/gpu", *pytest_arguments)
+    say(*describe({test: result for test, result in results.items() if test not in first}))
     outcomes = {outcome for outcome, _ in results.values()}
     return found and timed and "passed" in outcomes and outcomes <= {"passed", "skipped"}
 

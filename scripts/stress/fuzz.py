@@ -36,7 +36,7 @@ WORDS = ["M", "N", "ld", "k", "flag", "prod(B)", "(y is None)", "(k is not None)
 STRAY = ["B", "x", "None", "1.5", "1if", "(", ")", ",", "*B", "not", "'", "#", "\n", "kept<=N", ""]
 FORMS = ["({} + {})", "{} - {}", "{} * {}", "{} // {}", "{} % {}", "-{}", "(not {})", "({} or {})"]
 FORMS += ["({} and {})", "({} if {} else {})", "({} < {} <= {})", "({} in ({}, {}))", "{} == {}"]
-FORMS += ["min({}, {})", "max({}, {}, {})", "cdiv({}, {})"]
+FORMS += ["min({}, {})", "max({}, {}, {})", "cdiv({}, {})", "next_power_of_2({})"]
 
 
 def refusals() -> contextlib.suppress:
@@ -241,29 +241,56 @@ LAUNCHED = Signature(
 )
 NAMES = names_of((), LAUNCHED._parameters)
 OPERANDS = ["x", "y", "a", "dtype(x)", "float", "nullptr", "true", "[M, N]", "dim3(1)", "<", ">>>"]
+OPERANDS += ["cast(x)", "scalar_t(y)", "0.5f", "multiprocessors", "itemsize(y)", "::N", "ns::kSize"]
+NESTINGS = [
+    "struct(in={}, b={})",
+    "[{}, {}]",
+    "Traits<{}, {}>::type",
+    "sizeof({})",
+    "aligned(x, {})",
+]
+NESTINGS += ["tensor_map(x, box=[{}], swizzle={})", "{} / sqrt({})", "a ** {} if {} else 1.5"]
+ATTRIBUTES = ["", "", ", cluster=[2, M]", ", cooperative=True", ", programmatic=1"]
+HEADS = ["", "", "if {}: ", "elif {}:\n  ", "else: "]
+
+
+def operand(draw: Draw, depth: int = 0) -> str:
+    kind = draw.between(0, 5)
+    if kind == 5 and depth < 3:
+        return draw.pick(NESTINGS).format(operand(draw, depth + 1), operand(draw, depth + 1))
+    return draw.pick(OPERANDS) if kind >= 3 else text(draw)
 
 
 def launch(draw: Draw) -> None:
     """The parser, and then the extension's reading of its records."""
 
-    def items(count: int) -> str:
-        return ", ".join(
-            draw.pick(OPERANDS) if draw.between(0, 3) == 3 else text(draw) for _ in range(count)
-        )
+    def items(least: int, most: int) -> str:
+        return ", ".join(operand(draw) for _ in range(draw.between(least, most)))
 
-    kernel = draw.bytes.ConsumeUnicode(6) if draw.rarely() else "space::kernel"
-    templates = f"<{items(draw.between(0, 2))}>" * draw.bytes.ConsumeBool()
-    written = f"{kernel}{templates}<<<{items(draw.between(2, 3))}>>>({items(draw.between(0, 4))})"
+    written = ""
+    for _ in range(draw.between(1, 3)):
+        written += draw.pick(HEADS).format(text(draw))
+        written += draw.bytes.ConsumeUnicode(6) if draw.rarely() else "space::kernel"
+        if draw.bytes.ConsumeBool():
+            written += f"<{items(0, 2)}>"
+        written += f"<<<{items(2, 3)}{draw.pick(ATTRIBUTES)}>>>({items(0, 4)})"
+        written += draw.pick(["\n", ";", "\n  "])
     if draw.rarely():
         at = draw.between(0, len(written))
-        written = written[:at] + draw.pick([*STRAY, ";", "]"]) + written[at + draw.between(0, 2) :]
+        stray = draw.pick([*STRAY, ";", "]", "/*", "{"])
+        written = written[:at] + stray + written[at + draw.between(0, 2) :]
     try:
         with warnings.catch_warnings(action="error", category=SyntaxWarning):
-            launches = parse_launches((written,), LAUNCHED._rules, NAMES)
+            launches = parse_launches((written,), NAMES)
     except ValueError:
         return
-    # This is the only part of the text that reaches the compiler.
-    assert all(re.fullmatch(r"[A-Za-z0-9_:]+", one.kernel) for one in launches), written
+    for one in launches:
+        # These are the only parts of the text that reach the compiler.
+        parts = (p if isinstance(p, str) else "0" for p in one.template + one.shared_in_cpp)
+        cpp = one.kernel + "".join(parts)
+        assert cpp.isascii() and not re.search(r"""[;{}#"'\\\n]|//|/\*""", cpp), written
+        members = [step for each in one.operands for step in each.path if isinstance(step, str)]
+        assert all(re.fullmatch(r"\w+", name, re.ASCII) for name in members), written
     _native.cuda_kernels(SimpleNamespace(name="fuzz", launches=launches))
 
 

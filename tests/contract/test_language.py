@@ -132,3 +132,30 @@ def test_the_limits(within, beyond, message):
     assert Signature(within, x=Spec(shape="N")).bind(torch.ones(2)).dims == {"N": 2}
     with pytest.raises(ValueError, match=message):
         Signature(beyond, x=Spec(shape="N"))
+
+
+def test_next_power_of_2():
+    signature = Signature(
+        k=int, x=Spec(), out=Spec(like="x", shape="next_power_of_2(k)", allocate=True)
+    )
+    sizes = [len(signature.bind(k, torch.ones(1)).outputs[0]) for k in (-3, 0, 1, 2, 3, 8, 9)]
+    assert sizes == [1, 1, 1, 2, 4, 8, 16]
+    with pytest.raises(ValueError, match=r"next_power_of_2\(k\) overflows int64"):
+        signature.bind(2**62 + 1, torch.ones(1))
+
+
+def test_next_power_of_2_of_a_size_that_is_traced():
+    @Signature(x=Spec(shape="N"), out=Spec(like="x", shape="next_power_of_2(N)", allocate=True)).op(
+        "language::padded", tensors=True
+    )
+    def padded(x, out=None):
+        out.fill_(1)
+
+    graphs = []
+    compiled = torch.compile(
+        lambda x: padded(x).shape[0],
+        dynamic=True,
+        backend=lambda graph, _: graphs.append(graph) or graph,
+    )
+    assert [compiled(torch.ones(size)) for size in (5, 8, 9, 4)] == [8, 8, 16, 4]
+    assert len(graphs) == 3

@@ -12,6 +12,7 @@ from torchbridge import Signature, Spec
 from torchbridge._signature.fake import new_outputs
 
 AXES = ["M", "N", "M", "N", "k", 2, "N+1", "cdiv(M, 2)", "min(M, k)", "M if flag else N", "k or N"]
+AXES += ["next_power_of_2(N)"]
 AXES += ["prod(B)", "M//(k-2)", "M if y is None else 3", "m"]
 STRIDES = [None, None, 1, 1, "ld", "ld", "s", "N", "cdiv(N, 4)*4", "1 if flag else M"]
 CONDITIONS = ["ld % 2 == 0", "ld == 1 or s == 1", "N in (2, 3)", "flag or M > 1", "0 < k <= N"]

@@ -4,7 +4,6 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-import host_cuda
 import numpy as np
 import pytest
 import stand_in
@@ -18,14 +17,7 @@ from torchbridge import Signature, Spec
 from torchbridge._cuda import cache
 from torchbridge.testing import check
 
-pytest.importorskip("cuda.core")
-
-
-@pytest.fixture(autouse=True)
-def kernels_run(monkeypatch, tmp_path_factory):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cuda_cache"))
-    host_cuda.install(monkeypatch.setattr)
-
+pytestmark = pytest.mark.usefixtures("kernels_run")
 
 SCALING = Signature(
     x=Spec(("float16", "float32"), "N", contiguous=True, copy=True),

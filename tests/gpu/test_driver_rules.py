@@ -122,12 +122,18 @@ def test_work_needs_a_current_context():
         assert (status(on_new_thread(call)), status(call())) == ("INVALID_CONTEXT", "SUCCESS")
 
 
-def test_what_a_launch_refuses():
-    pytest.importorskip("cuda.core")
-    source = sources.read_source('extern "C" __global__ void k() {}', "rules::k", ())
-    image = compiler.compile_kernel(compiler.Request(source, "k", (), loader.architecture(0))).image
+def empty_kernel(attributes=""):
+    """Its image, and its handle."""
+    text = f'extern "C" __global__ void {attributes} k() {{}}'
+    files, wanted = sources.read_source(text, "rules::k", ()).files(), compiler.Wanted("k", (), "")
+    request = compiler.Request(files, (wanted,), (), loader.architecture(0))
+    image = compiler.compile_module(request).image
     library = checked(driver.cuLibraryLoadData(image, [], [], 0, [], [], 0))
-    kernel, stream = checked(driver.cuLibraryGetKernel(library, b"k")), side_stream().cuda_stream
+    return image, checked(driver.cuLibraryGetKernel(library, b"k"))
+
+
+def test_what_a_launch_refuses():
+    (image, kernel), stream = empty_kernel(), side_stream().cuda_stream
 
     def launch(function=kernel, grid=(1, 1, 1), block=(1, 1, 1), shared=0):
         return status(driver.cuLaunchKernel(function, *grid, *block, shared, stream, 0, 0))
@@ -141,3 +147,55 @@ def test_what_a_launch_refuses():
     with second_context():
         module = checked(driver.cuModuleLoadData(image))
         assert launch(checked(driver.cuModuleGetFunction(module, b"k"))) == "INVALID_HANDLE"
+
+
+def launch_with(kernel, blocks, cluster=None):
+    """In clusters, or else cooperatively."""
+    attribute, config = driver.CUlaunchAttribute(), driver.CUlaunchConfig()
+    if cluster:
+        attribute.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
+        sizes = attribute.value.clusterDim
+        sizes.x, sizes.y, sizes.z = cluster, 1, 1
+    else:
+        attribute.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_COOPERATIVE
+        attribute.value.cooperative = 1
+    config.gridDimX, config.gridDimY, config.gridDimZ = blocks, 1, 1
+    config.blockDimX, config.blockDimY, config.blockDimZ = 256, 1, 1
+    config.hStream, config.attrs, config.numAttrs = side_stream().cuda_stream, [attribute], 1
+    return status(driver.cuLaunchKernelEx(config, kernel, 0, 0))
+
+
+def test_a_cooperative_grid_must_be_resident():
+    _, kernel = empty_kernel()
+    occupancy = driver.cuOccupancyMaxActiveBlocksPerMultiprocessor
+    most = checked(occupancy(int(kernel), 256, 0)) * loader.multiprocessors(0)
+    assert launch_with(kernel, most) == "SUCCESS"
+    assert launch_with(kernel, most + 1) == "COOPERATIVE_LAUNCH_TOO_LARGE"
+
+
+def test_a_cluster_divides_the_grid_and_has_at_most_eight_blocks(hopper):
+    _, kernel = empty_kernel()
+    assert launch_with(kernel, 16, cluster=8) == "SUCCESS"
+    assert "SUCCESS" not in (launch_with(kernel, 16, cluster=16), launch_with(kernel, 3, cluster=2))
+
+
+def test_what_a_tensor_map_refuses(hopper):
+    """By ctypes, since cuda.bindings does not align a descriptor as cuda.h asks."""
+    address = checked(driver.cuGetProcAddress(b"cuTensorMapEncodeTiled", 12000, 0)[:2])
+    function, memory, out = ctypes.CFUNCTYPE(ctypes.c_int)(int(address)), zeros(), torch.empty(32)
+
+    def encode(offset=0, rows=8, stride=256, box=(16, 8), swizzle=0):
+        float32, start = 7, ctypes.c_void_p(memory.data_ptr() + offset)
+        wide = [(ctypes.c_uint64 * 2)(*one) for one in ((64, rows), (stride,))]
+        narrow = [(ctypes.c_uint32 * 2)(*one) for one in (box, (1, 1))]
+        arguments = ctypes.c_void_p(out.data_ptr()), float32, 2, start, *wide, *narrow
+        return status([driver.CUresult(function(*arguments, 0, swizzle, 0, 0))])
+
+    # A stride may be less than a row: a tensor's axes need not be in the order of their strides.
+    for right in {}, {"offset": 16}, {"swizzle": 2}, {"box": (256, 4)}, {"stride": 16}:
+        assert encode(**right) == "SUCCESS"
+    for wrong in [
+        *({"offset": 8}, {"rows": 0}, {"rows": 2**32 + 1}, {"stride": 264}, {"stride": 2**40}),
+        *({"box": (3, 8)}, {"box": (16, 257)}, {"box": (16, 0)}, {"swizzle": 1}),
+    ]:
+        assert encode(**wrong) == "INVALID_VALUE"

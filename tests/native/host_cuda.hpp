@@ -5,6 +5,7 @@
 #include <cfloat>
 #include <cmath>
 #include <cstdint>
+#include <cstring>
 #include <functional>
 #include <memory>
 #include <utility>
@@ -15,17 +16,21 @@
 #define __global__
 #define __device__
 #define __host__
+#define __constant__
 #define __forceinline__ inline
 #define __shared__ static
 #define __launch_bounds__(...)
 
 using __half = torchbridge::Float16;
 using __nv_bfloat16 = torchbridge::BFloat16;
-struct float2 {
+struct alignas(8) float2 {
   float x, y;
 };
 struct alignas(16) float4 {
   float x, y, z, w;
+};
+struct alignas(16) int4 {
+  int x, y, z, w;
 };
 struct dim3 {
   unsigned x, y, z;
@@ -130,3 +135,27 @@ T atomicAdd(T* address, U value) {
 }
 
 inline float rsqrtf(float value) { return 1 / std::sqrt(value); }
+
+template <class T>
+T __ldg(const T* address) {
+  return *address;
+}
+
+template <class To, class From>
+To same_bits(From from) {
+  To to;
+  std::memcpy(static_cast<void*>(&to), &from, sizeof to);
+  return to;
+}
+
+#define HALF_FUNCTIONS(Half, name)                                                      \
+  inline float __##name##2float(Half value) { return value; }                           \
+  inline Half __float2##name##_rn(float value) { return Half(value); }                  \
+  inline Half __ushort_as_##name(unsigned short bits) { return same_bits<Half>(bits); } \
+  inline unsigned short __##name##_as_ushort(Half value) {                              \
+    return same_bits<unsigned short>(value);                                            \
+  }
+HALF_FUNCTIONS(__half, half)
+HALF_FUNCTIONS(__nv_bfloat16, bfloat16)
+
+using std::max, std::min;

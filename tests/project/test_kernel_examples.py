@@ -132,7 +132,6 @@ def test_the_signatures_refuse_what_the_kernels_cannot_take():
 @needs_nvrtc
 @pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
 def test_the_cuda_kernels_compile(arch, tmp_path, monkeypatch):
-    pytest.importorskip("cuda.core")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     kernels, x = example("cuda_kernel"), torch.ones(2, 4, dtype=torch.bfloat16)
     kernels.rmsnorm.compile(x, x[0], arch=arch)

@@ -6,7 +6,6 @@ import sysconfig
 from pathlib import Path
 
 import pytest
-import torch
 from casters import nanobind_flags, needs_nvcc, nvcc
 from support import GPU_PAGE, MANUAL, ROOT, STRICT, code_in, run_page, run_python
 from toolchain import compile_shared
@@ -35,8 +34,6 @@ def test_the_python_examples_run(page):
 @pytest.mark.parametrize("page", WITH_CUDA_SOURCE, ids=str)
 def test_the_examples_with_cuda_source_run(page, tmp_path, monkeypatch):
     """In a process of their own, since the stand-in needs help to run their kernels."""
-    if torch.version.cuda:
-        pytest.importorskip("cuda.core")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     program = (
         "import host_cuda, pathlib, support\nhost_cuda.install(), host_cuda.copy_on_the_host()\n"

@@ -22,6 +22,7 @@ enum Error {
   kContextIsDestroyed = 709,
   kAlreadyRegistered = 712,
   kNotRegistered = 713,
+  kCooperativeTooLarge = 720,
   kNotSupported = 801,
   kCaptureUnsupported = 900,
   kCaptureInvalidated = 901,
@@ -32,6 +33,7 @@ enum Error {
   kCaptureImplicit = 906,
   kCapturedEvent = 907,
   kCaptureWrongThread = 908,
+  kInvalidClusterSize = 912,
 };
 
 struct Entry {

@@ -79,11 +79,21 @@ API cuDeviceGetName(char* name, int size, int device) {
 
 API cuDeviceGetAttribute(int* value, int attribute, int device) {
   enum { kWarpSize = 10, kCanMapHost = 19, kUnifiedAddresses = 41, kMajor = 75, kManaged = 83 };
-  enum { kBlockX = 2, kGridX = 5, kShared = 97 };
+  enum {
+    kBlockX = 2,
+    kGridX = 5,
+    kMultiprocessorCount = 16,
+    kCooperative = 95,
+    kShared = 97,
+    kClusters = 120
+  };
   return driver([&] {
     checked_device(device);
     *value = attribute == kCanMapHost || attribute == kUnifiedAddresses || attribute == kManaged;
     if (attribute == kWarpSize) *value = 32;
+    if (attribute == kCooperative) *value = 1;
+    if (attribute == kClusters) *value = kMajors[device] >= 9;
+    if (attribute == kMultiprocessorCount) *value = kMultiprocessors[device];
     if (attribute == kMajor) *value = kMajors[device];
     if (attribute == kShared) *value = kMostShared[device];
     if (kBlockX <= attribute && attribute < kBlockX + 3) *value = kMostBlock[attribute - kBlockX];

@@ -7,6 +7,7 @@
 #include "modules.cpp"
 #include "streams.cpp"
 #include "symbols.cpp"
+#include "tensor_maps.cpp"
 #include "work.cpp"
 
 // Last, since it calls the driver's functions, which no header declares.

@@ -15,6 +15,7 @@ constexpr int kDriverVersion = 13020;
 constexpr size_t kDeviceBytes = size_t{1} << 34;
 // The two devices are of different kinds.
 constexpr int kMajors[kDevices] = {9, 8}, kMostShared[kDevices] = {227 * 1024, 163 * 1024};
+constexpr int kMultiprocessors[kDevices] = {6, 4};
 constexpr int kMostThreads = 1024, kMostBlock[] = {1024, 1024, 64},
               kMostGrid[] = {INT32_MAX, 65535, 65535};
 

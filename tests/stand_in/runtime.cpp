@@ -150,10 +150,10 @@ API cudaGetDeviceProperties(Properties* out, int device) {
     *out = {};
     out->total_memory = kDeviceBytes;
     out->warp_size = 32;
-    out->processors[0] = out->processors[1] = 1;
     out->resident_threads = out->resident_threads_before_13 = 2048;
     cuDeviceGetName(out->name, sizeof out->name, device);
     out->major = kMajors[device];
+    out->processors[0] = out->processors[1] = kMultiprocessors[device];
   });
 }
 

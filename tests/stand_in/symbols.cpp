@@ -72,6 +72,8 @@ constexpr std::pair<int, const char*> kErrorNames[] = {
     {kCaptureImplicit, "CUDA_ERROR_STREAM_CAPTURE_IMPLICIT"},
     {kCapturedEvent, "CUDA_ERROR_CAPTURED_EVENT"},
     {kCaptureWrongThread, "CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD"},
+    {kCooperativeTooLarge, "CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE"},
+    {kInvalidClusterSize, "CUDA_ERROR_INVALID_CLUSTER_SIZE"},
     {999, "CUDA_ERROR_UNKNOWN"},
 };
 

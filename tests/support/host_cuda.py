@@ -16,40 +16,76 @@ from support import ROOT
 from toolchain import compile_shared
 
 from torchbridge import from_blob
-from torchbridge._cuda import cache, loader
+from torchbridge._cuda import cache, loader, ptx, substitutes
 
 ENTRY = """
-extern "C" void run(const unsigned* sizes, void** parameters) {{
+extern "C" void run{place}(const unsigned* sizes, void** parameters) {{
   host_cuda::launch({kernel}, sizes, parameters, {has_barriers});
 }}
 """
-
+# A source that has one of these is launched, but computes nothing.
+ONLY_FOR_A_GPU = re.compile(r"\basm\b|cooperative_groups|CUtensorMap|cudaGridDependency|__cluster")
 
 needs_nvrtc = pytest.mark.skipif(
     not torch.version.cuda, reason="needs NVRTC, from a CUDA build of torch"
 )
 
 
-def sizes_in_ptx(entry):
-    """The bytes of each parameter in a kernel's heading."""
-    found = re.findall(r"\.param (?:\.align \d+ )?\.[a-z](\d+) [^,\[)]*(?:\[(\d+)\])?", entry)
+def sizes_in_ptx(heading):
+    """The bytes of each parameter of a kernel."""
+    found = re.findall(r"\.param (?:\.align \d+ )?\.[a-z](\d+) [^,\[)]*(?:\[(\d+)\])?", heading)
     return [int(bits) // 8 * int(count or 1) for bits, count in found]
 
 
-@functools.cache
-def _built(source, kernel):
-    text = re.sub(r"#include <cuda_\w+\.h>", "", source.text)
-    text = re.sub(
+def _for_the_host(text):
+    text = re.sub(r"#include <cuda_\w+\.h>", "", text)
+    text = re.sub(r'#include +"torchbridge/(\w+)"', r"#include <\1>", text)
+    return re.sub(
         r"extern __shared__ (\w+) (\w+)\[\];",
         r"\1* \2 = reinterpret_cast<\1*>(host_cuda::dynamic_shared.data());",
         text,
     )
-    entry = ENTRY.format(kernel=kernel, has_barriers=int("sync" in text))
-    flags = [one for one in source.options if one.startswith(("-I", "-D"))]
-    flags += "-O1", "-I", str(Path(source.name).parent), "-I", str(ROOT / "tests/native")
+
+
+@functools.cache
+def _built(request):
+    """The bytes of one library for all kernels of the module, so that they share its variables."""
+    (_, source), *headers = request.files.texts
+    if ONLY_FOR_A_GPU.search(source):
+        return None
+    text = '#include "host_cuda.hpp"\n'
+    if substitutes.SCALAR in request.headers:
+        text += _for_the_host(substitutes.HEADERS[substitutes.SCALAR]).replace("#pragma once", "")
+    text += _for_the_host(source)
+    for place, one in enumerate(request.kernels):
+        text += ENTRY.format(
+            place=place, kernel=one.instantiation, has_barriers=int("sync" in source)
+        )
+    flags = [one for one in request.files.options if one.startswith("-D")]
     with tempfile.TemporaryDirectory() as folder:
-        (path := Path(folder, "kernel.cpp")).write_text(f'#include "host_cuda.hpp"\n{text}{entry}')
-        return ctypes.CDLL(str(compile_shared(path, folder, *flags)))
+        for name, contents in ("kernel.cpp", text), *headers:
+            Path(folder, name).parent.mkdir(exist_ok=True, parents=True)
+            Path(folder, name).write_text(_for_the_host(contents))
+        flags += "-O1", "-D__CUDACC_RTC__", "-I", folder, "-I", str(ROOT / "tests/native")
+        return compile_shared(Path(folder, "kernel.cpp"), folder, *flags).read_bytes()
+
+
+def _add_kernels(request, compiled):
+    library = None
+    if built := _built(request):
+        # Each load has variables of its own, as on a device, so each needs a file of its own.
+        with tempfile.NamedTemporaryFile(suffix=".so") as file:
+            file.write(built), file.flush()
+            library = ctypes.CDLL(file.name)
+    headings = ptx.Module(compiled.ptx).headings
+    for place, kernel in enumerate(compiled.kernels):
+        heading = headings[kernel.symbol]
+        limit = re.search(r"\.maxntid (\d+)", heading)
+        run = library and getattr(library, f"run{place}")
+        most_threads = int(limit[1]) if limit else 1024
+        stand_in.add_kernel(
+            kernel.symbol, run, sizes_in_ptx(heading), most_threads, kernel.needs.fixed_cluster
+        )
 
 
 def install(patch=setattr):
@@ -57,16 +93,11 @@ def install(patch=setattr):
 
     def noting(request):
         compiled = compiled_for(request)
-        requests[compiled.image] = request
+        requests[id(compiled)] = request
         return compiled
 
     def loading(compiled, *rest):
-        request = requests[compiled.image]
-        limit = re.search(r"\.maxntid (\d+)", compiled.entry)
-        run = _built(request.source, request.instantiation).run
-        stand_in.add_kernel(
-            compiled.symbol, run, sizes_in_ptx(compiled.entry), int(limit[1]) if limit else 1024
-        )
+        _add_kernels(requests[id(compiled)], compiled)
         return load(compiled, *rest)
 
     if stand_in.ACTIVE:

@@ -20,10 +20,19 @@ def stall(handle):
     assert _library.stand_in_stall(ctypes.c_void_p(handle)) == 0
 
 
-def add_kernel(symbol, run, sizes, most_threads):
-    """A launch of that kernel then calls run(), with so many bytes of each parameter."""
-    array = (ctypes.c_size_t * len(sizes))(*sizes)
-    assert _library.stand_in_add_kernel(symbol.encode(), run, array, len(sizes), most_threads) == 0
+def add_kernel(symbol, run, sizes, most_threads=1024, cluster=()):
+    """A launch of that kernel then takes so many bytes of each parameter, and calls any run()."""
+    array, fixed = (ctypes.c_size_t * len(sizes))(*sizes), (ctypes.c_uint * 3)(*cluster)
+    add = _library.stand_in_add_kernel
+    assert add(symbol.encode(), run, array, len(sizes), most_threads, fixed) == 0
+
+
+def last_launch():
+    """Of a kernel that was added: its sizes and attributes, and its parameters' bytes."""
+    numbers, count = ctypes.POINTER(ctypes.c_uint)(), ctypes.c_size_t()
+    data, size = ctypes.c_void_p(), ctypes.c_size_t()
+    assert _library.stand_in_last_launch(*map(ctypes.byref, (numbers, count, data, size))) == 0
+    return numbers[: count.value], ctypes.string_at(data, size.value)
 
 
 def _totals():

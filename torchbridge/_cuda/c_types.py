@@ -1,5 +1,7 @@
-"""The types of a kernel's parameters, as the compiler reports them, and what fits each."""
+"""The types of a kernel's parameters, and how the compiler is asked for them."""
 
+import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from .. import _dtypes
@@ -8,11 +10,11 @@ from .. import _dtypes
 class Element(NamedTuple):
     name: str  # In C++.
     dtypes: tuple[str, ...]  # Of the arrays that a pointer to it fits.
-    kind: str = ""  # As a scalar: one of those in csrc/api/cuda_kernels.cpp, or none.
+    kind: str = ""  # As a scalar: one of those in csrc/api/cuda_arguments.hpp, or none.
     header: str = ""
 
 
-# In the order of the codes in prelude.cuh.
+# In the order of the codes in include/torchbridge_probe.cuh.
 ELEMENTS = (
     Element("a struct, or another type", ()),
     Element("void", ()),
@@ -38,71 +40,87 @@ _OTHER, _VOID = ELEMENTS[:2]
 _COMPLEX = {"complex64": "float32", "complex128": "float64"}
 BY_DTYPE = {one.dtypes[0]: one for one in ELEMENTS if len(one.dtypes) == 1}
 BY_DTYPE |= {"complex64": Element("float2", ()), "complex128": Element("double2", ())}
-# The types that a launch may name as a template argument.
-BY_NAME = {one.name: one for one in ELEMENTS if one.name.isidentifier()}
-BY_NAME |= {f"{name}_t": BY_DTYPE[name] for name in BY_DTYPE if "int" in name}
-BY_NAME["half"] = BY_DTYPE["float16"]
 
 
-class ParameterType(NamedTuple):
-    element: Element
-    lanes: int  # Of a vector type such as float4, and else 0.
-    is_pointer: bool
-    points_to_const: bool
+class Type(NamedTuple):
+    """Of a parameter, a member of a struct, or an item of an array. Size 0 means there is none."""
 
-    @classmethod
-    def from_code(cls, code: int) -> "ParameterType":
-        return cls(ELEMENTS[code % 100], code // 100 % 10, code >= 1000, code >= 2000)
-
-    def __str__(self) -> str:
-        name = self.element.name
-        if self.element is _OTHER:
-            return f"a pointer to {name}" if self.is_pointer else name
-        if self.lanes:
-            vector = f"a vector of {self.lanes} {name}"
-            return f"a pointer to {vector}" if self.is_pointer else vector
-        return f"{name}*" if self.is_pointer else name
+    code: int  # See include/torchbridge_probe.cuh.
+    size: int
+    own_alignment: int  # For a pointer, of what it points to. It is 0 if that is incomplete.
+    extent: int  # Of an array.
+    offset: int  # Of a member, in its struct.
 
     @property
-    def kind(self) -> str:
-        return "pointer" if self.is_pointer else self.element.kind
+    def element(self) -> Element:
+        return ELEMENTS[self.code % 100]
 
     @property
-    def size(self) -> int:
-        return 8 if self.is_pointer else self._itemsize
+    def lanes(self) -> int:
+        """Of a vector type such as float4, and else 0."""
+        return self.code // 100 % 10
 
     @property
-    def _itemsize(self) -> int:
-        return _dtypes.parse_dtype(self.element.dtypes[0]).itemsize
+    def is_pointer(self) -> bool:
+        return self.code >= 1000
+
+    @property
+    def points_to_const(self) -> bool:
+        return self.code >= 2000
+
+    @property
+    def is_struct(self) -> bool:
+        return not self.is_pointer and not self.extent and (self.code == 0 or self.lanes > 0)
 
     @property
     def alignment(self) -> int:
-        return min(self._itemsize * (self.lanes if self.lanes in (2, 4) else 1), 16)
+        if self.own_alignment or not self.element.dtypes:
+            return max(self.own_alignment, 1)
+        return _dtypes.parse_dtype(self.element.dtypes[0]).itemsize * max(self.lanes, 1)
 
-    def fault_for_array(self, name: str, dtype: _dtypes.DType | None, align: int) -> str | None:
-        """`dtype` is None for an absent array, and `align` is what its spec promises."""
-        if not self.is_pointer:
-            return f"is {self}, but {name} is an array; look at the order of the arguments"
-        if self.element is _VOID or dtype is None:
-            return None
+    def holds(self, dtype: _dtypes.DType) -> bool:
+        """Whether a pointer of this type may point into such an array."""
         parts = _COMPLEX.get(dtype.name) if self.lanes in (2, 4) else None
-        if (parts or dtype.name) not in self.element.dtypes:
-            return (
-                f"is {self}, but {name} is {dtype.name}; look at the order of the arguments, give"
-                f" {name} another dtype, or take void* and cast it"
-            )
-        if self.alignment > max(align, dtype.itemsize):
-            return f"is {self}, so declare {name} with align={self.alignment}"
-        return None
+        return self.element is _VOID or (parts or dtype.name) in self.element.dtypes
 
-    def fault_for_number(self, text: str, is_real: bool) -> str | None:
-        if self.is_pointer:
-            return f"is {self}, but {text} is a number; look at the order of the arguments"
-        if self.lanes or not self.element.kind:
-            return (
-                f"is {self}, which cannot be passed yet; pass a struct's members one by one, and"
-                " use no TMA descriptor"
-            )
-        if is_real and "float" not in self.element.kind:
-            return f"is {self}, but {text} is a float; declare it as int, or change the parameter"
-        return None
+    def __str__(self) -> str:
+        if self.extent:
+            return f"an array of {self.extent}"
+        if self.element is _OTHER:
+            return "a pointer to a struct, or another type" if self.is_pointer else "a struct"
+        if self.lanes:
+            vector = f"a vector of {self.lanes} {self.element.name}"
+            return f"a pointer to {vector}" if self.is_pointer else vector
+        return f"{self.element.name}*" if self.is_pointer else self.element.name
+
+
+# The steps to a part of a parameter: its place, and then a member's name or an item's index.
+Path = tuple[int | str, ...]
+
+
+def declarations_for(paths: Iterable[Path]) -> str:
+    """What probe_for() needs the compiler to have read."""
+    names = sorted({step for path in paths for step in path if isinstance(step, str)})
+    return "".join(f"TORCHBRIDGE_MEMBER({name})\n" for name in names)
+
+
+def probe_for(kernel: str, paths: Iterable[Path], constant: str) -> str:
+    """C++ for a name that has the type of each parameter and of each of these parts."""
+    function = f"torchbridge_kernel<decltype({kernel})>"
+    parts = [function]
+    for place, *steps in paths:
+        part = f"torchbridge_parameter<{place}, {function}>"
+        for step in steps:
+            outer = f"torchbridge_member_{step}" if isinstance(step, str) else "torchbridge_item"
+            part = f"{outer}<{part}>"
+        parts.append(part)
+    return f"torchbridge_probe<({constant or 0}), torchbridge_table_of<{', '.join(parts)}>>"
+
+
+def read_probe(mangled: str) -> tuple[list[Type], int]:
+    """The types, and the constant's value."""
+    constant, *numbers = (
+        int(one.replace("n", "-")) for one in re.findall(r"L[ix](n?\d+)E", mangled)
+    )
+    count = len(numbers) // len(Type._fields)
+    return [Type(*numbers[row::count]) for row in range(count)], constant

@@ -1,83 +1,86 @@
-"""Compiles one instantiation of a kernel with NVRTC. It needs no driver and no GPU.
+"""Compiles the kernels of one call with NVRTC, as one module. It needs no driver and no GPU."""
 
-cuda.core's Program takes neither the compiler's own options nor headers from memory, so this calls
-NVRTC through cuda.bindings.
-"""
-
-import functools
 import os
 import re
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from . import packages
-from .sources import Source
+from . import c_types, diagnostics, packages, ptx, substitutes
+from .sources import Files
+from .toolkit import toolkit
 
-PRELUDE = Path(__file__).with_name("prelude.cuh").read_text("utf-8")
-# NVRTC or the prelude has what kernels use of these, so each is empty.
-_STANDARD = ("stdint", "stddef", "stdio", "stdlib", "math", "float", "limits", "assert")
-HEADERS = {
-    "torchbridge_prelude.cuh": PRELUDE,
-    **{name: "" for one in _STANDARD for name in (f"{one}.h", f"c{one}")},
-    "cuda.h": "#pragma once\nstruct alignas(64) CUtensorMap { char opaque[128]; };\n",
-}
+_DEBUG = ("-G", "--device-debug")
+# The headers that each request has its own text for.
+_START, _MEMBERS, _END = "torchbridge_start.cuh", "torchbridge_members.cuh", "torchbridge_end.cuh"
+
+
+class Wanted(NamedTuple):
+    instantiation: str  # Such as "scale<float, 4>".
+    parts: tuple[c_types.Path, ...]  # Of its parameters, whose types are wanted too.
+    shared: str  # C++ for the bytes of shared memory, or nothing.
 
 
 class Request(NamedTuple):
-    source: Source
-    instantiation: str  # Such as "scale<float, 4>".
-    headers: tuple[str, ...]  # Of CUDA's, for the types in that.
+    files: Files
+    kernels: tuple[Wanted, ...]
+    headers: tuple[str, ...]  # For the types in the instantiations.
     arch: str
 
 
-class Compiled(NamedTuple):
+class Kernel(NamedTuple):
     symbol: str
-    codes: list[int]  # Of the parameters' types; see prelude.cuh.
-    entry: str  # The kernel's heading in the PTX: its parameters and its directives.
-    uses_dynamic_shared: bool
-    syncs_grid: bool
+    types: list[c_types.Type]  # Of each parameter, and then of each part that was wanted.
+    shared: int  # The value of that C++.
+    needs: ptx.Needs
+
+
+class Compiled(NamedTuple):
+    kernels: list[Kernel]
+    unset_variables: list[str]
+    log: str
+    ptx: str
     image: bytes
 
 
-class Toolkit(NamedTuple):
-    nvrtc: Any
-    version: tuple[int, ...]
-    size: int  # Of the library, which tells one patch release from another.
-    folders: tuple[str, ...]
-    architectures: list[int]
+class CompileError(RuntimeError):
+    def __init__(self, log: str, request: Request) -> None:
+        names = list(dict.fromkeys(one.instantiation for one in request.kernels))
+        super().__init__(diagnostics.explain(log, names, request.arch))
+        self.log = log
 
 
-@functools.cache
-def toolkit() -> Toolkit:
-    nvrtc, finder = packages.load("bindings.nvrtc"), packages.load("pathfinder")
-    try:
-        version = tuple(packages.result(nvrtc.nvrtcVersion(), "nvrtcVersion"))
-        library = finder.load_nvidia_dynamic_lib("nvrtc").abs_path
-    except (OSError, RuntimeError) as error:
-        raise ImportError(
-            "an operator from CUDA source needs NVRTC, which comes with a CUDA build of torch;"
-            " without one, `pip install 'cuda-toolkit[nvrtc,cudart]'`"
-        ) from error
-    folders = filter(None, map(finder.find_nvidia_header_directory, ("cudart", "cccl", "nvcc")))
-    supported = packages.result(nvrtc.nvrtcGetSupportedArchs(), "nvrtcGetSupportedArchs")
-    size = os.path.getsize(library) if library else 0
-    return Toolkit(nvrtc, version, size, tuple(folders), supported)
+class _Output(NamedTuple):
+    symbols: list[str]  # For each kernel, its own and its probe's.
+    log: str
+    ptx: str
+    image: bytes
 
 
-def _options(request: Request) -> list[str]:
-    tools, number = toolkit(), int(re.sub(r"\D", "", request.arch))
-    # For a device that is newer than the compiler, the driver compiles the PTX of an older one.
+def _target(arch: str) -> str:
+    tools, number = toolkit(), int(re.sub(r"\D", "", arch))
     older = [one for one in tools.architectures if one < number]
-    is_too_new = older and number not in tools.architectures
-    # The code serves one kind of device, so it may use that kind's own instructions, as wgmma is.
-    own = f"{request.arch}a" if number >= 90 else request.arch
-    options = [f"-arch={f'compute_{max(older)}' if is_too_new else own}"]
-    options += ["--pre-include=torchbridge_prelude.cuh", "--device-as-default-execution-space"]
-    options += [f"--pre-include={header}" for header in request.headers]
+    if number in tools.architectures:
+        # The code serves one kind of device, so it may use that kind's own instructions.
+        return f"{arch}a" if number >= 90 else arch
+    if older:  # The driver compiles this PTX for a device that NVRTC does not know.
+        return f"compute_{max(older)}"
+    raise RuntimeError(
+        "NVRTC {}.{} cannot compile for {}, since its oldest target is sm_{}; for such a device,"
+        " install a build of torch for an older CUDA".format(
+            *tools.version, arch, min(tools.architectures)
+        )
+    )
+
+
+def _options(request: Request, headers: Sequence[str]) -> list[str]:
+    tools, files = toolkit(), request.files
+    options = [f"-arch={_target(request.arch)}", "--device-as-default-execution-space"]
+    every = _START, *substitutes.ALWAYS, _MEMBERS, *request.headers, *headers, _END
+    options += [f"--pre-include={header}" for header in every]
     # NVRTC's own cache would start the driver, after which a process cannot fork.
     if tools.version >= (12, 9):
         options.append("--no-cache")
-    return [*options, *request.source.options, *(f"-I{folder}" for folder in tools.folders)]
+    return [*options, *files.options, *(f"-I{one}" for one in files.cuda_folders + tools.folders)]
 
 
 def _fetch(program: Any, what: str) -> bytes:
@@ -93,65 +96,93 @@ def _text(program: Any, what: str) -> str:
     return _fetch(program, what).decode(errors="replace").rstrip("\0\n")
 
 
-def compile_kernel(request: Request) -> Compiled:
-    """Raises RuntimeError with the compiler's message."""
-    nvrtc, source, name = toolkit().nvrtc, request.source, request.instantiation
-    headers = HEADERS | dict(source.headers)
-    text, *texts = (one.encode(errors="replace") for one in (source.text, *headers.values()))
-    path, *paths = map(os.fsencode, (source.name, *headers))
-    created = nvrtc.nvrtcCreateProgram(text, path, len(headers), texts, paths)
+def _run(request: Request, options: list[str]) -> _Output:
+    nvrtc, (source, *own) = toolkit().nvrtc, request.files.texts
+    members = c_types.declarations_for(path for one in request.kernels for path in one.parts)
+    start, end = substitutes.hiding_macros(request.files.options)
+    headers = substitutes.HEADERS | {_START: start, _MEMBERS: members, _END: end} | dict(own)
+    text, *texts = (one.encode(errors="replace") for one in (source[1], *headers.values()))
+    name, *names = map(os.fsencode, (source[0], *headers))
+    created = nvrtc.nvrtcCreateProgram(text, name, len(headers), texts, names)
     program = packages.result(created, "nvrtcCreateProgram")
     try:
-        wanted = (
-            name.encode(),
-            f"torchbridge_probe<torchbridge_codes_of<decltype({name})>::all_codes>".encode(),
-        )
-        for one in wanted:
+        expressions = [
+            one.encode()
+            for wanted in request.kernels
+            for one in (wanted.instantiation, c_types.probe_for(*wanted))
+        ]
+        for one in dict.fromkeys(expressions):
             packages.result(nvrtc.nvrtcAddNameExpression(program, one), "nvrtcAddNameExpression")
-        options = list(map(os.fsencode, _options(request)))
-        (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
+        (status,) = nvrtc.nvrtcCompileProgram(
+            program, len(options), list(map(os.fsencode, options))
+        )
+        log = _text(program, "ProgramLog")
         if status:
-            raise RuntimeError(_explained(request, _text(program, "ProgramLog") or status.name))
-        symbol, probe = (
+            raise CompileError(log or status.name, request)
+        symbols = [
             packages.result(nvrtc.nvrtcGetLoweredName(program, one), "nvrtcGetLoweredName").decode()
-            for one in wanted
-        )
-        ptx = _text(program, "PTX")
-        entry = re.search(rf"(\.entry {re.escape(symbol)}\b[^{{;]*)\{{(.*?)^\}}", ptx, re.M | re.S)
-        if not entry:
-            raise RuntimeError(f"{source.name} gives no code for {name}; define it, and drop -dlto")
-        heading, body = entry.groups()
-        return Compiled(
-            symbol,
-            list(map(int, re.findall(r"Li(\d+)E", probe))),
-            heading,
-            any(one in body for one in re.findall(r"\.extern \.shared .* (\S+)\[\]", ptx)),
-            "%envreg" in body,  # A cooperative launch passes the grid's barrier there.
-            _fetch(program, "CUBIN") or _fetch(program, "PTX"),
-        )
+            for one in expressions
+        ]
+        image = _fetch(program, "CUBIN") or _fetch(program, "PTX")
+        return _Output(symbols, log, _text(program, "PTX"), image)
     finally:
         nvrtc.nvrtcDestroyProgram(program)
 
 
-def _hint(log: str) -> str:
-    if re.search(r'cannot open source file "(cub/|cuda/|thrust/|nv/|crt/)', log):
-        release = "{}.{}.*".format(*toolkit().version)
-        return f"For that header, `pip install 'cuda-toolkit[cccl,crt,nvcc]=={release}'`."
-    if re.search(r'cannot open source file "(torch/|ATen/|c10/)|device-side kernel launch', log):
-        return "Remove the host code and torch's headers. The declaration takes their place."
-    if re.search(r'cannot open source file "\w+"', log):
-        return "NVRTC has no standard library. Use CUDA's, as in <cuda/std/limits> and cuda::std."
-    return ""
+def _run_with_what_it_needs(request: Request) -> tuple[_Output, list[str]]:
+    """Adds the slow headers only where the source fails without them. Also gives the options."""
+    headers: list[str] = []
+    while True:
+        options = _options(request, headers)
+        try:
+            return _run(request, options), options
+        except CompileError as error:
+            errors = "\n".join(diagnostics.errors_in(error.log))
+            more = [one for one in substitutes.wanted_after(errors) if one not in headers]
+            if not more or not toolkit().folders or diagnostics.missing_header(error.log):
+                raise
+            headers += more
 
 
-def _explained(request: Request, log: str) -> str:
-    name, source = request.instantiation, request.source.name
-    # NVRTC gives this name to the lines that it makes of the instantiations.
-    own, is_about_launch, rest = log.partition("__nv_name_map")
-    if is_about_launch and not re.search(r"\): (catastrophic )?error", own):
-        reason = rest.partition(": ")[2].partition("\n")[0]
-        return (
-            f"{source} has no __global__ function {name} ({reason}); check its name, write out"
-            " each of its template arguments, and do not overload it"
-        )
-    return f"{name} does not compile for {request.arch}:\n{own.rstrip()}\n{_hint(own)}".rstrip()
+def _qualified_name(symbol: str) -> str:
+    """A mangled name has the length of each of its parts before that part."""
+    if not symbol.startswith("_Z"):
+        return symbol
+    parts = []
+    while found := re.search(r"\d+", symbol):
+        end = found.end() + int(found[0])
+        parts.append(symbol[found.end() : end])
+        symbol = symbol[end:]
+    return "::".join(one for one in parts if not one.startswith(("_INTERNAL_", "_GLOBAL__N")))
+
+
+def _is_left_for_the_host(variable: str, request: Request, options: list[str]) -> bool:
+    """PTX does not tell zeros that are meant from those that a host would overwrite."""
+    wanted = request.kernels[0]._replace(shared=f"torchbridge_const<decltype({variable})>")
+    try:
+        output = _run(request._replace(kernels=(wanted,)), options)
+    except CompileError:
+        return False  # It is local to a function, or a template, which a host cannot easily name.
+    return not c_types.read_probe(output.symbols[1])[1]
+
+
+def compile_module(request: Request) -> Compiled:
+    """Raises RuntimeError with the compiler's message."""
+    output, options = _run_with_what_it_needs(request)
+    # Code for a debugger keeps calls whose results are unused, so it seems to need more.
+    optimised = [one for one in options if one not in _DEBUG]
+    module = ptx.Module(output.ptx if optimised == options else _run(request, optimised).ptx)
+    symbols, probes = output.symbols[::2], output.symbols[1::2]
+    for wanted, symbol in zip(request.kernels, symbols, strict=True):
+        if symbol not in module.headings:
+            raise RuntimeError(
+                f"the source gives no code for {wanted.instantiation}; define it, and drop -dlto"
+            )
+    kernels = [
+        Kernel(symbol, *c_types.read_probe(probe), module.needs_of(symbol))
+        for symbol, probe in zip(symbols, probes, strict=True)
+    ]
+    blank = map(_qualified_name, module.unset_variables(symbols))
+    unset = [one for one in blank if _is_left_for_the_host(one, request, options)]
+    log = diagnostics.for_the_user(output.log)
+    return Compiled(kernels, unset, log, output.ptx, output.image)

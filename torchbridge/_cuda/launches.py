@@ -1,165 +1,205 @@
-"""Reads a launch: kernel<template arguments><<<grid, block, shared bytes>>>(arguments).
+"""Reads launches: if condition: kernel<template arguments><<<grid, block, shared>>>(arguments).
 
-csrc/api/cuda_kernels.cpp reads these records by field name.
+csrc/api/cuda_kernels.cpp reads a Launch by field name.
 """
 
 import ast
 import re
-from typing import NamedTuple, NoReturn
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from .._signature.dimensions import Dimensions
-from .._signature.expressions import LONGEST, ONE, ZERO, Expression, Node, Parser
-from .._signature.rules import Rules
+from .._signature.expressions import DEEPEST, LONGEST, ONE, ZERO, Expression, Node
 from .._text import plain_text
-from . import c_types
+from .operands import Operand, read_operands
+from .templates import Hole, Template, read_template, split_off_shared
+from .terms import NO_EXPRESSION, Terms
 
 _FORM = "kernel<template arguments><<<grid, block, shared bytes>>>(arguments)"
 _LAUNCH = re.compile(
     r"(?P<kernel>(?:::)?[A-Za-z_]\w*(?:::[A-Za-z_]\w*)*) ?(?:<(?P<templates>.*?)> ?)?"
     r"<<<(?P<configuration>[^<].*?)>>> ?\((?P<arguments>.*)\)"
 )
-
-
-class Operand(NamedTuple):
-    """An argument, or a template argument."""
-
-    # An argument is an "array", "real", "number" or "null". A template argument is a "number", a
-    # "type" by its name, the "dtype of array", or the "dtype" that a parameter gives.
-    kind: str
-    text: str
-    index: int = 0  # type: ignore[assignment]  # Among the signature's arrays, or its dimensions.
-    expression: Expression = Expression("0", ZERO)
+_HEAD = re.compile(r"(?:(?P<word>if|elif|else if)\b(?P<test>[^:]*)|else ?): ?(?P<rest>.*)")
+ALWAYS = Expression("True", ONE)
 
 
 class Launch(NamedTuple):
+    condition: Expression
     kernel: str
-    templates: tuple[Operand, ...] | None
+    template: Template
     grid: tuple[Expression, ...]  # Three, as for the block.
     block: tuple[Expression, ...]
     shared: Expression
+    shared_in_cpp: Template  # Or else that, such as sizeof(Tile<dtype(x)>).
     gives_shared: bool
-    arguments: tuple[Operand, ...]
+    cluster: tuple[Expression, ...]  # Three, or none.
+    cooperative: bool
+    programmatic: bool
+    operands: tuple[Operand, ...]
 
     @property
     def template_values(self) -> tuple[Expression, ...]:
-        return tuple(one.expression for one in self.templates or () if one.kind == "number")
+        holes = [one for one in self.template + self.shared_in_cpp if isinstance(one, Hole)]
+        return tuple(one.expression for one in holes if one.kind == "number")
+
+    @property
+    def passed_values(self) -> list[Expression]:
+        """All that the kernel learns from its arguments and its template arguments."""
+        return [*self.template_values, *(e for one in self.operands for e in one.expressions())]
+
+    @property
+    def counts_multiprocessors(self) -> bool:
+        every = self.condition, *self.grid, *self.block, self.shared, *self.cluster
+        roots = [one.root for one in (*every, *self.passed_values)]
+        return any(node.kind == "multiprocessors" for root in roots for node in root.walk())
+
+    def takes(self, array: int) -> bool:
+        return any(one.array == array for one in self.operands)
+
+
+def _sizes(terms: Terms, node: ast.expr, what: str) -> tuple[Expression, ...]:
+    match node:
+        case ast.List(items) | ast.Tuple(items) | ast.Call(ast.Name("dim3"), items, []):
+            if not 1 <= len(items) <= 3:
+                terms.refuse(f"must give its {what} one, two or three sizes")
+        case _:
+            items = [node]
+    return (*map(terms.integer, items), *[Expression("1", ONE)] * (3 - len(items)))
+
+
+def _flag(terms: Terms, attributes: dict[str, ast.expr], name: str) -> bool:
+    root = terms.integer(attributes.get(name, ast.Constant(False))).root
+    if root not in (ZERO, ONE):
+        terms.refuse(f"must give {name} as True or False; to choose, write 'if ...:' and 'else:'")
+    return root == ONE
+
+
+def _read_launch(terms: Terms, text: str, condition: Expression) -> Launch:
+    if not (parts := _LAUNCH.fullmatch(text)) or not parts["kernel"].isascii():
+        terms.refuse(f"must have the form {_FORM}")
+    in_python, shared_in_cpp = split_off_shared(parts["configuration"], terms)
+    configuration, keywords = terms.items(in_python)
+    if len(configuration) not in (2, 3):
+        terms.refuse(
+            "must give a grid, a block and perhaps the shared bytes; the stream is torch's"
+        )
+    attributes = terms.named(keywords, "attribute")
+    for name in attributes.keys() - {"cluster", "cooperative", "programmatic"}:
+        terms.refuse(f"has {name}=, but the attributes are cluster, cooperative and programmatic")
+    arguments, keywords = terms.items(parts["arguments"])
+    if keywords:
+        terms.refuse("must pass its arguments by position; only those of struct() have names")
+    grid, block, *shared = configuration
+    shared_bytes = terms.integer(shared[0]) if shared else NO_EXPRESSION
+    if shared_in_cpp:
+        shared_bytes = shared_bytes._replace(text="the source's constant")
+    return Launch(
+        condition,
+        parts["kernel"],
+        () if parts["templates"] is None else read_template(parts["templates"], terms),
+        _sizes(terms, grid, "grid"),
+        _sizes(terms, block, "block"),
+        shared_bytes,
+        shared_in_cpp,
+        bool(shared),
+        _sizes(terms, attributes["cluster"], "cluster") if "cluster" in attributes else (),
+        _flag(terms, attributes, "cooperative"),
+        _flag(terms, attributes, "programmatic"),
+        tuple(
+            one
+            for place, node in enumerate(arguments)
+            for one in read_operands(terms, node, (place,))
+        ),
+    )
+
+
+def _is_whole(statement: str) -> bool:
+    head = _HEAD.fullmatch(statement)
+    if head and not head["rest"]:
+        return True
+    is_closed = statement.endswith(")") and statement.count("(") == statement.count(")")
+    return is_closed and ">>>" in statement
+
+
+def _statements(text: str) -> Iterator[tuple[str, int | None]]:
+    """Each with its indentation, or with None if it follows a semicolon on its line."""
+    statement, column = "", None
+    for line in text.splitlines():
+        pieces = line.split(";")
+        for place, piece in enumerate(pieces):
+            if not statement:
+                column = None if place else len(piece) - len(piece.lstrip())
+            statement = " ".join([statement, *piece.split()]).strip()
+            if len(statement) > LONGEST:
+                raise ValueError(
+                    f"the launch {statement[:20]!r}... is past the limit of {LONGEST} characters"
+                )
+            if statement and (place + 1 < len(pieces) or _is_whole(statement)):
+                yield statement, column
+                statement = ""
+    if statement:
+        yield statement, column
 
 
 class _Reader:
-    def __init__(self, text: str, rules: Rules, names: Dimensions) -> None:
-        self._text, self._rules, self._names = text, rules, names
-        self._parser = Parser(text)  # So that its limit on terms is for the whole launch.
+    """A condition governs the launch on its line, or else the indented launches below it."""
 
-    def refuse(self, reason: str) -> NoReturn:
-        raise ValueError(f"the launch {self._text!r} {reason}")
+    def __init__(self, names: Dimensions) -> None:
+        self._names = names
+        self._tests: list[Expression] = []  # Of the `if` that an `else` may still follow.
 
-    def items(self, text: str) -> list[ast.expr]:
-        if not text.strip():
-            return []
-        try:
-            tree = Parser(f"[{text}]").tree()
-        except ValueError:
-            tree = None
-        if not isinstance(tree, ast.List) or "#" in text:
-            self.refuse(
-                f"has {text!r}, which is not a list of names and expressions; write those in"
-                " Python's syntax, as in 'cdiv(N, 256)' and 'D if flag else 1'"
-            )
-        return tree.elts
+    def _condition(self, terms: Terms, head: re.Match[str]) -> Expression:
+        if head["word"] == "if":
+            self._tests = []
+        elif not self._tests:
+            terms.refuse("must come straight after a launch that has 'if condition:'")
+        if len(self._tests) == DEEPEST:
+            terms.refuse(f"is past the limit of {DEEPEST} branches")
+        texts = [f"not ({one.text})" for one in self._tests]
+        roots = [Node("==", 0, (one.root, ZERO)) for one in self._tests]
+        if head["word"]:
+            self._tests.append(test := terms.integer(terms.one(head["test"]), is_tested=True))
+            texts.append(test.text)
+            roots.append(test.root)
+        else:
+            self._tests = []
+        return Expression(" and ".join(texts), Node("and", 0, tuple(roots)))
 
-    def expression(self, node: ast.expr) -> Expression:
-        if isinstance(node, ast.Name) and node.id in ("true", "false"):
-            return Expression(node.id, Node("number", int(node.id == "true")))
-        for part in ast.walk(node):
-            match part:
-                case ast.BinOp(op=ast.Div()):
-                    self.refuse("has /; write // to round down, or cdiv(a, b) to round up")
-                case ast.Name("sizeof"):
-                    self.refuse("has sizeof; write the number of bytes")
-        root = self._parser.read(node)
-        known = {*self._names.indices, *self._names.positions}
-        for name in (one.value for one in root.walk() if isinstance(one.value, str)):
-            if name not in known:
-                listed = ", ".join(sorted(filter(str.isidentifier, known)))
-                self.refuse(f"uses {name}, but the signature has no such name; it has {listed}")
-        return self._names.resolve(Expression(ast.unparse(node), root))
-
-    def sizes(self, node: ast.expr, what: str) -> tuple[Expression, ...]:
-        match node:
-            case ast.List(items) | ast.Tuple(items) | ast.Call(ast.Name("dim3"), items, []):
-                if not 1 <= len(items) <= 3:
-                    self.refuse(f"must give its {what} one, two or three sizes")
-            case _:
-                items = [node]
-        return (*map(self.expression, items), *[Expression("1", ONE)] * (3 - len(items)))
-
-    def _type_of(self, name: str) -> str | None:
-        index = self._names.indices.get(name)
-        return None if index is None else self._rules.dimensions[index].type
-
-    def template(self, node: ast.expr) -> Operand:
-        match node:
-            case ast.Call(ast.Name("dtype"), [ast.Name(name)], []) if name in self._names.positions:
-                return Operand("dtype of array", name, self._names.positions[name])
-            case ast.Call(ast.Name("dtype"), [ast.Name(name)], []) | ast.Name(name) if (
-                self._type_of(name) == "dtype"
-            ):
-                return Operand("dtype", name, self._names.indices[name])
-            case ast.Call(ast.Name("dtype")):
-                self.refuse("may use dtype() only of an array or of a dtype parameter")
-            case ast.Name(name) if name in c_types.BY_NAME and not self._type_of(name):
-                return Operand("type", name)
-        expression = self.expression(node)
-        return Operand("number", expression.text, expression=expression)
-
-    def argument(self, node: ast.expr) -> Operand:
-        match node:
-            case ast.Name(name) if name in self._names.positions:
-                index = self._names.positions[name]
-                if self._rules.arguments[index].device_type == "cpu":
-                    self.refuse(f"passes {name}, which is on the CPU; pass its value as a scalar")
-                return Operand("array", name, index)
-            case ast.Name(name) if self._type_of(name) == "float":
-                return Operand("real", name, self._names.indices[name])
-            case ast.Name("nullptr" | "NULL") | ast.Constant(None):
-                return Operand("null", "nullptr")
-        expression = self.expression(node)
-        return Operand("number", expression.text, expression=expression)
-
-    def launch(self) -> Launch:
-        if not (parts := _LAUNCH.fullmatch(self._text)) or not parts["kernel"].isascii():
-            self.refuse(f"must have the form {_FORM}")
-        configuration = self.items(parts["configuration"])
-        if len(configuration) not in (2, 3):
-            self.refuse(
-                "must give a grid, a block and perhaps the shared bytes; the stream is torch's"
-            )
-        grid, *rest = configuration
-        has_templates = parts["templates"] is not None
-        return Launch(
-            parts["kernel"],
-            tuple(map(self.template, self.items(parts["templates"]))) if has_templates else None,
-            self.sizes(grid, "grid"),
-            self.sizes(rest[0], "block"),
-            self.expression(rest[1]) if rest[1:] else Expression("0", ZERO),
-            len(rest) == 2,
-            tuple(map(self.argument, self.items(parts["arguments"]))),
-        )
+    def read(self, text: str) -> Iterator[Launch]:
+        statements = list(_statements(text))[::-1]
+        while statements:
+            statement, column = statements.pop()
+            terms = Terms(statement, self._names)
+            if not (head := _HEAD.fullmatch(statement)):
+                self._tests = []
+                yield _read_launch(terms, statement, ALWAYS)
+                continue
+            condition = self._condition(terms, head)
+            if head["rest"]:
+                if statements and statements[-1][1] is None and not _HEAD.match(statements[-1][0]):
+                    terms.refuse(
+                        "has another launch on its line; if the condition is for both, indent"
+                        " them on lines of their own, and if not, start a new line"
+                    )
+                yield _read_launch(terms, head["rest"], condition)
+                continue
+            indent = statements[-1][1] if statements else None
+            if indent is None or indent <= (column or 0):
+                terms.refuse("needs a launch after the colon, or indented on the next line")
+            while statements and (statements[-1][1] is None or statements[-1][1] >= indent):
+                terms = Terms(statements.pop()[0], self._names)
+                if _HEAD.match(terms.text):
+                    terms.refuse("is inside another condition; join the two with 'and'")
+                yield _read_launch(terms, terms.text, condition)
 
 
-def parse_launches(
-    texts: tuple[object, ...], rules: Rules, names: Dimensions
-) -> tuple[Launch, ...]:
-    launches = []
+def parse_launches(texts: tuple[object, ...], names: Dimensions) -> tuple[Launch, ...]:
+    reader, launches = _Reader(names), list[Launch]()
     for text in texts:
         if not isinstance(text, str):
             raise ValueError(f"a launch is a string of the form {_FORM}; pass each one by itself")
-        for part in filter(None, (" ".join(one.split()) for one in plain_text(text).split(";"))):
-            if len(part) > LONGEST:
-                raise ValueError(
-                    f"the launch {part[:20]!r}... is past the limit of {LONGEST} characters"
-                )
-            launches.append(_Reader(part, rules, names).launch())
+        launches += reader.read(plain_text(text))
     if not launches:
         raise ValueError(f"an operator from CUDA source needs a launch, of the form {_FORM}")
     return tuple(launches)

@@ -48,6 +48,10 @@ def architecture(index: int) -> str:
     )
 
 
+def multiprocessors(index: int) -> int:
+    return _of_device(index, "MULTIPROCESSOR_COUNT")
+
+
 @contextlib.contextmanager
 def _beside_a_capture() -> Iterator[None]:
     """Loading may allocate, which would otherwise spoil a graph capture that is under way."""
@@ -59,32 +63,34 @@ def _beside_a_capture() -> Iterator[None]:
         _call("cuThreadExchangeStreamCaptureMode", before)
 
 
-def load(compiled: Compiled, index: int, has_shared_memory: bool) -> Loaded:
-    """The device's context must be current."""
+def _kernel_in(library: Any, symbol: str, index: int, has_shared_memory: bool) -> Loaded:
     device = _call("cuDeviceGet", index)
 
     def attribute(name: str) -> Any:
         return getattr(_driver().CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}")
 
-    with _beside_a_capture():
-        library = _call("cuLibraryLoadData", compiled.image, [], [], 0, [], [], 0)
-        kernel = _call("cuLibraryGetKernel", library, compiled.symbol.encode())
-        _call("cuKernelGetFunction", kernel)  # Or the driver would load it only at the launch.
-        threads, static = (
-            _call("cuKernelGetAttribute", attribute(one), kernel, device)
-            for one in ("MAX_THREADS_PER_BLOCK", "SHARED_SIZE_BYTES")
-        )
-        shared = _of_device(index, "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN") - static
-        if has_shared_memory:  # This is only a limit. Each launch takes what it asks for.
-            _call(
-                "cuKernelSetAttribute",
-                attribute("MAX_DYNAMIC_SHARED_SIZE_BYTES"),
-                shared,
-                kernel,
-                device,
-            )
+    kernel = _call("cuLibraryGetKernel", library, symbol.encode())
+    _call("cuKernelGetFunction", kernel)  # Or the driver would load it only at the launch.
+    threads, static = (
+        _call("cuKernelGetAttribute", attribute(one), kernel, device)
+        for one in ("MAX_THREADS_PER_BLOCK", "SHARED_SIZE_BYTES")
+    )
+    shared = _of_device(index, "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN") - static
+    if has_shared_memory:  # This is only a limit. Each launch takes what it asks for.
+        limit = attribute("MAX_DYNAMIC_SHARED_SIZE_BYTES")
+        _call("cuKernelSetAttribute", limit, shared, kernel, device)
     grid, block = (
         tuple(_of_device(index, f"MAX_{one}_DIM_{axis}") for axis in "XYZ")
         for one in ("GRID", "BLOCK")
     )
     return Loaded(int(kernel), grid, block, threads, shared)
+
+
+def load(compiled: Compiled, index: int, has_shared_memory: bool) -> list[Loaded]:
+    """Each of the module's kernels. The device's context must be current."""
+    with _beside_a_capture():
+        library = _call("cuLibraryLoadData", compiled.image, [], [], 0, [], [], 0)
+        return [
+            _kernel_in(library, kernel.symbol, index, has_shared_memory)
+            for kernel in compiled.kernels
+        ]

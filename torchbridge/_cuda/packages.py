@@ -9,8 +9,8 @@ def load(module: str) -> Any:
         return importlib.import_module(f"cuda.{module}")
     except ImportError as error:
         raise ImportError(
-            f"an operator from CUDA source needs cuda.{module}: install torchbridge's `cuda` extra,"
-            f" or `pip install cuda-bindings cuda-core` ({error})"
+            f"an operator from CUDA source needs cuda.{module}: install torchbridge's `cuda` extra"
+            f" ({error})"
         ) from error
 
 

@@ -1,195 +1,228 @@
-"""One operator's source and launches. Each instantiation is compiled at its first use."""
+"""One operator's source and launches. What a call launches is compiled at its first use."""
 
-import re
+import enum
 import threading
 from collections.abc import Sequence
-from typing import Any, NamedTuple
-
-import torch
+from typing import NamedTuple
 
 from .. import _dtypes
-from .._signature import fake
-from .._signature.expressions import Expression
 from .._signature.rules import Rules
-from .._signature.symbolic import guarded
-from . import c_types, cache, loader
-from .c_types import Element, ParameterType
-from .compiler import Compiled, Request
-from .launches import Launch, Operand
+from . import c_types, cache, diagnostics, loader, substitutes
+from .compiler import Compiled, CompileError, Request, Wanted
+from .fitting import DTypes, Field, Fit, fit
+from .launches import Launch
 from .sources import Source
+from .templates import Hole, Template
 
-DTypes = Sequence[_dtypes.DType | None]
+_MOST_IN_A_CLUSTER = 8  # On every device that has clusters.
 
 
-class Types(NamedTuple):
-    """All of a call that decides which code it needs. None is for what is absent."""
+class State(enum.IntEnum):
+    """Of a launch in one call. csrc/api/cuda_kernels.cpp has the same numbers."""
+
+    NOT_CHOSEN = 0
+    EMPTY = 1
+    RUNS = 2
+
+
+class Call(NamedTuple):
+    """All of a call that decides which code it needs. A dtype of None is for what is absent."""
 
     arrays: DTypes
     dimensions: DTypes  # Only a dtype parameter has one.
-    values: Sequence[int]  # Of the template arguments that are numbers.
+    states: Sequence[State]
+    values: Sequence[int]  # Of the template arguments that are numbers, in the launches that run.
 
 
-class Scalar(NamedTuple):
-    kind: str
-    size: int
-    name: str
+class Unwritten(NamedTuple):
+    """An array that would be left as it was allocated, which is right only if it is empty."""
+
+    array: int
+    message: str
 
 
-class Variant(NamedTuple):
-    """What csrc/api/cuda_kernels.cpp reads."""
+class Checked(NamedTuple):
+    request: Request
+    compiled: Compiled | None  # None if nothing runs.
+    fits: dict[int, Fit]  # By the launch's index.
+    unwritten: tuple[Unwritten, ...]
+
+
+class Kernel(NamedTuple):
+    """This and Variant are what csrc/api/cuda_kernels.cpp reads."""
 
     name: str
     loaded: loader.Loaded
-    types: tuple[Scalar, ...]  # For each argument.
+    fields: tuple[Field, ...]
+    offsets: tuple[int, ...]
+    size: int
+    shared: int  # The bytes that the source gives, to be added to the launch's.
+    fixed_block: tuple[int, ...]  # Empty, unless the source fixes it.
+    fixed_cluster: tuple[int, ...]
+    most_in_cluster: int
+    programmatic: bool
 
 
-def _fault_of_kind(launch: Launch, compiled: Compiled) -> str | None:
-    if re.search(r"\.explicitcluster|\.reqnctapercluster", compiled.entry):
-        return "needs a cluster launch, which is not supported yet"
-    if compiled.syncs_grid:
-        return "needs a cooperative launch, which is not supported yet; split it into two kernels"
-    if compiled.uses_dynamic_shared and not launch.gives_shared:
-        return "uses extern __shared__ memory; give its size, as in <<<grid, block, bytes>>>"
-    return None
+class Variant(NamedTuple):
+    kernels: tuple[Kernel, ...]  # For the launches that run.
+    unwritten: tuple[Unwritten, ...]
 
 
 class Program:
     def __init__(self, name: str, source: Source, rules: Rules, launches: Sequence[Launch]) -> None:
-        self.name, self.launches, self._source, self._rules = name, tuple(launches), source, rules
+        self.name, self.source, self.rules, self.launches = name, source, rules, tuple(launches)
         self._lock = threading.RLock()  # So that threads which start together compile only once.
-        self._compiled: dict[Request, Compiled] = {}
-        self._loaded: dict[tuple[Request, int, bool], loader.Loaded] = {}
+        self._compiled: dict[object, Compiled] = {}
+        self._loaded: dict[object, list[loader.Loaded]] = {}
 
-    def _dtype_of(self, index: int, types: Types) -> _dtypes.DType | None:
+    def _dtype_of(self, name: str, call: Call) -> _dtypes.DType | None:
         """An absent array has the dtype that it would have had, if only one is possible."""
-        argument = self._rules.arguments[index]
-        models = [types.arrays[i] if i >= 0 else types.dimensions[~i] for i in argument.dtype_like]
-        only = argument.dtypes if len(argument.dtypes) == 1 else ()
-        return next(filter(None, [types.arrays[index], *models, *only]), None)
+        for argument, dtype in zip(self.rules.arguments, call.arrays, strict=True):
+            if argument.name == name:
+                like = [
+                    call.arrays[i] if i >= 0 else call.dimensions[~i] for i in argument.dtype_like
+                ]
+                only = argument.dtypes if len(argument.dtypes) == 1 else ()
+                return next(filter(None, [dtype, *like, *only]), None)
+        return call.dimensions[[one.name for one in self.rules.dimensions].index(name)]
 
-    def _element(self, launch: Launch, operand: Operand, types: Types) -> Element:
-        if operand.kind == "type":
-            return c_types.BY_NAME[operand.text]
-        is_array = operand.kind == "dtype of array"
-        dtype = (
-            self._dtype_of(operand.index, types) if is_array else types.dimensions[operand.index]
-        )
+    def _type_for(self, launch: Launch, hole: Hole, call: Call) -> tuple[str, str]:
+        """Its name in C++, and its header if it needs one."""
+        dtype = self._dtype_of(hole.text, call)
         if dtype is None or dtype.name not in c_types.BY_DTYPE:
-            fault = f"CUDA has no type for {dtype.name}" if dtype else f"{operand.text} is None"
-            raise ValueError(
-                f"{self.name}: {launch.kernel} takes dtype({operand.text}), but {fault}"
-            )
-        return c_types.BY_DTYPE[dtype.name]
+            fault = f"CUDA has no type for {dtype.name}" if dtype else f"{hole.text} is None"
+            raise ValueError(f"{launch.kernel} takes {hole.kind}({hole.text}), but {fault}")
+        element = c_types.BY_DTYPE[dtype.name]
+        if hole.kind == "scalar_t" and dtype.name in ("float16", "bfloat16"):
+            return f"torchbridge::Scalar<{element.name}>", substitutes.SCALAR
+        return element.name, element.header
 
-    def _request(self, launch: Launch, types: Types, arch: str) -> Request:
-        if launch.templates is None:
-            return Request(self._source, launch.kernel, (), arch)
-        values, texts, headers = iter(types.values), [], set()
-        for operand in launch.templates:
-            element = None if operand.kind == "number" else self._element(launch, operand, types)
-            texts.append(element.name if element else str(next(values)))
-            headers |= {element.header} if element and element.header else set()
-        return Request(
-            self._source, f"{launch.kernel}<{', '.join(texts)}>", tuple(sorted(headers)), arch
+    def _request(self, running: list[Launch], call: Call, arch: str) -> Request:
+        values, kernels, headers = iter(call.values), [], set()
+
+        def filled(launch: Launch, template: Template) -> str:
+            text = ""
+            for part in template:
+                if isinstance(part, str):
+                    text += part
+                elif part.kind == "number":
+                    text += str(next(values))
+                else:
+                    name, header = self._type_for(launch, part, call)
+                    text += name
+                    headers.add(header)
+            return text
+
+        for launch in running:
+            name = launch.kernel + filled(launch, launch.template)
+            parts = tuple(one.path for one in launch.operands if len(one.path) > 1)
+            kernels.append(Wanted(name, parts, filled(launch, launch.shared_in_cpp)))
+        return Request(self.source.files(), tuple(kernels), tuple(sorted(headers - {""})), arch)
+
+    def _compile(self, request: Request) -> Compiled:
+        key = request.kernels, request.arch
+        while key not in self._compiled:
+            try:
+                self._compiled[key] = cache.compiled_for(request)
+            except CompileError as error:
+                missing = diagnostics.missing_header(error.log)
+                if not missing or not self.source.add_header(*missing):
+                    raise
+                request = request._replace(files=self.source.files())
+        compiled = self._compiled[key]
+        for variable in compiled.unset_variables:
+            raise ValueError(
+                f"{', '.join(one.instantiation for one in request.kernels)} reads the variable"
+                f" {variable}, which has no initialiser but zeros, and which no launch of this"
+                " call writes; pass its value as an argument, or declare it const if it is zero"
+            )
+        return compiled
+
+    def _unwritten(self, index: int, call: Call, fits: dict[int, Fit]) -> Unwritten | None:
+        """Raises where no size could make it right."""
+        argument = self.rules.arguments[index]
+        if not argument.spec.writes:
+            return None
+        is_new = argument.spec.allocate and argument.spec.fill is None
+        chosen = [k for k, one in enumerate(self.launches) if call.states[k] and one.takes(index)]
+        running = [k for k in chosen if k in fits]
+        if running and index in fits[running[0]].writable:
+            return None
+        if running and running[0] == chosen[0] and (is_new or len(chosen) == 1):
+            raise ValueError(
+                f"{self.launches[chosen[0]].kernel} must write {argument.name}, but takes it by a"
+                " pointer to const; look at the order of the arguments"
+            )
+        if not is_new or (argument.spec.scratch and not running):
+            return None
+        if chosen:
+            cause = f"the grid of {self.launches[chosen[0]].kernel} is empty"
+        else:
+            first = next(one for one in self.launches if one.takes(index))
+            cause = f"the condition of {first.kernel}, {first.condition.text}, does not hold"
+        return Unwritten(
+            index,
+            f"nothing would write {argument.name}, since {cause}; change the launch, or declare a"
+            " starting value, as in fill=0",
         )
 
-    def _fault(self, operand: Operand, parameter: ParameterType, types: Types) -> str | None:
-        if operand.kind == "array":
-            spec = self._rules.arguments[operand.index].spec
-            align = max(spec.align, 16 * spec.scratch)
-            return parameter.fault_for_array(operand.text, types.arrays[operand.index], align)
-        if operand.kind == "null":
-            return parameter.fault_for_array(operand.text, None, 1)
-        return parameter.fault_for_number(operand.text, operand.kind == "real")
+    def check(self, call: Call, arch: str) -> Checked:
+        """Compiles what the call launches, and checks the types."""
+        running = {k: one for k, one in enumerate(self.launches) if call.states[k] == State.RUNS}
+        try:
+            with self._lock:
+                request = self._request(list(running.values()), call, arch)
+                compiled = self._compile(request) if running else None
+            fits = {}
+            for place, (k, launch) in enumerate(running.items()):
+                assert compiled
+                name, kernel = request.kernels[place].instantiation, compiled.kernels[place]
+                fits[k] = fit(name, launch, kernel, self.rules, call.arrays, int(arch[3:]))
+            unwritten = [self._unwritten(i, call, fits) for i in range(len(call.arrays))]
+        except ValueError as error:
+            raise ValueError(f"{self.name}: {error}") from None
+        except RuntimeError as error:
+            raise RuntimeError(f"{self.name}: {self.source.with_paths(str(error))}") from None
+        return Checked(request, compiled, fits, tuple(filter(None, unwritten)))
 
-    def _checked(self, launch: Launch, types: Types, request: Request) -> list[ParameterType]:
-        if request not in self._compiled:
-            try:
-                self._compiled[request] = cache.compiled_for(request)
-            except RuntimeError as error:
-                raise RuntimeError(f"{self.name}: {error}") from None
-        compiled, name = self._compiled[request], request.instantiation
-        parameters = list(map(ParameterType.from_code, compiled.codes))
-        if fault := _fault_of_kind(launch, compiled):
-            raise ValueError(f"{self.name}: {name} {fault}")
-        if len(parameters) != len(launch.arguments):
-            taken, passed = map(str, parameters), [one.text for one in launch.arguments]
-            raise ValueError(
-                f"{self.name}: {name} takes {len(parameters)} arguments ({', '.join(taken)}), but"
-                f" its launch passes {len(passed)} ({', '.join(passed)})"
-            )
-        for place, pair in enumerate(zip(launch.arguments, parameters, strict=True), 1):
-            if fault := self._fault(*pair, types):
-                raise ValueError(f"{self.name}: parameter {place} of {name} {fault}")
-        arrays = [
-            (operand.index, parameter.points_to_const)
-            for operand, parameter in zip(launch.arguments, parameters, strict=True)
-            if operand.kind == "array"
-        ]
-        for index, _ in arrays:
-            if (index, False) not in arrays and self._must_write(launch, index):
-                raise ValueError(
-                    f"{self.name}: {name} must write {self._rules.arguments[index].name}, but takes"
-                    " it by a pointer to const; look at the order of the arguments"
-                )
-        return parameters
-
-    def _must_write(self, launch: Launch, index: int) -> bool:
-        """If no other launch could, or if this one would be the first to read new memory."""
-        spec = self._rules.arguments[index].spec
-        takers = [
-            one
-            for one in self.launches
-            if any(operand.kind == "array" and operand.index == index for operand in one.arguments)
-        ]
-        is_new = bool(spec.allocate) and spec.fill is None
-        return spec.writes and takers[0] is launch and (is_new or len(takers) == 1)
-
-    def prepare(self, index: int, key: tuple[int, ...]) -> Variant:
-        """For the extension. The key has the device, each dtype's position or -1, and values."""
-        launch, arrays = self.launches[index], len(self._rules.arguments)
-        device, *numbers = key
-        count = arrays + len(self._rules.dimensions)
-        dtypes = [_dtypes.DTYPES[one] if one >= 0 else None for one in numbers[:count]]
-        types = Types(dtypes[:arrays], dtypes[arrays:], numbers[count:])
+    def _load(self, request: Request, compiled: Compiled, device: int) -> list[loader.Loaded]:
         with self._lock:
-            request = self._request(launch, types, loader.architecture(device))
-            parameters = self._checked(launch, types, request)
-            place = request, device, launch.gives_shared
-            if place not in self._loaded:
+            if (key := (request.kernels, device)) not in self._loaded:
+                has_shared_memory = any(one.gives_shared for one in self.launches)
                 try:
-                    self._loaded[place] = loader.load(self._compiled[request], *place[1:])
+                    self._loaded[key] = loader.load(compiled, device, has_shared_memory)
                 except RuntimeError as error:
-                    raise RuntimeError(
-                        f"{self.name}: loading {request.instantiation}, {error}"
-                    ) from None
-        scalars = tuple(Scalar(one.kind, one.size, str(one)) for one in parameters)
-        return Variant(request.instantiation, self._loaded[place], scalars)
+                    names = ", ".join(one.instantiation for one in request.kernels)
+                    raise RuntimeError(f"{self.name}: loading {names}, {error}") from None
+            return self._loaded[key]
 
-    def compile(self, named: dict[str, Any], arch: str) -> None:
-        """For arguments that need have no data."""
-        call = fake.plan_on_meta(self._rules, named)
-
-        def value(launch: Launch, expression: Expression) -> int:
-            if (number := call.evaluate(expression, guarded)) is None:
-                raise ValueError(
-                    f"{self.name}: {launch.kernel} needs {expression.text}, which depends on an"
-                    " argument that is None"
-                )
-            return int(number)
-
-        def row(dtype: object) -> _dtypes.DType | None:
-            return _dtypes.parse_dtype(dtype) if isinstance(dtype, torch.dtype) else None
-
-        arrays = [
-            row(call.arrays[i].dtype) if i in call.arrays else None
-            for i in range(len(self._rules.arguments))
-        ]
-        dimensions = [row(call.scalars.get(i)) for i in range(len(self._rules.dimensions))]
-        for launch in self.launches:
-            if 0 not in [value(launch, one) for one in launch.grid]:
-                types = Types(
-                    arrays, dimensions, [value(launch, one) for one in launch.template_values]
-                )
-                with self._lock:
-                    self._checked(launch, types, self._request(launch, types, arch))
+    def prepare(self, key: tuple[int, ...]) -> Variant:
+        """For the extension. The key has the device, and then the fields of a Call in turn."""
+        device, *numbers = key
+        arrays = len(self.rules.arguments)
+        count = arrays + len(self.rules.dimensions)
+        end = count + len(self.launches)
+        dtypes = [_dtypes.DTYPES[one] if one >= 0 else None for one in numbers[:count]]
+        states = list(map(State, numbers[count:end]))
+        call = Call(dtypes[:arrays], dtypes[arrays:], states, numbers[end:])
+        request, compiled, fits, unwritten = self.check(call, loader.architecture(device))
+        if compiled is None:
+            return Variant((), unwritten)
+        loaded, kernels = self._load(request, compiled, device), []
+        for place, (k, one) in enumerate(fits.items()):
+            needs = compiled.kernels[place].needs
+            kernel = Kernel(
+                request.kernels[place].instantiation,
+                loaded[place],
+                one.fields,
+                one.offsets,
+                one.size,
+                compiled.kernels[place].shared,
+                tuple(needs.fixed_block),
+                tuple(needs.fixed_cluster),
+                min(needs.most_in_cluster or _MOST_IN_A_CLUSTER, _MOST_IN_A_CLUSTER),
+                # An older device waits for the kernel before, which gives the same result.
+                self.launches[k].programmatic and int(request.arch[3:]) >= 90,
+            )
+            kernels.append(kernel)
+        return Variant(tuple(kernels), unwritten)

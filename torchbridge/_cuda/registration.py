@@ -2,12 +2,9 @@
 
 import functools
 import inspect
-import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from inspect import Parameter
 from typing import Any
-
-import torch
 
 from .. import _native
 from .._operator import registration
@@ -16,9 +13,10 @@ from .._operator.definition import definitions
 from .._signature.compiler import names_of
 from .._signature.parameters import TYPES
 from .._signature.signature import Signature, with_changed_specs
-from .._signature.spec import Spec, is_name
-from . import loader
-from .launches import Launch, parse_launches
+from .._signature.spec import Spec
+from .ahead import CompiledLaunch, compile_call
+from .coverage import check_coverage
+from .launches import parse_launches
 from .program import Program
 from .sources import Source
 
@@ -27,7 +25,7 @@ def _refuse_what_is_left_for_later(name: str, signature: Signature) -> None:
     for argument in signature._rules.arguments:
         if argument.scope:
             raise ValueError(
-                f"{name}: CUDA source cannot take the list {argument.name} yet; pass single arrays"
+                f"{name}: CUDA source cannot take the list {argument.name}; pass single arrays"
             )
         if argument.counted_by is not None:
             raise ValueError(
@@ -57,28 +55,6 @@ def _completed(signature: Signature, prototype: Callable[..., Any]) -> Signature
     return with_changed_specs(whole, packed)
 
 
-def _check_what_is_passed(signature: Signature, launches: Sequence[Launch]) -> None:
-    """Refuses an output that no kernel gets, and a stride that no kernel could know."""
-    arguments = signature._rules.arguments
-    passed = {one.text for launch in launches for one in launch.arguments}
-    texts = [*passed, *signature._conditions, *signature._parameters]
-    texts += [one.text for launch in launches for one in launch.templates or ()]
-    texts += [str(axis) for one in arguments for axis in one.spec.shape or ()]
-    known = set(re.findall(r"\w+", " ".join(texts)))
-    for one in arguments:
-        if one.spec.allocate and one.spec.fill is None and one.name not in passed:
-            raise ValueError(f"no launch is passed {one.name}, so it would never be written")
-        if one.name not in passed or one.spec.contiguous:
-            continue
-        for stride in one.spec.strides or ():
-            is_named = isinstance(stride, str) and is_name(stride)
-            if stride in (None, ...) or (is_named and str(stride).lstrip("*") not in known):
-                raise ValueError(
-                    f"{one.name} may have any stride where it has {stride!r}, but no launch is"
-                    " passed that; give it a name and pass it, or declare contiguous=True"
-                )
-
-
 def _with_all_parameters(signature: Signature, prototype: Callable[..., Any]) -> Callable[..., Any]:
     """The prototype need not list the outputs or the scratch memory."""
     parameters = list(inspect.signature(prototype).parameters.values())
@@ -93,17 +69,6 @@ def _with_all_parameters(signature: Signature, prototype: Callable[..., Any]) ->
     return whole
 
 
-def _parse_arch(arch: object, values: list[Any]) -> str:
-    if arch is None:
-        devices = [one.device for one in values if isinstance(one, torch.Tensor) and one.is_cuda]
-        if not devices and not torch.cuda.is_available():
-            return "sm_90"
-        return loader.architecture(devices[0].index if devices else torch.cuda.current_device())
-    if not (found := re.fullmatch(r"(?:sm_?)?(\d{1,2})\.?(\d)[af]?", str(arch).strip())):
-        raise ValueError(f"arch must name a GPU's architecture, as 'sm_90' does, got {arch!r:.50}")
-    return f"sm_{found[1]}{found[2]}"
-
-
 def register(
     signature: Signature,
     name: str,
@@ -116,10 +81,8 @@ def register(
     signature = _completed(signature, prototype)
     rules = signature._rules
     try:
-        launches = parse_launches(
-            texts, rules, names_of(signature._conditions, signature._parameters)
-        )
-        _check_what_is_passed(signature, launches)
+        launches = parse_launches(texts, names_of(signature._conditions, signature._parameters))
+        check_coverage(rules, launches)
     except ValueError as error:
         raise ValueError(f"{name}: {error}") from None
     program = Program(name, source, rules, launches)
@@ -134,7 +97,7 @@ def register(
     )
     definition, heading = definitions[name], inspect.signature(function)
 
-    def compile(*args: Any, arch: object = None, **kwargs: Any) -> None:
+    def compile(*args: Any, arch: object = None, **kwargs: Any) -> list[CompiledLaunch]:
         """Compiles what this call would need, and checks the types. It needs no GPU."""
         bound = heading.bind_partial(*args, **kwargs)
         bound.apply_defaults()
@@ -142,7 +105,7 @@ def register(
         if missing := [one for one in definition.main.order if one not in bound.arguments]:
             raise TypeError(f"the call is missing the argument {missing[0]!r}")
         values = clean_arguments(definition, *map(bound.arguments.get, names))
-        program.compile(dict(zip(names, values, strict=True)), _parse_arch(arch, list(values)))
+        return compile_call(program, dict(zip(names, values, strict=True)), arch)
 
     vars(function)["compile"] = compile
     return function

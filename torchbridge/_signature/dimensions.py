@@ -197,7 +197,7 @@ class Dimensions:
 
     def _resolve(self, node: Node, text: str) -> Node:
         kind, name = node.kind, node.value
-        if kind == "number" or node.operands:
+        if not isinstance(name, str):
             return node._replace(operands=tuple(self._resolve(one, text) for one in node.operands))
         if kind == "present":
             return self._presence(name, text)

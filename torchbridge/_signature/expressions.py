@@ -41,7 +41,8 @@ _NOISY = re.compile(r"""['"]|\b\d[\w.]*?(?:and|else|for|if|in|is|not|or)""")
 class Node(NamedTuple):
     """A leaf is a "number", or has a name, which is an index once compiled.
 
-    Those are "name", "prod", "truth" for a name that is only tested, and "present".
+    Those are "name", "prod", "truth" for a name that is only tested, and "present". A launch of
+    CUDA source also has "multiprocessors", and an array's "address" and "itemsize".
     """
 
     kind: str
@@ -66,6 +67,10 @@ class Expression(NamedTuple):
 
 
 ZERO, ONE = Node("number", 0), Node("number", 1)
+
+
+def next_power_of_2(least: int) -> int:
+    return 1 << (max(least, 1) - 1).bit_length()
 
 
 class Parser:
@@ -165,8 +170,16 @@ class Parser:
                 ast.Name("cdiv" as kind), [_, _] as all, []
             ):
                 return self.pair_up(kind, [self.read(one, depth) for one in all])
+            case ast.Call(ast.Name("next_power_of_2"), [operand], []):
+                least = self.read(operand, depth)
+                if least.kind == "number":
+                    return self.number(next_power_of_2(least.value))
+                return Node("next_power_of_2", 0, (least,))
             case ast.Call():
-                self.refuse("may call only min(a, b), max(a, b), cdiv(a, b), and prod(B) for '*B'")
+                self.refuse(
+                    "may call only min(a, b), max(a, b), cdiv(a, b), next_power_of_2(a), and"
+                    " prod(B) for '*B'"
+                )
             case ast.Tuple():
                 self.refuse(
                     "is not one value; give one item for each axis, as in ('M', 'K'), or in C and"
@@ -174,7 +187,7 @@ class Parser:
                 )
         part = ast.unparse(node)
         self.refuse(
-            "may use only names, integers, +, -, *, //, %, comparisons, logic and four functions,"
+            "may use only names, integers, +, -, *, //, %, comparisons, logic and five functions,"
             f" but it has {part!r}"
         )
 

@@ -17,6 +17,8 @@ from .spec import Spec
 if TYPE_CHECKING:
     import torch
 
+    from .._cuda.ahead import CompiledLaunch
+
     Tags = torch.Tag | str | Iterable[torch.Tag | str] | None
 
 Result = TypeVar("Result")
@@ -36,7 +38,9 @@ class Operator(Protocol):
 class CudaOperator(Operator, Protocol):
     """What cuda() makes."""
 
-    def compile(self, *args: Any, arch: str | None = None, **kwargs: Any) -> None: ...
+    def compile(
+        self, *args: Any, arch: str | None = None, **kwargs: Any
+    ) -> "list[CompiledLaunch]": ...
 
 
 def _with_plain_names(parameters: dict[str, object]) -> dict[str, object]:

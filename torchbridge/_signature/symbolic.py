@@ -56,6 +56,18 @@ def _apply(kind: str, judge: Judge, a: Any, b: Any) -> Any:
     return result
 
 
+def _next_power_of_2(judge: Judge, least: Any) -> int:
+    """So a trace serves the sizes between two powers."""
+    for exponent in range(63):
+        if judge(least <= 2**exponent):
+            if exponent and not judge(least > 2 ** (exponent - 1)):
+                raise Undecided
+            return 1 << exponent
+    if judge(least > 2**62):
+        raise OverflowError("overflows int64")
+    raise Undecided
+
+
 def _work_out(node: Node, leaf: Callable[[Node], Any], judge: Judge) -> Any:
     if not node.operands:
         value = node.value if node.kind == "number" else leaf(node)
@@ -65,6 +77,9 @@ def _work_out(node: Node, leaf: Callable[[Node], Any], judge: Judge) -> Any:
         if (test := _work_out(node.operands[0], leaf, judge)) is None:
             return None
         return _work_out(node.operands[1 if _apply("!=", judge, test, 0) else 2], leaf, judge)
+    if node.kind == "next_power_of_2":
+        least = _work_out(node.operands[0], leaf, judge)
+        return None if least is None else _next_power_of_2(judge, least)
     values: list[Any] = []
     if node.kind in ("and", "or"):
         for operand in node.operands:

@@ -77,7 +77,7 @@ class Checker:
         reads_strides = names is None or self.stride_names.intersection(names)
         return self.chooser if has_choice and reads_strides else surely
 
-    def _leaf(self, node: Node) -> Any:
+    def leaf(self, node: Node) -> Any:
         if node.kind == "has array":
             return int(node.value in self.lists or node.value in self.arrays)
         if node.kind != "has scalar" and node.value in self.unsure - self.values.keys():
@@ -98,7 +98,7 @@ class Checker:
             else:
                 continue
             if node.kind.startswith("has") or node.value not in self.values:
-                is_given = node.kind.startswith("has") and self._leaf(node)
+                is_given = node.kind.startswith("has") and self.leaf(node)
                 parts.append(f"{name} is {'given' if is_given else 'None'}")
                 continue
             value = self.values[node.value]
@@ -108,7 +108,7 @@ class Checker:
 
     def evaluate(self, expression: Expression, judge: Judge) -> Any:
         try:
-            return symbolic.evaluate(expression.root, self._leaf, judge)
+            return symbolic.evaluate(expression.root, self.leaf, judge)
         except ArithmeticError as error:
             raise ValueError(
                 f"{expression.text} {error}: {self.explain(expression.root)}"

@@ -1,0 +1,1 @@
+from cuda_sources import compiled, folder  # noqa: F401
