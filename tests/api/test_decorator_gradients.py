@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import gc
+import types
 import weakref
 
 import numpy as np
@@ -73,6 +74,19 @@ class Record:
     y: torch.Tensor
 
 
+class Slotted:
+    __slots__ = ("unset", "y")
+
+    def __init__(self, y):
+        self.y = y
+
+
+def with_a_cycle(y):
+    node = types.SimpleNamespace(y=y)
+    node.itself = node
+    return node
+
+
 class FrozenDict(dict):
     def update(self, *args):
         raise TypeError("frozen")
@@ -97,6 +111,10 @@ RESULTS = {
     "in a dict": lambda x: reading(lambda x: {"y": [own_output(x)]})(x)["y"][0],
     "in a frozen dict": lambda x: reading(lambda x: FrozenDict(y=own_output(x)))(x)["y"],
     "in a dataclass": lambda x: reading(lambda x: Record(own_output(x)))(x).y,
+    "in an object": lambda x: reading(lambda x: with_a_cycle(own_output(x)))(x).y,
+    "in a slot": lambda x: reading(lambda x: Slotted(own_output(x)))(x).y,
+    "in a deque": lambda x: reading(lambda x: collections.deque([own_output(x)]))(x)[0],
+    "in a mapping": lambda x: reading(lambda x: collections.UserDict(y=own_output(x)))(x)["y"],
     "an output in a dataclass": returning(Record, lambda found: found.y),
     "an output in a frozen dict": returning(lambda y: FrozenDict(y=y), lambda found: found["y"]),
     "an output in a closure": returning(lambda y: lambda: y, lambda found: found()),
@@ -284,3 +302,9 @@ def test_the_refusal_keeps_no_tensor_alive():
 def test_a_list_that_holds_itself_is_just_an_argument():
     (loop := []).append(loop)
     assert reading(lambda x, other: len(other))(leaf(1), loop) == 1
+
+
+def test_an_object_that_was_passed_comes_back_as_it_is():
+    holder = Slotted(torch.ones(1))
+    assert reading(lambda x, other: other)(torch.ones(1, requires_grad=True), holder) is holder
+    assert not holder.y.requires_grad

@@ -2,7 +2,9 @@
 
 import contextlib
 import copy
-import dataclasses
+import inspect
+import operator
+from collections import deque
 from collections.abc import Callable, Sequence
 from itertools import chain
 from typing import Any
@@ -19,6 +21,7 @@ _OBSTACLE = (
     ", since it is not an operator; register it with Signature.op and declare @backward, or detach"
     " its inputs"
 )
+_SEQUENCES = tuple, list, deque, set, frozenset
 
 
 def _tensors(values: Sequence[Any]) -> list[torch.Tensor]:
@@ -27,39 +30,59 @@ def _tensors(values: Sequence[Any]) -> list[torch.Tensor]:
     return [one for one in chain(values, *lists) if isinstance(one, torch.Tensor)]
 
 
-def _members(result: Any) -> list[Any]:
-    members = list(result) if isinstance(result, (tuple, list)) else []
+def _attributes(result: Any) -> dict[str, Any]:
+    """Nothing for a class, a function or a module, whose tensors are state and not results."""
+    if callable(result) or inspect.ismodule(result):
+        return {}
+    found = dict(getattr(result, "__dict__", ()))
+    for owner in type(result).__mro__:
+        for name, slot in vars(owner).items() if "__slots__" in vars(owner) else ():
+            if inspect.ismemberdescriptor(slot):
+                found[name] = getattr(result, name, None)
+    return found
+
+
+def _items(result: Any) -> list[Any]:
     if isinstance(result, dict):
-        members += dict.values(result)
-    if dataclasses.is_dataclass(type(result)):  # It may be a dict as well.
-        members += [getattr(result, field.name, None) for field in dataclasses.fields(result)]
-    return members
+        return list(dict.values(result))
+    return list(result) if isinstance(result, _SEQUENCES) else []
 
 
-def _tensors_in_result(result: Any) -> list[torch.Tensor]:
-    if isinstance(result, torch.Tensor):
-        return [result]
-    return [one for member in _members(result) for one in _tensors_in_result(member)]
+def _tensors_in_result(result: Any, seen: set[int]) -> list[torch.Tensor]:
+    found, pending = [], [result]
+    while pending:
+        if id(one := pending.pop()) in seen:
+            continue
+        seen.add(id(one))
+        if isinstance(one, torch.Tensor):
+            found.append(one)
+        else:
+            pending += reversed([*_items(one), *_attributes(one).values()])
+    return found
 
 
-def _replaced(result: Any, by_id: dict[int, torch.Tensor]) -> Any:
-    """A container is rebuilt only if one of its tensors is replaced."""
-    if isinstance(result, torch.Tensor):
+def _replaced(result: Any, by_id: dict[int, Any]) -> Any:
+    """A container is rebuilt only if one of its tensors is replaced. `by_id` gains each object."""
+    if id(result) in by_id or isinstance(result, torch.Tensor):
         return by_id.get(id(result), result)
-    old = _members(result)
-    new = [_replaced(member, by_id) for member in old]
-    if list(map(id, new)) == list(map(id, old)):
-        return result
-    if isinstance(result, (tuple, list)):
-        return getattr(result, "_make", type(result))(new)  # The first is a named tuple's.
-    # A frozen class refuses its own setters, and may so refuse to be copied.
-    with contextlib.suppress(Exception):
-        result = copy.copy(result)
-    for key in list(dict.keys(result)) if isinstance(result, dict) else ():
-        dict.__setitem__(result, key, new.pop(0))
-    for field in dataclasses.fields(result) if new else ():
-        object.__setattr__(result, field.name, new.pop(0))
-    return result
+    by_id[id(result)] = rebuilt = result
+    items, attributes = _items(result), _attributes(result)
+    new_items = [_replaced(one, by_id) for one in items]
+    changed = {name: _replaced(one, by_id) for name, one in attributes.items()}
+    changed = {name: one for name, one in changed.items() if one is not attributes[name]}
+    has_new_items = any(map(operator.is_not, new_items, items))
+    if has_new_items and isinstance(result, _SEQUENCES):
+        rebuilt = getattr(result, "_make", type(result))(new_items)  # The first is a named tuple's.
+    elif has_new_items or changed:
+        # A frozen class refuses its own setters, and may so refuse to be copied.
+        with contextlib.suppress(Exception):
+            rebuilt = copy.copy(result)
+    if has_new_items and isinstance(result, dict):
+        dict.update(rebuilt, zip(list(dict.keys(result)), new_items, strict=True))
+    for name, one in changed.items():
+        object.__setattr__(rebuilt, name, one)
+    by_id[id(result)] = rebuilt
+    return rebuilt
 
 
 class GuardedCall:
@@ -88,6 +111,9 @@ class GuardedCall:
             if p.kind != "scalar" and rules.arguments[p.item or 0].spec.writes:
                 self._written[p.name] = _tensors([value])
         self._hidden = _tensors(hidden)
+        # An object that the caller passed, such as `self`, is the caller's if it comes back.
+        passed = values + (others or ())
+        self._passed = {id(one): one for one in passed if not isinstance(one, (dict, *_SEQUENCES))}
         self._had_tangents = _native.forward_mode_active() and has_tangent(self._all)
         self._records = torch.is_grad_enabled() and _native.any_requires_grad(self._all)
         self._outputs: list[torch.Tensor] = []
@@ -109,7 +135,9 @@ class GuardedCall:
         self._histories = {id(one): one.grad_fn for one in chain(*self._written.values())}
 
     def finish(self, result: Any) -> Any:
-        found = {id(one): one for one in self._outputs + _tensors_in_result(result)}
+        found = {
+            id(one): one for one in self._outputs + _tensors_in_result(result, set(self._passed))
+        }
         for one in self._all:
             found.pop(id(one), None)
         new = [one for one in found.values() if has_gradients(one)]
@@ -135,7 +163,7 @@ class GuardedCall:
         if result is results[0] and len(results) == 1:
             return result
         torch.autograd.graph.increment_version(outputs)  # Their views then gain the history too.
-        return _replaced(result, dict(zip(map(id, new), results, strict=True)))
+        return _replaced(result, self._passed | dict(zip(map(id, new), results, strict=True)))
 
     def _without_own_graph(self, new: list[torch.Tensor]) -> tuple[list[torch.Tensor], Any]:
         """Gives those of the new tensors, and those of the written ones by their arguments."""
