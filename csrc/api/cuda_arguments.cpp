@@ -93,7 +93,7 @@ bool put_integer(int64_t value, const Field& field, char* out) {
                                            const Ref& value) {
   throw Violation("takes " + field.type + " for " + operand.place + ", which cannot hold " +
                   operand.text + " = " + as_utf8(own(PyObject_Repr(value.get())).get()) +
-                  "; give that a wider type");
+                  "; give it a type that can");
 }
 
 [[noreturn]] BRIDGE_COLD void refuse_cast(const Operand& operand, const Field& field,

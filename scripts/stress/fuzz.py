@@ -241,7 +241,16 @@ LAUNCHED = Signature(
 )
 NAMES = names_of((), LAUNCHED._parameters)
 OPERANDS = ["x", "y", "a", "dtype(x)", "float", "nullptr", "true", "[M, N]", "dim3(1)", "<", ">>>"]
-OPERANDS += ["cast(x)", "scalar_t(y)", "0.5f", "multiprocessors", "itemsize(y)", "::N", "ns::kSize"]
+OPERANDS += [
+    "cast(x)",
+    "scalar_t(y)",
+    "0.5f",
+    "multiprocessors",
+    "itemsize(y)",
+    "::N",
+    "ns::kSize",
+    "!flag",
+]
 NESTINGS = [
     "struct(in={}, b={})",
     "[{}, {}]",

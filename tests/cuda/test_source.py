@@ -49,6 +49,8 @@ POINTERS = ["void*", "const float* __restrict__", "volatile float*", "float2*", 
 
 @pytest.mark.parametrize("arch", ["sm_80", "sm_90", "sm_120"])
 def test_what_is_passed_agrees_with_the_ptx_in_size_and_order(arch, compiled):
+    if int(arch[3:]) not in toolkit.toolkit().architectures:
+        pytest.skip("this NVRTC is older than that device")
     parameters = [one for pair in zip(SCALARS, POINTERS * 4, strict=False) for one in pair]
     source = "#include <cuda_fp16.h>\n#include <cuda_bf16.h>\nenum class Mode : char {};\n"
     source += f"__global__ void k({', '.join(parameters)}) {{}}"
@@ -93,6 +95,10 @@ template <class T, T (*Function)(const T&), Mode> __global__ void apply(T*) {}
             "k<Traits<Traits<scalar_t(x), next_power_of_2(N)>::type, 16 // itemsize(x)>,"
             " Traits<int, N>::kWidth, aligned(x, 16)><<<1, 1>>>(out)",
             "k<Traits<Traits<float, 4>::type, 4>, Traits<int, 3>::kWidth, 1>",
+        ),
+        (
+            "k<int, (kTile >> 1), !aligned(x, 4)><<<1, 1>>>(/*p=*/out)  # One.",
+            "k<int, (kTile >> 1), ! 1>",
         ),
         ("k<int, 16 / sizeof(dtype(x)), 0><<<1, 1>>>(out)", "k<int, 16 / sizeof(float), 0>"),
         (
@@ -171,7 +177,9 @@ WRONG_LAUNCHES = {
     "k<<<[1, 1, 1, 1], 1>>>(out)": "one, two or three sizes",
     "k<<<1, 1>>>(x, out, n)": "uses n, but the signature has no such name; it has N, a, bias, out",
     "k<<<(N + 1) / 2, 1>>>(out)": "has / in an integer; write // to round down, or cdiv",
-    "k<<<1, 1, N * sizeof(float)>>>(out)": "has sizeof beside a dimension; write the bytes",
+    "k<<<1, 1, (N + 1) * sizeof(Mine)>>>(out)": r"has sizeof\(Mine\) beside a dimension",
+    "if N: k<<<1, 1>>>(out)\n  k<<<1, 1>>>(out)": "or indented below it",
+    "if dtype(x) == 1: k<<<1, 1>>>(out)": "may use a dtype only as a template argument",
     "k<<<1 << N, 1>>>(out)": "but it has '1 << N'",
     "k<<<N && 1, 1>>>(out)": "not a list of names and expressions",
     "k<<<0.5, 1>>>(out)": "but it has '0.5'",
@@ -204,7 +212,7 @@ WRONG_LAUNCHES = {
     "if a > 0: k<<<1, 1>>>(out)": "but a float can only be",
     "if N: k<<<1, 1>>>(out)" + "; elif N: k<<<1, 1>>>(out)" * 40: "past the limit of 32 branches",
     "k<<<a, 1>>>(out)": "a float can only be",
-    "k<<<1, 1>>>(out + 1)": "uses out",
+    "k<<<1, 1>>>(out + 1)": "uses out in an expression, but a pointer can only be passed as it is",
     "k<dtype(N)><<<1, 1>>>(out)": r"dtype\(\) only of an array",
     "k<<<1, 1>>>(x)": "no launch is passed out",
     "k<<<1, 1>>>(out], [x)": "not a list of names",
@@ -269,6 +277,7 @@ def test_a_stride_that_the_kernel_can_know_is_accepted():
         ("k<<<T, D>>>(tensor_map(x, box=[8, 8]))",),
         ("k<<<T, D>>>(x)", "T > 0 and D + 4 == ld"),
         ("if ld == D: k<<<T, D>>>(x); else: k<<<T, D>>>(x, ld)",),
+        ("if ld != D: k<<<T, D>>>(x, ld); else: k<<<T, D>>>(x)",),
     ]:
         assert strided(*arguments)(torch.empty_strided((2, 4), (8, 1), device="meta")) is None
 
@@ -395,13 +404,15 @@ def test_a_programmatic_launch_must_wait_where_it_has_an_effect():
 
 def test_a_descriptor_must_stay_where_the_driver_put_it():
     source = """#include <cuda.h>
-    __global__ void k(const __grid_constant__ CUtensorMap map) {
+    __global__ void k(const __grid_constant__ CUtensorMap map,
+                      const __grid_constant__ CUtensorMap b) {
+      asm volatile("cp.async.bulk.prefetch.tensor.1d.L2.global [%0, {0}];" :: "l"(&b));
       asm volatile("cp.async.bulk.prefetch.tensor.1d.L2.global [%0, {0}];" :: "l"(&map));
     }"""
-    launch = "k<<<1, 1>>>(tensor_map(out, box=[4]))"
+    launch = "k<<<1, 1>>>(tensor_map(x, box=[4]), tensor_map(out, box=[4]))"
     assert define(source, launch).compile(ones(4), arch="sm_90")
     with pytest.raises(ValueError, match="which the kernel copies; declare it `const __grid_con"):
-        define(source.replace("const __grid_constant__", ""), launch).compile(ones(4), arch="sm_90")
+        define(source.replace("__grid_constant__", "", 1), launch).compile(ones(4), arch="sm_90")
 
 
 @pytest.mark.parametrize(
@@ -432,6 +443,20 @@ def test_a_feature_of_hopper_is_refused_for_an_older_device(launch):
 def test_a_usual_mistake_in_the_source_gets_its_remedy(source, message):
     with pytest.raises(RuntimeError, match=message):
         define(source).compile(ones(3))
+
+
+def test_an_error_in_the_shared_memory_or_for_an_older_device_says_so():
+    with pytest.raises(RuntimeError, match="the shared memory of k<float> is not a constant.*Mine"):
+        define(SOURCE, LAUNCH.replace(">>>", ", sizeof(Mine)>>>")).compile(ones(3))
+    with pytest.raises(RuntimeError, match="#if __CUDA_ARCH__ >= 900"):
+        define(with_body("cudaGridDependencySynchronize();")).compile(ones(3), arch="sm_80")
+
+
+def test_one_branch_may_only_read_what_another_writes():
+    source = "__global__ void train(float*) {}\n__global__ void use(const float*) {}"
+    launches = "if a is None: use<<<1, 1>>>(x)", "else: train<<<1, 1>>>(x)"
+    signature = Signature(x=Spec(writes=True), a=float | None, bias=Spec(optional=True))
+    assert define(source, *launches, signature=signature).compile(ones(1), None)[0].name == "use"
 
 
 def test_an_error_comes_before_any_warning():

@@ -66,6 +66,10 @@ SOURCES = {
         "static_assert(sizeof(INFINITY) == 4); *out = NAN + cuda::std::numeric_limits<T>::max();",
         "#include <cuda/std/limits>\n#include <cuda/std/complex>",
     ),
+    "complex numbers": (
+        "std::complex<float> z(a, a); *out = std::abs(std::exp(std::pow(z, a))) + std::abs(a);",
+        "#include <complex>",
+    ),
     "cub": (
         "*out = sizeof(typename cub::BlockReduce<T, 32>::TempStorage);",
         "#include <cub/cub.cuh>",
@@ -90,8 +94,11 @@ def test_what_kernels_use_compiles_with_no_warning_of_ours(body, before):
 
 
 def test_a_macro_from_the_options_spares_our_headers():
-    source = with_body("static_assert(N + P + x1 == 6); *out = std::numeric_limits<U>::max();")
-    options = "-DN=1 -D P=2 --define-macro=x1=3 -DU=T -Dvalue=no -DRaw=no -DA=no"
+    body = "static_assert(N + P + f(3) == 6); int A; *out = std::numeric_limits<Raw>::max();"
+    source, options = with_body(body), "-DN -D P=2 --define-macro=f(i)=i -DRaw=T -DA=0 -UA"
+    assert define("__global__ void k(T*) {}", "k<<<1, 1>>>(out)", options="-DT=float").compile(
+        ones(1)
+    )
     launch = LAUNCH.replace("dtype", "scalar_t")
     assert define(source, launch, options=options).compile(ones(1).half())
 
@@ -134,6 +141,14 @@ def test_scalar_t_has_the_types_and_limits_of_torchs(dtype):
     )
 
 
+def test_libcudacxx_by_its_own_name_knows_the_limits_of_scalar_t():
+    body = "*out = cuda::std::numeric_limits<T>::max();"
+    operator = define(
+        with_body(body, "#include <cuda/std/limits>"), LAUNCH.replace("dtype", "scalar_t")
+    )
+    assert str(0x7BFF) in operator.compile(ones(1).half())[0].ptx
+
+
 def _table_in(ptx):
     numbers = re.search(r"table\[\d+\] = \{(.*?)\}", ptx)[1]
     return torch.tensor(list(map(int, numbers.split(","))), dtype=torch.uint8).view(-1, 16).tolist()
@@ -141,7 +156,9 @@ def _table_in(ptx):
 
 @needs_nvcc
 def test_each_macro_and_type_is_as_under_nvcc(tmp_path):
-    ours = substitutes.HEADERS["torchbridge_c.cuh"]
+    ours = (
+        substitutes.HEADERS["torchbridge_c.cuh"] + substitutes.HEADERS["torchbridge_infinity.cuh"]
+    )
     macros = sorted(set(re.findall(r"^#define ((?!TORCH|PRI|CUDA)[A-Z]\w+) ", ours, re.M)))
     calls = [f"{name}(7)" for name in re.findall(r"^#define (\w+_C)\(", ours, re.M)]
     types = re.findall(r"\b\w+(?=[,;])", " ".join(re.findall(r"^typedef .*", ours, re.M)))

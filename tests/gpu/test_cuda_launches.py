@@ -11,7 +11,7 @@ import stand_in
 import torch
 from operators import names
 from racing import side_stream
-from support import run_python
+from support import ROOT, code_in, run_python
 
 from torchbridge import Signature, Spec
 
@@ -119,6 +119,7 @@ def test_what_any_launch_knows():
         "multiprocessors": [count] * 3,
         "itemsize(x) + itemsize(out)": [10] * 3,
         "aligned(x, 16) + aligned(x, 4)": [2, 0, 1],
+        "N * sizeof(half) + sizeof(dtype(out))": [26, 24, 22],
         "next_power_of_2(N)": [16, 8, 8],
     }.items():
         operator = define(STORE, f"k<<<1, 1>>>(out, {text})")
@@ -152,13 +153,16 @@ def test_a_cast_is_checked_in_each_call_and_a_condition_can_avoid_it():
     ("launch", "cause"),
     [
         ("plain<<<N // 32, 32>>>(x, out)", "the grid of plain is empty"),
-        ("if N > 8: plain<<<1, N>>>(x, out)", "the condition of plain, N > 8, does not hold"),
+        ("if N > 8: plain<<<1, N>>>(x, out)", "the condition of plain, N > 8, is false"),
+        ("plain<<<N // 32, 32>>>(x, out); plain<<<N, 1>>>(x, out)", "the grid of plain is empty"),
     ],
 )
 def test_an_output_that_no_launch_would_write_is_an_error(launch, cause):
     operator, out = define(SUMS, launch), counting(4, torch.float64)
     for call in operator, operator.compile, lambda x: operator(x, out=out):
-        with pytest.raises(ValueError, match=f"nothing would write out, since {cause}; .*fill=0"):
+        with pytest.raises(
+            ValueError, match=f"out would be left unwritten, since {cause}; .*fill=0"
+        ):
             call(counting(4))
     assert out._version == 0 and on_host(operator(counting(0))) == []
 
@@ -168,7 +172,7 @@ def test_scratch_memory_that_would_be_read_unwritten_is_an_error_and_a_fill_is_n
     sums = {"x": Spec(shape="N"), "out": Spec("float32", 1, allocate=True, fill=7)}
     launches = "k<<<N, 1>>>(x, partial)", "k<<<1, 1>>>(partial, out)"
     signature = Signature(**sums, partial=Spec("float32", 1, scratch=True))
-    with pytest.raises(ValueError, match="nothing would write partial, since the grid of k is"):
+    with pytest.raises(ValueError, match="partial would be left unwritten, since the grid of k"):
         signature.cuda(next(names), source, *launches)(lambda x: None)(counting(0))
     filled = Signature(**sums).cuda(next(names), source, "k<<<N, 1>>>(x, out)")(lambda x: None)
     assert on_host(filled(counting(0))) == [7]
@@ -181,6 +185,10 @@ def test_the_launches_of_a_call_share_variables():
     operator = define(source, "keep<dtype(x)><<<1, 1>>>(x)", "show<<<1, N>>>(out)")
     assert on_host(operator(counting(4)[2:])) == [3, 3]
     assert on_host(operator(counting(2, torch.int32))) == [1, 1]
+    launches = "start<<<1, 1>>>()", "show<<<1, N>>>(out)"
+    assert on_host(
+        define(source + "__global__ void start() { kept = 5; }", *launches)(counting(1))
+    ) == [5]
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32], ids=str)
@@ -436,3 +444,18 @@ def test_the_example_with_a_struct_agrees_with_torch():
     """
     passed = run_python("-c", program).stdout.splitlines()[0]
     assert all(one in passed for one in ("layout", "bounds", "reference", "stream"))
+
+
+def test_the_recipe_for_a_seed(tmp_path, monkeypatch):
+    page, recipe = ROOT / "docs/recipes.md", {"Signature": Signature, "Spec": Spec, "torch": torch}
+    (tmp_path / "noise.cu").write_text(*code_in(page, "cuda"))
+    monkeypatch.chdir(tmp_path)
+    exec(code_in(page, "python")[-1], recipe)
+    first, second, again = (
+        recipe["noise"](torch.tensor(n).cuda(), 999).cpu() for n in (1, 2**61, 1)
+    )
+    assert first.equal(again) and not first.equal(second) and abs(first.mean() - 0.5) < 0.05
+    if not stand_in.ACTIVE:  # It cannot run randint.
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+            out = recipe["rand"](9)
+        assert len({tuple(graph.replay() or on_host(out)) for _ in range(3)}) == 3

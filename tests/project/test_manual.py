@@ -72,9 +72,9 @@ def test_the_recipes_run(tmp_path, monkeypatch):
     pytest.importorskip("onnxscript")
     monkeypatch.setenv("TORCH_EXTENSIONS_DIR", str(tmp_path))
     monkeypatch.setenv("PATH", f"{sysconfig.get_path('scripts')}{os.pathsep}{os.environ['PATH']}")
-    program = (
-        f"import pathlib, support; support.run_page(pathlib.Path({str(RECIPES)!r})); print('ran')"
-    )
+    (tmp_path / "noise.cu").write_text(*code_in(RECIPES, "cuda"))
+    program = f"import os, pathlib, support; os.chdir({str(tmp_path)!r})\n"
+    program += f"support.run_page(pathlib.Path({str(RECIPES)!r})); print('ran')"
     assert run_python("-c", program).stdout.endswith("ran\n")
 
 

@@ -75,7 +75,7 @@ auto& last_numbers = *new std::vector<unsigned>;
 auto& last_bytes = *new std::string;
 
 Task task_for(const HostCode& code, const Configuration& wanted, void** parameters) {
-  if (code.sizes.empty()) return {};
+  if (!code.run && code.sizes.empty()) return {};
   last_numbers.assign(wanted.sizes, wanted.sizes + 7);
   for (const LaunchAttribute* one = wanted.attributes;
        one < wanted.attributes + wanted.attribute_count; ++one) {

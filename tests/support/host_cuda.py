@@ -5,6 +5,7 @@ On a real GPU this does nothing.
 
 import ctypes
 import functools
+import importlib.metadata
 import re
 import tempfile
 from pathlib import Path
@@ -27,7 +28,7 @@ extern "C" void run{place}(const unsigned* sizes, void** parameters) {{
 ONLY_FOR_A_GPU = re.compile(r"\basm\b|cooperative_groups|CUtensorMap|cudaGridDependency|__cluster")
 
 needs_nvrtc = pytest.mark.skipif(
-    not torch.version.cuda, reason="needs NVRTC, from a CUDA build of torch"
+    not any(importlib.metadata.distributions(name="cuda-bindings")), reason="needs the `cuda` extra"
 )
 
 

@@ -40,6 +40,10 @@ _OTHER, _VOID = ELEMENTS[:2]
 _COMPLEX = {"complex64": "float32", "complex128": "float64"}
 BY_DTYPE = {one.dtypes[0]: one for one in ELEMENTS if len(one.dtypes) == 1}
 BY_DTYPE |= {"complex64": Element("float2", ()), "complex128": Element("double2", ())}
+# Of the types that sizeof may name beside a dimension.
+SIZES = {one.name: _dtypes.parse_dtype(one.dtypes[0]).itemsize for one in ELEMENTS if one.dtypes}
+SIZES |= {f"{sign}int{bits}_t": bits // 8 for sign in ("", "u") for bits in (8, 16, 32, 64)}
+SIZES |= {"half": 2, "half2": 4, "float2": 8, "float4": 16, "int2": 8, "int4": 16}
 
 
 class Type(NamedTuple):
@@ -114,7 +118,9 @@ def probe_for(kernel: str, paths: Iterable[Path], constant: str) -> str:
             outer = f"torchbridge_member_{step}" if isinstance(step, str) else "torchbridge_item"
             part = f"{outer}<{part}>"
         parts.append(part)
-    return f"torchbridge_probe<({constant or 0}), torchbridge_table_of<{', '.join(parts)}>>"
+    return (
+        f"torchbridge_probe<(long long)({constant or 0}), torchbridge_table_of<{', '.join(parts)}>>"
+    )
 
 
 def read_probe(mangled: str) -> tuple[list[Type], int]:

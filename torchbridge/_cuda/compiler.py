@@ -11,7 +11,7 @@ from .toolkit import toolkit
 
 _DEBUG = ("-G", "--device-debug")
 # The headers that each request has its own text for.
-_START, _MEMBERS, _END = "torchbridge_start.cuh", "torchbridge_members.cuh", "torchbridge_end.cuh"
+_MEMBERS, _MACROS = "torchbridge_members.cuh", "torchbridge_macros.cuh"
 
 
 class Wanted(NamedTuple):
@@ -75,12 +75,13 @@ def _target(arch: str) -> str:
 def _options(request: Request, headers: Sequence[str]) -> list[str]:
     tools, files = toolkit(), request.files
     options = [f"-arch={_target(request.arch)}", "--device-as-default-execution-space"]
-    every = _START, *substitutes.ALWAYS, _MEMBERS, *request.headers, *headers, _END
+    every = *substitutes.ALWAYS, _MEMBERS, *headers, _MACROS
     options += [f"--pre-include={header}" for header in every]
     # NVRTC's own cache would start the driver, after which a process cannot fork.
     if tools.version >= (12, 9):
         options.append("--no-cache")
-    return [*options, *files.options, *(f"-I{one}" for one in files.cuda_folders + tools.folders)]
+    options += substitutes.put_off_macros(files.options)[0]
+    return [*options, *(f"-I{one}" for one in files.cuda_folders + tools.folders)]
 
 
 def _fetch(program: Any, what: str) -> bytes:
@@ -99,8 +100,8 @@ def _text(program: Any, what: str) -> str:
 def _run(request: Request, options: list[str]) -> _Output:
     nvrtc, (source, *own) = toolkit().nvrtc, request.files.texts
     members = c_types.declarations_for(path for one in request.kernels for path in one.parts)
-    start, end = substitutes.hiding_macros(request.files.options)
-    headers = substitutes.HEADERS | {_START: start, _MEMBERS: members, _END: end} | dict(own)
+    macros = substitutes.put_off_macros(request.files.options)[1]
+    headers = substitutes.HEADERS | {_MEMBERS: members, _MACROS: macros} | dict(own)
     text, *texts = (one.encode(errors="replace") for one in (source[1], *headers.values()))
     name, *names = map(os.fsencode, (source[0], *headers))
     created = nvrtc.nvrtcCreateProgram(text, name, len(headers), texts, names)
@@ -131,7 +132,7 @@ def _run(request: Request, options: list[str]) -> _Output:
 
 def _run_with_what_it_needs(request: Request) -> tuple[_Output, list[str]]:
     """Adds the slow headers only where the source fails without them. Also gives the options."""
-    headers: list[str] = []
+    headers = list(request.headers)
     while True:
         options = _options(request, headers)
         try:

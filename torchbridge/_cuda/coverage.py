@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from .._signature.expressions import Expression, Node
+from .._signature.expressions import ZERO, Expression, Node
 from .._signature.rules import Argument, Rules
 from .launches import Launch
 
@@ -14,6 +14,8 @@ def _equalities(root: Node) -> Iterator[tuple[Node, Node]]:
             yield from _equalities(operand)
     if root.kind == "==":
         left, right = root.operands
+        if left.kind == "!=" and right == ZERO:  # As the `else` of that has it.
+            left, right = left.operands
         yield from ((left, right), (right, left))
 
 

@@ -60,6 +60,8 @@ def _remedy(log: str) -> str:
         if re.match(r"(torch|ATen|c10|pybind11)/|Python\.h", missing[0]):
             return _FOR_HOST_CODE
         return f"If that header is yours, pass options=['-I', folder]. If not: {_FOR_HOST_CODE}"
+    if "requires .target" in errors:
+        return "That needs a newer device. Put it under a test such as `#if __CUDA_ARCH__ >= 900`."
     if _HOST_CODE.search(errors):
         return _FOR_HOST_CODE
     if 'namespace "std" has no member' in errors:
@@ -76,6 +78,8 @@ def explain(log: str, instantiations: Sequence[str], arch: str) -> str:
     if errors and errors[0].startswith(_NAME_MAP):
         name = next((one for one in instantiations if one in errors[0]), instantiations[0])
         reason = errors[0].partition("\n")[0].partition("error: ")[2]
+        if all("torchbridge_probe<" in one for one in errors) and "(long long)(0)" not in errors[0]:
+            return f"the shared memory of {name} is not a constant of the source's ({reason})"
         return (
             f"the source has no __global__ function {name} ({reason}); check its name, write out"
             " each of its template arguments, and do not overload it"

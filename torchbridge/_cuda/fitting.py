@@ -93,11 +93,13 @@ def _fault(operand: Operand, type: Type, kernel: Kernel) -> str | None:
             return f"but {text} is a descriptor; take `const __grid_constant__ CUtensorMap`"
         case "tensor map" if type.alignment < _MAP_ALIGNMENT:
             return f"but {text} is a descriptor, whose type needs alignas({_MAP_ALIGNMENT})"
-        case "tensor map" if kernel.needs.copies_descriptor:
+        case "tensor map" if operand.path[0] in kernel.needs.copied:
             return "which the kernel copies; declare it `const __grid_constant__`, and use it there"
         case "number" | "real" if type.is_pointer or type.lanes or not type.element.kind:
             if type.element.dtypes and not type.is_pointer and not type.lanes:
                 return "to which a number cannot be converted; take a float"
+            if type.is_pointer and text == "0":
+                return "but 0 is a number; write nullptr"
             return f"but {text} is a number; {_how_to_pass(type)}"
         case "real" if "float" not in type.element.kind:
             return (

@@ -21,6 +21,7 @@ _LAUNCH = re.compile(
     r"<<<(?P<configuration>[^<].*?)>>> ?\((?P<arguments>.*)\)"
 )
 _HEAD = re.compile(r"(?:(?P<word>if|elif|else if)\b(?P<test>[^:]*)|else ?): ?(?P<rest>.*)")
+_COMMENT = re.compile(r"#.*|/\*[^*]*\*/")
 ALWAYS = Expression("True", ONE)
 
 
@@ -126,7 +127,7 @@ def _statements(text: str) -> Iterator[tuple[str, int | None]]:
     """Each with its indentation, or with None if it follows a semicolon on its line."""
     statement, column = "", None
     for line in text.splitlines():
-        pieces = line.split(";")
+        pieces = _COMMENT.sub(lambda found: " " * len(found[0]), line).split(";")
         for place, piece in enumerate(pieces):
             if not statement:
                 column = None if place else len(piece) - len(piece.lstrip())
@@ -177,10 +178,11 @@ class _Reader:
                 continue
             condition = self._condition(terms, head)
             if head["rest"]:
-                if statements and statements[-1][1] is None and not _HEAD.match(statements[-1][0]):
+                following, indent = statements[-1] if statements else ("", 0)
+                if (indent is None or indent > (column or 0)) and not _HEAD.match(following):
                     terms.refuse(
-                        "has another launch on its line; if the condition is for both, indent"
-                        " them on lines of their own, and if not, start a new line"
+                        "has another launch on its line, or indented below it; if the condition is"
+                        " for both, start each on a new line, and if not, do not indent the second"
                     )
                 yield _read_launch(terms, head["rest"], condition)
                 continue

@@ -86,19 +86,20 @@ class Program:
                 return next(filter(None, [dtype, *like, *only]), None)
         return call.dimensions[[one.name for one in self.rules.dimensions].index(name)]
 
-    def _type_for(self, launch: Launch, hole: Hole, call: Call) -> tuple[str, str]:
-        """Its name in C++, and its header if it needs one."""
+    def _type_for(self, launch: Launch, hole: Hole, call: Call) -> tuple[str, list[str]]:
+        """Its name in C++, and the headers that it needs."""
         dtype = self._dtype_of(hole.text, call)
         if dtype is None or dtype.name not in c_types.BY_DTYPE:
             fault = f"CUDA has no type for {dtype.name}" if dtype else f"{hole.text} is None"
             raise ValueError(f"{launch.kernel} takes {hole.kind}({hole.text}), but {fault}")
         element = c_types.BY_DTYPE[dtype.name]
         if hole.kind == "scalar_t" and dtype.name in ("float16", "bfloat16"):
-            return f"torchbridge::Scalar<{element.name}>", substitutes.SCALAR
-        return element.name, element.header
+            # Without the second, cuda::std::numeric_limits would compile, and give zeros.
+            return f"torchbridge::Scalar<{element.name}>", [substitutes.SCALAR, substitutes.STD]
+        return element.name, [element.header] if element.header else []
 
     def _request(self, running: list[Launch], call: Call, arch: str) -> Request:
-        values, kernels, headers = iter(call.values), [], set()
+        values, kernels, headers = iter(call.values), [], set[str]()
 
         def filled(launch: Launch, template: Template) -> str:
             text = ""
@@ -108,16 +109,16 @@ class Program:
                 elif part.kind == "number":
                     text += str(next(values))
                 else:
-                    name, header = self._type_for(launch, part, call)
+                    name, needed = self._type_for(launch, part, call)
                     text += name
-                    headers.add(header)
+                    headers.update(needed)
             return text
 
         for launch in running:
             name = launch.kernel + filled(launch, launch.template)
             parts = tuple(one.path for one in launch.operands if len(one.path) > 1)
             kernels.append(Wanted(name, parts, filled(launch, launch.shared_in_cpp)))
-        return Request(self.source.files(), tuple(kernels), tuple(sorted(headers - {""})), arch)
+        return Request(self.source.files(), tuple(kernels), tuple(sorted(headers)), arch)
 
     def _compile(self, request: Request) -> Compiled:
         key = request.kernels, request.arch
@@ -144,26 +145,28 @@ class Program:
         if not argument.spec.writes:
             return None
         is_new = argument.spec.allocate and argument.spec.fill is None
-        chosen = [k for k, one in enumerate(self.launches) if call.states[k] and one.takes(index)]
-        running = [k for k in chosen if k in fits]
-        if running and index in fits[running[0]].writable:
+        takers = [k for k, one in enumerate(self.launches) if one.takes(index)]
+        chosen = [k for k in takers if call.states[k] != State.NOT_CHOSEN]
+        if chosen and chosen[0] in fits:
+            if index not in fits[chosen[0]].writable and (is_new or len(takers) == 1):
+                raise ValueError(
+                    f"{self.launches[chosen[0]].kernel} must write {argument.name}, but takes it by"
+                    " a pointer to const; look at the order of the arguments"
+                )
             return None
-        if running and running[0] == chosen[0] and (is_new or len(chosen) == 1):
-            raise ValueError(
-                f"{self.launches[chosen[0]].kernel} must write {argument.name}, but takes it by a"
-                " pointer to const; look at the order of the arguments"
-            )
-        if not is_new or (argument.spec.scratch and not running):
+        if not is_new or (argument.spec.scratch and fits.keys().isdisjoint(chosen)):
             return None
-        if chosen:
-            cause = f"the grid of {self.launches[chosen[0]].kernel} is empty"
+        first = self.launches[(chosen or takers)[0]]
+        if chosen:  # A later launch may read what this one would have written.
+            cause = f"the grid of {first.kernel} is empty; give that launch a condition"
         else:
-            first = next(one for one in self.launches if one.takes(index))
-            cause = f"the condition of {first.kernel}, {first.condition.text}, does not hold"
+            cause = (
+                f"the condition of {first.kernel}, {first.condition.text}, is false; add an else"
+            )
         return Unwritten(
             index,
-            f"nothing would write {argument.name}, since {cause}; change the launch, or declare a"
-            " starting value, as in fill=0",
+            f"{argument.name} would be left unwritten, since {cause}, or declare a starting value,"
+            " as in fill=0",
         )
 
     def check(self, call: Call, arch: str) -> Checked:

@@ -23,7 +23,8 @@ class Needs(NamedTuple):
     fixed_block: list[int]  # From __block_size__.
     cooperative: bool
     waits: bool  # For the kernel before it, as after a programmatic launch it must.
-    copies_descriptor: bool  # To local memory, where no copy engine can read it.
+    # The parameters that it may copy to local memory, where a descriptor cannot be used.
+    copied: list[int]
 
 
 def _statements(ptx: str) -> Iterator[str]:
@@ -57,6 +58,15 @@ def _is_only_read(variable: str, code: str) -> bool:
                 return False
             addresses.add(names[0])
     return True
+
+
+def _copied_parameters(kernel: str, code: str) -> list[int]:
+    """Those that are loaded, and whose address is not taken. Code may copy one to edit it."""
+    if not re.search(r"\.bulk[\w.]*\.tensor", code) or "tensormap." in code:
+        return []
+    name = rf"{re.escape(kernel)}_param_(\d+)"
+    loaded, addressed = re.findall(rf"\[{name}", code), re.findall(rf"\s{name};", code)
+    return sorted(map(int, set(loaded) - set(addressed))) if "cvta.local" in code else []
 
 
 class Module:
@@ -104,9 +114,7 @@ class Module:
             fixed_block=_directive(heading, "reqntid"),
             cooperative="%envreg" in code,  # Such a launch passes the grid's barrier there.
             waits="griddepcontrol.wait" in code,
-            copies_descriptor=bool(re.search(r"\.bulk[\w.]*\.tensor", code))
-            and "cvta.local" in code
-            and not re.search(r"cvta\.param|tensormap\.", code),
+            copied=_copied_parameters(kernel, code),
         )
 
     def unset_variables(self, kernels: list[str]) -> list[str]:

@@ -33,15 +33,16 @@ semaphore set shared_mutex source_location span sstream stack stdexcept string s
 system_error thread tuple type_traits typeindex typeinfo unordered_map unordered_set utility
 valarray variant vector version
 """
+_MACRO = re.compile(
+    r"(?:-D|--define-macro|(?P<undefines>-U|--undefine-macro))=? *"
+    r"(?P<name>[A-Za-z]\w*)(?P<parameters>\([\w, .]*\))?(?P<value>=.*)?",
+    re.DOTALL,
+)
 
 
 def keeping_macros(header: str) -> str:
-    """Includes a header of CUDA's. In 12.6, libcu++ makes INFINITY a double, and breaks NAN."""
-    push, pop = (
-        "".join(f'#pragma {verb}_macro("{name}")\n' for name in ("INFINITY", "NAN"))
-        for verb in ("push", "pop")
-    )
-    return f"{push}#include <{header}>\n{pop}"
+    """Includes a header of libcu++."""
+    return f'#include <{header}>\n#include "torchbridge_infinity.cuh"\n'
 
 
 def _cpp_header(name: str) -> str:
@@ -63,16 +64,24 @@ HEADERS = {
     "crt/host_defines.h": "",  # NVRTC has read its own copy, and CUDA 12's wheels lack the file.
 }
 ALWAYS = ("torchbridge_c.cuh", "torchbridge_probe.cuh")
-SCALAR = "torchbridge_scalar.cuh"
+SCALAR, STD = "torchbridge_scalar.cuh", "torchbridge_std.cuh"
 
 
-def hiding_macros(options: Iterable[str]) -> tuple[str, str]:
-    """What goes before and after our headers, so that an option such as -DT=float spares them."""
-    defined = (re.match(r"(?:-D|--define-macro=?) *([A-Za-z]\w*)", one) for one in options)
-    ours = set(re.findall(r"\w+", " ".join(HEADERS.values())))
-    names = sorted({one[1] for one in defined if one} & ours)
-    start = "".join(f'#pragma push_macro("{name}")\n#undef {name}\n' for name in names)
-    return start, "".join(f'#pragma pop_macro("{name}")\n' for name in names)
+def put_off_macros(options: Iterable[str]) -> tuple[list[str], str]:
+    """An option such as -DT=float would break our headers, so it becomes a line after them.
+
+    Gives the other options, and those lines.
+    """
+    ours, others, lines = set(re.findall(r"\w+", " ".join(HEADERS.values()))), [], ""
+    for option in options:
+        if not (found := _MACRO.fullmatch(option)) or found["name"] not in ours:
+            others.append(option)
+            continue
+        lines += f"#undef {found['name']}\n"
+        if not found["undefines"]:
+            value = " ".join((found["value"] or "=1")[1:].split())
+            lines += f"#define {found['name']}{found['parameters'] or ''} {value} \n\n"
+    return others, lines
 
 
 def wanted_after(errors: str) -> list[str]:
@@ -86,4 +95,4 @@ def wanted_after(errors: str) -> list[str]:
         wanted.append("torchbridge_spaces.cuh")
     if re.search(r'identifier "CU', errors):
         wanted.append("cuda.h")
-    return [*wanted, "torchbridge_std.cuh"]
+    return [*wanted, STD]

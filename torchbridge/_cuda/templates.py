@@ -10,9 +10,11 @@ from .terms import INTEGER_FUNCTIONS, NO_EXPRESSION, Terms
 
 _TOKEN = re.compile(r"\d[\w.]*|\w+|::|<<|[<>=!]=|&&|\|\||//|\*\*|\S")
 # Nothing else reaches the compiler, so the text cannot hold a statement, a string or a comment.
-_OF_CPP = re.compile(r"[\w.]+|::|<<|[<>=!]=|&&|\|\||\*\*|[-+*/%&|^~!?:]", re.ASCII)
-_ONLY_CPP = re.compile(r"<<|&&|\|\||\?|\b\d+[uUlL]")
+_OF_CPP = re.compile(r"[\w.]+|::|<<|>>|[<>=!]=|&&|\|\||\*\*|[-+*/%&|^~!?:]", re.ASCII)
+_ONLY_CPP = re.compile(r"<<|>>|!(?!=)|&&|\|\||\?|\b\d+[uUlL]")
+_NAMES_CPP = re.compile(r"::|\bsizeof\b")
 _OF_PYTHON = ("and", "or", "not", "if", "else", "in", "is", "None", "True", "False")
+_TYPE_FUNCTIONS = ("dtype", "scalar_t")
 _CLOSERS = {"(": ")", "[": "]", "{": "}", "<": ">"}
 
 
@@ -53,7 +55,7 @@ class _Reader:
     def __init__(self, terms: Terms) -> None:
         self._terms = terms
 
-    def is_name(self, item: _Item, at: int) -> bool:
+    def _is_name(self, item: _Item, at: int) -> bool:
         """Of the signature's. `::T` is the source's T."""
         word = item[at]
         if not isinstance(word, str) or "::" in item[max(at - 1, 0) : at + 2]:
@@ -64,7 +66,7 @@ class _Reader:
         """For a `<` after this, which otherwise compares."""
         if not item or not isinstance(item[-1], str) or not item[-1].isidentifier():
             return False
-        return not self.is_name(item, len(item) - 1)
+        return not self._is_name(item, len(item) - 1)
 
     def group(self, tokens: Iterator[str], opener: str, depth: int) -> _Group:
         """At depth 0 it ends with the tokens."""
@@ -74,6 +76,9 @@ class _Reader:
         for token in tokens:
             if depth and token == _CLOSERS[opener]:
                 return _Group(opener, items)
+            if opener == "(" and token == ">" and items[-1][-1:] == [">"]:
+                items[-1][-1] = ">>"  # Elsewhere that closes two templates.
+                continue
             if token == ",":
                 items.append([])
             elif token in _CLOSERS and (token != "<" or self._opens_template(items[-1])):
@@ -90,7 +95,7 @@ class _Reader:
             if isinstance(one, _Group):
                 if one.opener == "<" or not all(map(self._is_expression, one.items)):
                     return False
-            elif self.is_name(item, at):
+            elif self._is_name(item, at):
                 if self._terms.type_of(one) == "dtype" and "is" not in item:
                     return False
             elif one in INTEGER_FUNCTIONS:
@@ -99,6 +104,16 @@ class _Reader:
             elif one.isidentifier() and one not in (*_OF_PYTHON, "true", "false"):
                 return False
         return True
+
+    def has_a_value(self, item: _Item) -> bool:
+        """Whether it uses a name of the signature's, other than in a type."""
+        for at, one in enumerate(item):
+            if not isinstance(one, _Group):
+                if self._is_name(item, at):
+                    return True
+            elif one.opener != "<" and item[at - 1] not in _TYPE_FUNCTIONS:
+                return any(map(self.has_a_value, one.items)) or self.has_a_value(item[at + 1 :])
+        return False
 
     def _number(self, item: _Item) -> Hole:
         expression = self._terms.integer(self._terms.one(_plain(item)))
@@ -133,11 +148,15 @@ class _Reader:
                 parts.append(" ")
             if isinstance(one, _Group):
                 parts += self.parts_of_group(one)
-            elif is_own_call and one in ("dtype", "scalar_t", *INTEGER_FUNCTIONS):
-                read = self._number if one in INTEGER_FUNCTIONS else self._type
-                parts.append(read(item[at : at + 2]))
+            elif is_own_call and one in _TYPE_FUNCTIONS:
+                parts.append(self._type(item[at : at + 2]))
                 at += 1
-            elif self.is_name(item, at):
+            elif (
+                is_own_call and self._is_expression(item[at : at + 2]) and one in INTEGER_FUNCTIONS
+            ):
+                parts.append(self._number(item[at : at + 2]))
+                at += 1
+            elif self._is_name(item, at):
                 is_type = self._terms.type_of(one) == "dtype"
                 parts.append(Hole("dtype", one) if is_type else self._number([one]))
             elif _OF_CPP.fullmatch(one) and one not in ("if", "else"):
@@ -159,14 +178,13 @@ def read_template(text: str, terms: Terms) -> Template:
 
 def split_off_shared(configuration: str, terms: Terms) -> tuple[str, Template]:
     """Takes out the bytes of shared memory if they are a constant of the source's, and leaves 0."""
-    if not re.search(r"::|\bsizeof\b", configuration):
+    if not _NAMES_CPP.search(configuration):
         return configuration, ()
     reader = _Reader(terms)
     items = reader.group(iter(_TOKEN.findall(configuration)), "(", 0).items
     shared = items[2] if len(items) > 2 else []
     # A dimension outside a template would be compiled again for each of its values.
-    is_constant = not any(reader.is_name(shared, at) for at in range(len(shared)))
-    if not is_constant or ("::" not in shared and "sizeof" not in shared):
+    if reader.has_a_value(shared) or not _NAMES_CPP.search(_plain(shared)):
         return configuration, ()
     others = [*map(_plain, items[:2]), "0", *map(_plain, items[3:])]
     return ", ".join(others), tuple(reader.parts(shared))

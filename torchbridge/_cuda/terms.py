@@ -11,6 +11,7 @@ from typing import NamedTuple, NoReturn
 
 from .._signature.dimensions import Dimensions
 from .._signature.expressions import DEEPEST, ZERO, Expression, Node, Parser
+from .c_types import SIZES
 
 _OPERATORS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Pow: "**"}
 _FUNCTIONS = ("sqrt", "rsqrt", "exp", "exp2", "log", "log2", "log10", "floor", "ceil", "abs")
@@ -68,7 +69,7 @@ class Terms(Parser):
         """What stands between the brackets of a call."""
         plain = _RESERVED.sub(rf"\1{KEYWORD_MARK}", _FLOAT_SUFFIX.sub(r"\1", text))
         try:
-            tree = None if "#" in text else Parser(f"_({plain})").tree()
+            tree = Parser(f"_({plain})").tree()
         except ValueError:
             tree = None
         if not isinstance(tree, ast.Call) or not isinstance(tree.func, ast.Name):
@@ -111,8 +112,20 @@ class Terms(Parser):
                 return self.combine("==", rest, ZERO)
             case ast.Call(ast.Name("aligned" | "itemsize")):
                 self.refuse("must write those as aligned(x, bytes) and itemsize(x)")
+            case ast.Call(ast.Name("sizeof"), [ast.Call(ast.Name("dtype" | "scalar_t"), [array])]):
+                return Node("itemsize", self.array(array, "sizeof"))
+            case ast.Call(ast.Name("sizeof"), [ast.Name(name)]) if name in SIZES:
+                return self.number(SIZES[name])
             case ast.Call(ast.Name("sizeof")):
-                self.refuse("has sizeof beside a dimension; write the bytes, or itemsize(x)")
+                self.refuse(f"has {text_of(node)} beside a dimension; write the number of bytes")
+            case ast.Name(name) if name in self.names.positions or name in ("nullptr", "NULL"):
+                self.refuse(
+                    f"uses {name} in an expression, but a pointer can only be passed as it is; pass"
+                    " an offset by itself, choose by 'if ...:' and 'else:', and test an optional"
+                    " array by 'is not None'"
+                )
+            case ast.Call(ast.Name("dtype" | "scalar_t")):
+                self.refuse("may use a dtype only as a template argument; compare itemsize(x)")
             case ast.BinOp(op=ast.Div()):
                 self.refuse(
                     "has / in an integer; write // to round down, or cdiv(a, b) to round up"

@@ -143,8 +143,7 @@ typedef unsigned long ulong;
 #define DBL_EPSILON 2.220446049250313e-16
 #define DBL_HAS_SUBNORM 1
 
-#define INFINITY __builtin_bit_cast(float, 0x7f800000)
-#define NAN __builtin_bit_cast(float, 0x7fc00000)
+#include "torchbridge_infinity.cuh"
 #define HUGE_VALF __builtin_bit_cast(float, 0x7f800000)
 #define HUGE_VAL __builtin_bit_cast(double, 0x7ff0000000000000ll)
 #define FP_NAN 0

@@ -5,7 +5,15 @@
 #include "torchbridge/limits"
 #include "torchbridge/type_traits"
 #include "torchbridge/utility"
-namespace std { using namespace ::cuda::std; }
+namespace std {
+using namespace ::cuda::std;
+// Our own functions of these names hide those of libcu++, which only this finds for a complex.
+#define TORCHBRIDGE_COMPLEX(f) \
+  template <class Z, class = decltype(Z().imag()), class... Rest> \
+  auto f(const Z& z, const Rest&... rest) { return f(z, rest...); }
+TORCHBRIDGE_COMPLEX(abs) TORCHBRIDGE_COMPLEX(exp) TORCHBRIDGE_COMPLEX(log) TORCHBRIDGE_COMPLEX(sqrt)
+TORCHBRIDGE_COMPLEX(sin) TORCHBRIDGE_COMPLEX(cos) TORCHBRIDGE_COMPLEX(tanh) TORCHBRIDGE_COMPLEX(pow)
+}
 
 // Without this, each limit of a scalar_t would be 0.
 template <class Raw, int Digits, int MaxExponent>
