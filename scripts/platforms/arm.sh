@@ -7,7 +7,7 @@ conda_create "$cache/compiler" gxx_linux-aarch64=14 sysroot_linux-aarch64=2.28 n
 conda_create "$cache/python" --platform linux-aarch64 python=3.12 libstdcxx
 install_packages aarch64-manylinux_2_28 3.12
 # Importing it crashes under QEMU, so its tests are left to skip.
-uv pip uninstall --quiet --target "$site" onnxruntime
+uv pip uninstall --quiet --system --target "$site" onnxruntime
 echo "$site" >"$cache/python/lib/python3.12/site-packages/packages.pth"
 
 # Python takes this script for its own executable, so its child processes are emulated too.

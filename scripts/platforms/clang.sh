@@ -6,11 +6,12 @@
 
 uv venv --quiet --allow-existing --python 3.11 "$site"
 export PATH=$site/bin:$PATH
-uv pip install --quiet --python "$site" "torch==$torch.*" ninja numpy setuptools
+# These come first, since some are plugins of setuptools, which must not be half installed.
+test_requirements | uv pip install --quiet --python "$site" --requirements - "torch==$torch.*"
 CC=clang CXX=clang++ LDFLAGS="-stdlib=libc++ -fuse-ld=lld" \
   CFLAGS="-stdlib=libc++ -Wall -Wextra -Wpedantic -Werror" \
   uv pip install --quiet --python "$site" --no-build-isolation --reinstall-package torchbridge \
-  --editable ".[test]"
+  --editable .
 objdump -p torchbridge/_native*.so | grep 'NEEDED.*libc++'
 export CC=clang CXX=clang++
 CXXFLAGS=-stdlib=libc++ python -m pytest -q tests/project/test_manual.py -k test_a_native_example

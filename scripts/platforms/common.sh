@@ -22,11 +22,13 @@ conda_create() {
   [ -d "$1/conda-meta" ] || micromamba create --quiet --yes --channel conda-forge --prefix "$@"
 }
 
+test_requirements() {
+  python3 -c 'import tomllib
+print(*tomllib.load(open("pyproject.toml", "rb"))["project"]["optional-dependencies"]["test"], sep="\n")'
+}
+
 # install_packages PLATFORM PYTHON_VERSION [PACKAGE...] fills $site with what the tests need.
 install_packages() {
-  local extra
-  extra=$(python3 -c 'import tomllib
-print(*tomllib.load(open("pyproject.toml", "rb"))["project"]["optional-dependencies"]["test"], sep="\n")')
-  uv pip install --quiet --target "$site" --python-platform "$1" --python-version "$2" \
-    --only-binary :all: --requirements - "torch==$torch.*" ml_dtypes "${@:3}" <<<"$extra"
+  test_requirements | uv pip install --quiet --target "$site" --python-platform "$1" \
+    --python-version "$2" --only-binary :all: --requirements - "torch==$torch.*" ml_dtypes "${@:3}"
 }

@@ -81,7 +81,7 @@ def test_the_recipes_run(tmp_path, monkeypatch):
 def test_the_readmes_session_prints_what_it_shows():
     session = "".join(code_in(ROOT / "README.md", "pycon"))
     test = doctest.DocTestParser().get_doctest(session, {}, "README", None, 0)
-    assert tuple(doctest.DocTestRunner().run(test))[:2] == (0, 5)
+    assert tuple(doctest.DocTestRunner().run(test))[:2] == (0, 8)
 
 
 def blocks_in(*languages):

@@ -101,7 +101,8 @@ class GuardedCall:
     ) -> None:
         self._name = getattr(function, "__qualname__", type(function).__name__)
         self._rules = rules = declared.rules
-        self._all, hidden = _tensors(values + (others or ())), []
+        self._values = values + (others or ())
+        self._all, hidden = _tensors(self._values), []
         self._written: dict[str, list[torch.Tensor]] = {}
         for p, value in zip(rules.parameters, values, strict=True):
             if value is None or p.kind not in ("array", "output", "scalar"):
@@ -111,9 +112,6 @@ class GuardedCall:
             if p.kind != "scalar" and rules.arguments[p.item or 0].spec.writes:
                 self._written[p.name] = _tensors([value])
         self._hidden = _tensors(hidden)
-        # An object that the caller passed, such as `self`, is the caller's if it comes back.
-        passed = values + (others or ())
-        self._passed = {id(one): one for one in passed if not isinstance(one, (dict, *_SEQUENCES))}
         self._had_tangents = _native.forward_mode_active() and has_tangent(self._all)
         self._records = torch.is_grad_enabled() and _native.any_requires_grad(self._all)
         self._outputs: list[torch.Tensor] = []
@@ -134,9 +132,17 @@ class GuardedCall:
         self._outputs = _tensors(outputs if isinstance(outputs, tuple) else [outputs])
         self._histories = {id(one): one.grad_fn for one in chain(*self._written.values())}
 
+    def _passed_objects(self) -> dict[int, Any]:
+        """One such as `self` is the caller's own, even if it comes back."""
+        return {id(one): one for one in self._values if not isinstance(one, (dict, *_SEQUENCES))}
+
     def finish(self, result: Any) -> Any:
+        if isinstance(result, torch.Tensor):
+            returned = [result]
+        else:
+            returned = _tensors_in_result(result, set(self._passed_objects()))
         found = {
-            id(one): one for one in self._outputs + _tensors_in_result(result, set(self._passed))
+            id(one): one for one in self._outputs + returned
         }
         for one in self._all:
             found.pop(id(one), None)
@@ -163,7 +169,8 @@ class GuardedCall:
         if result is results[0] and len(results) == 1:
             return result
         torch.autograd.graph.increment_version(outputs)  # Their views then gain the history too.
-        return _replaced(result, self._passed | dict(zip(map(id, new), results, strict=True)))
+        by_id = dict(zip(map(id, new), results, strict=True))
+        return _replaced(result, self._passed_objects() | by_id)
 
     def _without_own_graph(self, new: list[torch.Tensor]) -> tuple[list[torch.Tensor], Any]:
         """Gives those of the new tensors, and those of the written ones by their arguments."""
