@@ -182,6 +182,8 @@ WRONG_LAUNCHES = {
     "if dtype(x) == 1: k<<<1, 1>>>(out)": "may use a dtype only as a template argument",
     "k<<<1 << N, 1>>>(out)": "but it has '1 << N'",
     "k<<<N && 1, 1>>>(out)": "not a list of names and expressions",
+    "k<<<1, 1>>>(out, x.stride(0))": "give a size or a stride a name in its Spec",
+    "k<<<1, 1>>>(out, struct(c={1, 2}))": "write an array in square brackets",
     "k<<<0.5, 1>>>(out)": "but it has '0.5'",
     "k<<<1, 1>>>(out, a // 2)": "a real number may use only",
     "k<<<1, 1>>>(out, sqrt(1, 2))": "a real number may use only",

@@ -148,9 +148,9 @@ def into_a_buffer(x):
 
 
 WRITES = {
-    passed_output: "small::square cannot write out .* no gradient where it is passed out",
+    passed_output: "small::square cannot write out .* no gradient if you pass out=",
     passed_and_read_by_its_own_name: "small::square cannot write out",
-    in_place: r"small::triple_ cannot write x while .*@backward.*torch.no_grad\(\).*detach\(\)",
+    in_place: r"small::triple_ cannot write x while .*torch.no_grad\(\).*detach\(\).*@backward",
     in_a_view: "small::triple_ cannot write x",
     into_a_buffer: "refusals::copy_ cannot write y",
 }

@@ -124,6 +124,12 @@ class Terms(Parser):
                     " an offset by itself, choose by 'if ...:' and 'else:', and test an optional"
                     " array by 'is not None'"
                 )
+            case ast.Name(name) | ast.Subscript(ast.Name(name)) if self.type_of(name) == "tuple":
+                self.refuse(f"uses the tuple {name}; declare a name for each item, or use prod()")
+            case ast.Set():
+                self.refuse(f"has {text_of(node)}; write an array in square brackets")
+            case ast.Attribute() | ast.Call(ast.Attribute()) | ast.Subscript():
+                self.refuse(f"has {text_of(node)}; give a size or a stride a name in its Spec")
             case ast.Call(ast.Name("dtype" | "scalar_t")):
                 self.refuse("may use a dtype only as a template argument; compare itemsize(x)")
             case ast.BinOp(op=ast.Div()):

@@ -32,8 +32,9 @@ def choose_node(
     for argument, value in written.items():
         if any(map(has_gradients, tensors_in([value]))):
             raise RuntimeError(
-                f"{name} cannot write {argument} while autograd records. {reason}. If the write"
-                " needs no gradient, call it under torch.no_grad(), or detach() each argument"
+                f"{name} cannot write {argument} while autograd records and an argument requires"
+                " grad. If the write needs no gradient, as for a cache, call it under"
+                f" torch.no_grad(), or detach() each argument. If it needs one: {reason}"
             )
     return _refusal(name, reason, has_lists)
 
@@ -46,7 +47,7 @@ def node_for(
     written = {one: named[one] for one in main.mutated + main.results if named.get(one) is not None}
     passed = [one for one in main.results if one in written]
     if passed and not obstacle:
-        obstacle = f" where it is passed {passed[0]}; leave that out, so that @backward can serve"
+        obstacle = f" if you pass {passed[0]}=; let the call allocate that, and declare @backward"
     elif suffix:
         obstacle = f" as {definition.name}{suffix}; call it by its own name"
     with lock:

@@ -141,9 +141,7 @@ class GuardedCall:
             returned = [result]
         else:
             returned = _tensors_in_result(result, set(self._passed_objects()))
-        found = {
-            id(one): one for one in self._outputs + returned
-        }
+        found = {id(one): one for one in self._outputs + returned}
         for one in self._all:
             found.pop(id(one), None)
         new = [one for one in found.values() if has_gradients(one)]
