@@ -165,6 +165,9 @@ def test_each_macro_and_type_is_as_under_nvcc(tmp_path):
     # libcu++ declares these two widths otherwise under NVRTC, and ours must agree with it.
     expressions = [*macros, *calls, *(f"{one}(-1)" for one in types), "offsetof(Pair, second)"]
     expressions = [one for one in expressions if not re.search("(?i)fast(16|32)", one)]
+    # Under an emulator, nvcc's char may have the other sign.
+    expressions = [one for one in expressions if one not in ("CHAR_MIN", "CHAR_MAX")]
+    expressions += "CHAR_MIN == (char(-1) < 0 ? -128 : 0)", "CHAR_MAX - CHAR_MIN"
     integers = [one for one in macros if re.search("(INT|CHAR|SHRT|LONG|SIZE)", one)]
     integers = [one for one in integers if one in expressions]
     includes = "cfloat", "climits", "cmath", "cstddef", "cstdint", "cstdlib", "sys/types.h"
